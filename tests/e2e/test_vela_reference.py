@@ -49,16 +49,16 @@ def places(spans):
     return [(span["label"], span["start"], span["end"], span["text"]) for span in spans]
 
 
-def is_clear_cut(reference, work, question, threshold, margin):
-    """Whether the spans stay the same when the words' probabilities move by up to the margin."""
+def nearby_spans(reference, work, question, threshold, margin):
+    """The reference's spans, and those that it gives when the words' probabilities move by up to the margin."""
     words, probabilities = reference.word_probabilities(work, question)
     text = work.texts[question.roles[0]]
     noise = np.random.default_rng(0).choice([-margin, margin], (8, *probabilities.shape))
     found = []
     for shift in [0, margin, -margin, *noise]:
         spans = decode(text, words, (probabilities + shift).astype(np.float32), threshold, question.names)
-        found.append(places(clip(spans, text, *question.field_range) if question.field_range else spans))
-    return all(spans == found[0] for spans in found)
+        found.append(clip(spans, text, *question.field_range) if question.field_range else spans)
+    return found
 
 
 class Tally:
@@ -69,17 +69,30 @@ class Tally:
         self.spans = []
         self.unclear = 0
 
+    def span_difference(self, found, wanted, work, question, threshold):
+        """A quote that is trimmed off a span counts in its mean. At the threshold, it moves that and not the place."""
+        margin, tolerance = self.tolerances
+        difference = abs(found["probability"] - wanted["probability"])
+        if difference <= tolerance:
+            return difference
+        self.unclear += 1
+        nearby = [span for spans in nearby_spans(self.reference, work, question, threshold, margin) for span in spans]
+        same_place = [span["probability"] for span in nearby if places([span]) == places([found])]
+        return margin + min(abs(found["probability"] - probability) for probability in same_place)
+
     def add_spans(self, response, expected, work, question):
         self.spans.append(abs(response["answers"][question.id]["noul"] - expected["answers"][question.id]["noul"]))
         found, wanted = response["spans"][question.id], expected["spans"][question.id]
         threshold = expected["thresholds"][question.id]
         if places(found) == places(wanted) and response["thresholds"][question.id] == pytest.approx(threshold):
-            self.spans += [abs(a["probability"] - b["probability"]) for a, b in zip(found, wanted, strict=True)]
+            pairs = zip(found, wanted, strict=True)
+            self.spans += [self.span_difference(*pair, work, question, threshold) for pair in pairs]
             return
         self.unclear += 1
         # The gate for sparse texts probes at 0.5.
         probed = threshold if response["thresholds"][question.id] == pytest.approx(threshold) else 0.5
-        assert not is_clear_cut(self.reference, work, question, probed, self.tolerances[0]), (found, wanted)
+        own, *moved = nearby_spans(self.reference, work, question, probed, self.tolerances[0])
+        assert any(places(spans) != places(own) for spans in moved), (found, wanted)
 
     def add(self, request, response):
         work, questions, expected = expectation(self.reference, json.dumps(request))
