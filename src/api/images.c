@@ -214,6 +214,7 @@ bool images_decode(struct call_images *images, const struct request *request, co
                 return blame(&request->images[i], error);
             }
             image_store_publish(entry, bytes);
+            images->decoded_bytes = bytes;
         }
         *image = entry->image;
     }

@@ -15,6 +15,7 @@ static const double linger_seconds = 1e-3;
 // waiting rows over more, and so slower, passes.
 static const double lead_seconds = 100e-6;
 static const double lead_share = 0.1;
+static const double image_lead_share = 0.6; // the pace is the decoder's, and says little of its tower
 
 static struct batch_size capacity_for(const struct net *net, struct batch_size capacity) {
     capacity.picks = net_pick_size(net) > 1 ? (uint32_t)min_size(capacity.picks, SEGMENT_MAX_PIECES) : capacity.picks;
@@ -193,7 +194,8 @@ static bool may_find_rows(const struct worker *worker) {
 static bool should_pack_ahead(const struct worker *worker) {
     const struct open_pass *running = &worker->passes[worker->oldest];
     const double seconds = pace_predict(&worker->paces[running->claim.model], running->claim.work);
-    return may_find_rows(worker) && clock_now() >= running->start_time + seconds * (1 - lead_share) - lead_seconds;
+    const double share = running->claim.features ? image_lead_share : lead_share;
+    return may_find_rows(worker) && clock_now() >= running->start_time + seconds * (1 - share) - lead_seconds;
 }
 
 // False when the engine stops.
