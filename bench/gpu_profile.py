@@ -1,53 +1,50 @@
 #!/usr/bin/env python3
 """Where a request's time goes on the GPU, kernel by kernel, as libonepass really runs it.
 
-Kernels overlap, so each is charged the time from the end of the one before it to its own end.
+Kernels overlap, so each is charged the time from the end of the one before it, or from its start, to its own end.
 """
 
 import argparse
 import collections
-import ctypes
-import json
+import importlib
+import os
 import random
 import re
+import statistics
 import sys
+import time
+from pathlib import Path
 from typing import Any
 
 import torch
-from common import harness
+from common import ROOT, Json, harness
+from gpu_images import request_for
 from references.samples import words
 
-REQUESTS = 5
+REQUESTS, WARM_UPS = 5, 6
 
 
-class Options(ctypes.Structure):
-    """The first members of onepass_options."""
-
-    _fields_ = [
-        ("size", ctypes.c_size_t),
-        ("models", ctypes.POINTER(ctypes.c_char_p)),
-        ("model_count", ctypes.c_size_t),
-        ("device", ctypes.c_char_p),
-    ]
+def open_session(model: str, precision: str = "default") -> Any:
+    sys.path.insert(0, str(ROOT / "python"))
+    os.environ["ONEPASS_LIBRARY"] = str(harness.BINARY.parent / "libonepass.so")
+    return importlib.import_module("onepass").Session(model, device="cuda", precision=precision)
 
 
-class Session:
-    def __init__(self, model: str) -> None:
-        self.library = ctypes.CDLL(str(harness.BINARY.parent / "libonepass.so"))
-        self.library.onepass_open.restype = ctypes.c_void_p
-        self.library.onepass_ask.restype = ctypes.c_char_p
-        options = Options(ctypes.sizeof(Options), ctypes.pointer(ctypes.c_char_p(model.encode())), 1, b"cuda")
-        self.handle = ctypes.c_void_p(self.library.onepass_open(ctypes.byref(options), None))
-        if not self.handle:
-            sys.exit(f"{model} does not load on a GPU: see `onepass inspect`")
-        self.rng = random.Random(0)
+def text_requests(session: Any, tokens: int) -> list[Json]:
+    rng = random.Random(tokens)
+    question = {"type": "choice", "instructions": "Topic", "criteria": ["order", "card", "money", "other"]}
 
-    def ask(self, state_tokens: int) -> int:
-        """Returns the request's tokens."""
-        question = {"type": "choice", "instructions": "Topic", "criteria": ["order", "card", "money", "other"]}
-        request = {"state": words(self.rng, state_tokens), "questions": {"q": question}}
-        answer = self.library.onepass_ask(self.handle, json.dumps(request).encode(), None)
-        return int(json.loads(answer)["usage"]["input_tokens"])
+    def write(state_tokens: int) -> Json:
+        return {"state": words(rng, state_tokens), "questions": {"q": question}}
+
+    question_tokens = session.send(write(1))["usage"]["input_tokens"] - 1
+    return [write(tokens - question_tokens) for _ in range(WARM_UPS + REQUESTS)]
+
+
+def image_requests(folder: Path, size: str) -> list[Json]:
+    rng = random.Random(0)
+    paths = sorted(folder.glob(f"{size}-*.png"))[: WARM_UPS + REQUESTS]
+    return [request_for(size, path.read_bytes(), rng) for path in paths]
 
 
 def report(kernels: list[Any]) -> None:
@@ -55,33 +52,47 @@ def report(kernels: list[Any]) -> None:
     previous = ""
     end = 0.0
     for kernel in sorted(kernels, key=lambda kernel: kernel.time_range.end):
-        name = re.sub(r"void |\(anonymous namespace\)::|\(operand_type\)|\((product|mixing)\)|shape", "", kernel.name)[
-            :60
-        ]
-        if name.startswith("copy_parts"):  # a pass begins
-            end = kernel.time_range.start
+        name = re.sub(r"void |\(anonymous namespace\)::|\(\w+\)(?=\d)|shape|\([\w ,*:]+\)$| ", "", kernel.name)[:40]
+        end = max(end, kernel.time_range.start)  # the profiler makes the device wait for each graph
         # The same product kernel serves several matrices, which the kernel before tells apart.
-        times[name, previous.partition("<")[0].partition("(")[0]].append(kernel.time_range.end - end)
+        times[name, previous if name.startswith("multiply") else ""].append(kernel.time_range.end - end)
         previous, end = name, kernel.time_range.end
-    print(f"{sum(map(sum, times.values())) / REQUESTS:8.0f} us in all")
-    for (name, previous), charged in sorted(times.items(), key=lambda item: -sum(item[1]))[:16]:
-        each = sum(charged) / len(charged)
-        print(f"{sum(charged) / REQUESTS:8.0f} = {len(charged) // REQUESTS:3} x {each:6.1f}  {name} after {previous}")
+    total = sum(map(sum, times.values()))
+    print(f"{total / REQUESTS:8.0f} us on the device")
+    for (name, previous), charged in sorted(times.items(), key=lambda item: -sum(item[1])):
+        if sum(charged) > total / 400:
+            print(
+                f"{sum(charged) / REQUESTS:8.0f} = {len(charged) // REQUESTS:3} x {statistics.mean(charged):6.1f}"
+                f"  {name}{previous and ' after '}{previous}"
+            )
+
+
+def profile(session: Any, requests: list[Json]) -> None:
+    seconds = []
+    for request in requests[:WARM_UPS]:
+        start = time.perf_counter()
+        tokens = session.send(request)["usage"]["input_tokens"]
+        seconds.append(time.perf_counter() - start)
+    print(f"\n{1e6 * statistics.median(seconds):8.0f} us for {tokens} tokens")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
+        for request in requests[WARM_UPS:]:
+            session.send(request)
+    report([event for event in trace.events() or [] if event.device_type == torch.autograd.DeviceType.CUDA])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    parser.add_argument("tokens", type=int, nargs="+", help="in a request of one question")
-    arguments = parser.parse_args()
-    session = Session(arguments.model)
-    question_tokens = session.ask(1) - 1
-    for tokens in arguments.tokens:
-        print(f"\n{session.ask(tokens - question_tokens)} tokens")
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            for _ in range(REQUESTS):
-                session.ask(tokens - question_tokens)
-        report([event for event in profile.events() or [] if event.device_type == torch.autograd.DeviceType.CUDA])
+    parser.add_argument("tokens", type=int, nargs="*", help="in a request of one question")
+    parser.add_argument("--precision", choices=["default", "fp8"], default="default")
+    parser.add_argument("--screenshots", type=Path, help="also gpu_images.py's request, on what screenshots.py wrote")
+    parser.add_argument("--size", choices=["4b", "27b"], default="4b", help="whose screenshots and request")
+    options = parser.parse_args()
+    with open_session(options.model, options.precision) as session:
+        for tokens in options.tokens:
+            profile(session, text_requests(session, tokens))
+        if options.screenshots:
+            profile(session, image_requests(options.screenshots, options.size))
 
 
 if __name__ == "__main__":
