@@ -5,7 +5,6 @@ import shutil
 
 import numpy as np
 import pytest
-import typesafe_sdk
 from comparisons import DEVICES, answers_in, assert_same_answers, each_question_alone
 from harness import run, serve
 from image_tools import QUESTIONS, carrying, prepare
@@ -61,6 +60,8 @@ def test_every_carrier_gives_the_same_answer(server):
 
 
 def test_the_official_sdk_sends_an_image(server):
+    import typesafe_sdk  # here, so that the GPU's tests run without it
+
     questions = {"done": typesafe_sdk.Noul(instructions="Is the form sent?")}
     with typesafe_sdk.TypeSafeClient(api_key="any", base_url=server.url) as client:
         response = client.system_one(state={"screen": typesafe_sdk.Image(file_of(SCREEN))}, questions=questions)

@@ -36,8 +36,8 @@ static int unload(void **state) {
 
 static const struct tiling *choose_forced(const struct gpu *gpu, const struct packed_linear *linear, size_t rows) {
     const struct tiling_family family = gpu->families[linear->operands];
-    const struct tiling *tiling = &family.tilings[forced_tiling % family.count];
-    return tiling_fits(tiling, linear) ? tiling : gpu_fastest_tiling(gpu, linear, rows);
+    (void)rows;
+    return &family.tilings[forced_tiling % family.count];
 }
 
 // On two multiprocessors even the harness's small batches give each block several tiles.
@@ -120,8 +120,9 @@ static void bits_are_the_same_across_every_bucket_border(void **state) {
     struct loaded_model *loaded = *state;
     const struct probe probes[] = {probe_alone(loaded, 13), probe_alone(loaded, 150)};
     const size_t last_bucket = bucket_of(loaded->backend->capacity.tokens);
+    const struct pass pass = net_pass(loaded->net, &loaded->batch);
     for (size_t bucket = 0; bucket <= last_bucket; bucket++) {
-        assert_non_null(gpu_of(loaded->backend)->recordings->graphs[bucket]);
+        assert_non_null(gpu_recording_of(gpu_of(loaded->backend), &pass)->graphs[bucket]);
         for (size_t i = 0; i < COUNT_OF(probes) && probes[i].length <= bucket_tokens(bucket); i++) {
             const size_t others = bucket_tokens(bucket) - probes[i].length;
             assert_same_bits(loaded, &probes[i], others, 0, net_forward);

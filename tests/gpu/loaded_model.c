@@ -10,7 +10,11 @@ enum { QUESTION_TOKENS = 128, QUESTION_OPTIONS = 4 };
 bool loaded_model_open(struct loaded_model *loaded, const char *folder, const char *isa, struct error *error) {
     *loaded = (struct loaded_model){.logits = calloc(BATCH_CAPACITY.picks, sizeof(float))};
     struct model *model = &loaded->model;
-    const struct backend_options options = {.isa = isa, .capacity = BATCH_CAPACITY};
+    struct backend_options options = {.isa = isa, .capacity = BATCH_CAPACITY};
+    if (strcmp(isa, "fp8") == 0) {
+        options.isa = "hopper";
+        options.precision = PRECISION_FP8;
+    }
     const struct reporter quiet = {0};
     const struct net_pools pools = {.pages = BATCH_CAPACITY.chunks, .slots = 1};
     struct net_survey survey;
@@ -69,7 +73,10 @@ void loaded_model_append(struct loaded_model *loaded, size_t length, size_t read
 }
 
 struct tiling_family loaded_model_tilings(const struct loaded_model *loaded) {
-    return gpu_of(loaded->backend)->families[net_is_decoder(loaded->net) ? OPERANDS_BF16 : OPERANDS_FP16];
+    const struct tiling_family *families = gpu_of(loaded->backend)->families;
+    return families[!net_is_decoder(loaded->net)   ? OPERANDS_FP16
+                    : families[OPERANDS_FP8].count ? OPERANDS_FP8
+                                                   : OPERANDS_BF16];
 }
 
 void loaded_model_fill(struct loaded_model *loaded, size_t tokens) {

@@ -64,6 +64,7 @@ static bool choose_kernels(struct gpu *gpu, const struct backend_options *option
     gpu->base.full_pass_tokens = 32 * gpu->multiprocessors;
     const size_t half_shared = properties.sharedMemPerMultiprocessor / 2;
     gpu->lone_shared_bytes = half_shared <= properties.sharedMemPerBlockOptin ? (unsigned)half_shared : 0;
+    gpu->uses_hopper = use_hopper;
     gpu->can_overlap = properties.major >= HOPPER_MAJOR;
     gpu->families[OPERANDS_FP16] = use_hopper ? hopper_fp16_tilings() : portable_tilings(OPERANDS_FP16);
     gpu->families[OPERANDS_BF16] = use_hopper ? hopper_bf16_tilings() : portable_tilings(OPERANDS_BF16);
@@ -84,6 +85,10 @@ static cudaError_t load_kernels(const struct gpu *gpu) {
     cudaError_t status = delta_init(gpu->lone_shared_bytes);
     for (size_t i = 0; i < COUNT_OF(inits) && status == cudaSuccess; i++) {
         status = inits[i]();
+    }
+    cudaError_t (*const hopper_inits[])(void) = {hopper_attention_init, hopper_paged_attention_init, hopper_delta_init};
+    for (size_t i = 0; gpu->uses_hopper && i < COUNT_OF(hopper_inits) && status == cudaSuccess; i++) {
+        status = hopper_inits[i]();
     }
     for (size_t type = 0; type < COUNT_OF(gpu->families); type++) {
         for (size_t i = 0; i < gpu->families[type].count && status == cudaSuccess; i++) {

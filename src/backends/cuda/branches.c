@@ -25,12 +25,10 @@ static struct branch_size branch_size(const struct backend *backend, const struc
                                 2 * scratch_size(unbranched_shape(backend, spec), rank)};
 }
 
-// A gate's packed outputs are a group of values, then the group of their gates.
 static size_t packed_place(const struct linear_spec *spec, size_t row) {
     const size_t half = spec->weight.rows / 2;
-    return spec->kind == LINEAR_GATED
-               ? (row % half / GROUP_COLUMNS * 2 + row / half) * GROUP_COLUMNS + row % half % GROUP_COLUMNS
-               : row;
+    return spec->kind == LINEAR_GATED ? (row % half / GATED_RUN * 2 + row / half) * GATED_RUN + row % half % GATED_RUN
+                                      : row;
 }
 
 static bool upload_adapters(struct device_branch *branch, struct gpu *gpu, const struct linear_spec *spec,

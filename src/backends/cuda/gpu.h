@@ -82,6 +82,7 @@ struct gpu {
     unsigned multiprocessors;
     unsigned lone_shared_bytes; // as in struct launch
     bool can_overlap;
+    bool uses_hopper;
     struct tiling_family families[OPERANDS_FP8 + 1]; // by enum operand_type; the last is empty unless it is asked for
     tiling_chooser *choose_tiling;                   // the benchmark of tilings puts its own here
     cudaStream_t stream;
@@ -160,6 +161,9 @@ bool gpu_open_passes(struct gpu *gpu, struct error *error);
 void gpu_close_passes(struct gpu *gpu);
 // NULL if the capture fails, whatever the cause: plain launches give the same bits.
 cudaGraphExec_t gpu_capture(struct gpu *gpu, forward_function *forward, const void *net, size_t bucket);
+// NULL if the pass's function was never recorded.
+struct recording *gpu_recording_of(const struct gpu *gpu, const struct pass *pass);
+size_t gpu_bucket_of(const struct batch *batch);
 void gpu_add_pass_ops(struct backend_ops *ops);
 
 // operations.c
@@ -177,9 +181,6 @@ struct launch gpu_next_launch(struct gpu *gpu, enum buffer_rows rows);
 void gpu_add_operations(struct backend_ops *ops);
 
 // tilings.c
+double gpu_predict_cycles(const struct gpu *gpu, const struct tiling *tiling, const struct packed_linear *linear,
+                          size_t rows);
 tiling_chooser gpu_fastest_tiling;
-
-// A gated tile holds whole pairs of groups.
-static inline bool tiling_fits(const struct tiling *tiling, const struct packed_linear *linear) {
-    return linear->epilogue != EPILOGUE_GATED || tiling->columns % (2 * GROUP_COLUMNS) == 0;
-}

@@ -214,12 +214,21 @@ static bool prepare_tower(struct backend *backend, forward_function *forward, co
     return record(backend, forward, net, count_rows(backend->capacity, ROWS_PATCHES), error);
 }
 
-static bool queue_pass(struct gpu *gpu, const struct pass *pass, struct error *error) {
-    const size_t bucket = bucket_of(count_rows(pass->batch->size, pass->batch->image ? ROWS_PATCHES : ROWS_TOKENS));
-    const struct recording *recording = gpu->recordings;
+struct recording *gpu_recording_of(const struct gpu *gpu, const struct pass *pass) {
+    struct recording *recording = gpu->recordings;
     while (recording && (recording->forward != pass->forward || recording->net != pass->net)) {
         recording = recording->older;
     }
+    return recording;
+}
+
+size_t gpu_bucket_of(const struct batch *batch) {
+    return bucket_of(count_rows(batch->size, batch->image ? ROWS_PATCHES : ROWS_TOKENS));
+}
+
+static bool queue_pass(struct gpu *gpu, const struct pass *pass, struct error *error) {
+    const size_t bucket = gpu_bucket_of(pass->batch);
+    const struct recording *recording = gpu_recording_of(gpu, pass);
     if (recording && recording->graphs[bucket]) {
         return gpu_check(gpu, cudaGraphLaunch(recording->graphs[bucket], gpu->stream), "launching a graph", error);
     }

@@ -12,8 +12,8 @@ static const double least_step_cycles = 130;   // barriers and copies take this 
 static const double stream_store_cycles = 0.4; // for each output: the residual, its copy and its sums
 static const double operand_store_cycles = 0.15;
 
-static double predict_cycles(const struct gpu *gpu, const struct tiling *tiling, const struct packed_linear *linear,
-                             size_t rows) {
+double gpu_predict_cycles(const struct gpu *gpu, const struct tiling *tiling, const struct packed_linear *linear,
+                          size_t rows) {
     const size_t down = round_up(divide_up(rows, tiling->rows), tiling->cluster);
     const double rounds = (double)divide_up(down * divide_up(linear->outputs, tiling->columns), gpu->multiprocessors);
     const double multiply = (double)max_size(tiling->rows, 64) * tiling->columns / products_per_cycle;
@@ -31,8 +31,8 @@ const struct tiling *gpu_fastest_tiling(const struct gpu *gpu, const struct pack
     double least = INFINITY;
     for (size_t i = 0; i < gpu->families[linear->operands].count; i++) {
         const struct tiling *tiling = &gpu->families[linear->operands].tilings[i];
-        const double cycles = predict_cycles(gpu, tiling, linear, rows);
-        if (cycles < least && tiling_fits(tiling, linear)) {
+        const double cycles = gpu_predict_cycles(gpu, tiling, linear, rows);
+        if (cycles < least) {
             fastest = tiling;
             least = cycles;
         }

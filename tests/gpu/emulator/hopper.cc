@@ -36,17 +36,21 @@ void start_copy(thread_block *block, uint32_t to, const void *from, uint32_t byt
     barrier_at(block, barrier).copies.push_back({target, aligned((const uint4 *)from), bytes, 0});
 }
 
-// Rows of 16 values, through a descriptor of lines swizzled by 128 bytes. The swizzle is of the address's own bits.
-template <unsigned COUNT> void read_rows(uint16_t (&rows)[COUNT][16], uint64_t descriptor, unsigned first) {
+// Eight values, through a descriptor of lines swizzled by 128 bytes. The swizzle is of the address's own bits.
+const char *find_piece(uint64_t descriptor, unsigned line, unsigned piece) {
     if (descriptor >> 62 != 1) {
         refuse("a product's operand has a layout that the emulator does not know");
     }
     const uint32_t start = (descriptor & 0x3FFF) * 16;
-    const uint32_t eight_rows = (descriptor >> 32 & 0x3FFF) * 16;
+    const uint32_t next_block = (descriptor >> 16 & 0x3FFF) * 16;
+    const uint32_t eight_lines = (descriptor >> 32 & 0x3FFF) * 16;
+    const uint32_t address = start + line / 8 * eight_lines + line % 8 * 128 + piece / 8 * next_block + piece % 8 * 16;
+    return shared_at(me->block, address ^ (address >> 7 & 7) << 4, 16);
+}
+
+template <unsigned COUNT> void read_rows(uint16_t (&rows)[COUNT][16], uint64_t descriptor, unsigned first) {
     for (unsigned i = 0; i < 2 * COUNT; i++) {
-        const unsigned row = first + i / 2;
-        const uint32_t address = start + row / 8 * eight_rows + row % 8 * 128 + i % 2 * 16;
-        memcpy(&rows[i / 2][i % 2 * 8], shared_at(me->block, address ^ (address >> 7 & 7) << 4, 16), 16);
+        memcpy(&rows[i / 2][i % 2 * 8], find_piece(descriptor, first + i / 2, i % 2), 16);
     }
 }
 
@@ -67,36 +71,57 @@ template <unsigned COUNT> void widen_fp8(uint16_t (&rows)[COUNT][16], unsigned p
 void run_part(const pending_product &product, unsigned part) {
     uint16_t left[16][16];
     float wide_left[16][16];
-    read_rows(left, product.left, threadIdx.x / LANES % 4 * 16);
+    if (product.fragments[0]) {
+        read_fragments(left, product.fragments);
+    } else {
+        read_rows(left, product.left, threadIdx.x / LANES % 4 * 16);
+    }
     if (product.is_fp8) {
         widen_fp8(left, part);
     }
     widen_rows(wide_left, left, product.is_bf16);
     for (unsigned column = 0; column < product.columns; column += 8) {
-        uint16_t right[8][16];
         __m256 wide_right[16];
-        read_rows(right, product.right, column);
-        if (product.is_fp8) {
-            widen_fp8(right, part);
+        if (product.is_transposed) {
+            for (unsigned k = 0; k < 16; k++) {
+                wide_right[k] = widen_eight(find_piece(product.right, k, column / 8), product.is_bf16);
+            }
+        } else {
+            uint16_t right[8][16];
+            read_rows(right, product.right, column);
+            if (product.is_fp8) {
+                widen_fp8(right, part);
+            }
+            widen_transposed(wide_right, right, product.is_bf16);
         }
-        widen_transposed(wide_right, right, product.is_bf16);
         add_product(product.sums, column / 2, wide_left, wide_right);
     }
 }
 
 void run_product(const pending_product &product) {
+    for (unsigned lane = 0; lane < LANES && !product.adds; lane++) {
+        memset(product.sums[lane], 0, product.columns / 2 * sizeof(float));
+    }
     for (unsigned part = 0; part < (product.is_fp8 ? 2 : 1); part++) {
         run_part(product, part);
     }
 }
 
-struct queueing {
-    float *sums;
-    unsigned columns;
-    uint64_t left;
-    uint64_t right;
-    operand_type type;
-};
+// Each lane gives its own sums and fragment as the first lane's.
+void queue(pending_product mine) {
+    with_warp(
+        [](void **operands) {
+            pending_product **lanes = (pending_product **)operands;
+            pending_product product = *lanes[0];
+            product.group = me->warp->product_groups;
+            for (unsigned lane = 0; lane < LANES; lane++) {
+                product.sums[lane] = lanes[lane]->sums[0];
+                product.fragments[lane] = lanes[lane]->fragments[0];
+            }
+            me->warp->products.push_back(product);
+        },
+        &mine);
+}
 
 } // namespace
 
@@ -145,25 +170,27 @@ void bulk_copy_to_all(uint32_t to, const void *from, uint32_t bytes, uint32_t ba
     }
 }
 
+void send_value(uint32_t to, float value, uint32_t barrier, uint32_t rank) {
+    memcpy(shared_at(cluster_block(rank), to, sizeof value, sizeof value), &value, sizeof value);
+    transaction_barrier &counter = barrier_at(cluster_block(rank), barrier);
+    counter.bytes -= sizeof value;
+    end_phase_if_complete(counter);
+}
+
+void store_fragment(uint32_t address, const fragment &f) {
+    for (unsigned i = 0; i < 4; i++) {
+        const uint32_t row = shuffle(address, 8 * i + threadIdx.x % LANES / 4);
+        memcpy(shared_at(me->block, row, 16) + threadIdx.x % 4 * 4, &f.at[i], 4);
+    }
+}
+
 void queue_product(operand_type type, float *sums, unsigned columns, uint64_t left, uint64_t right) {
-    queueing mine = {sums, columns, left, right, type};
-    with_warp(
-        [](void **operands) {
-            queueing **lanes = (queueing **)operands;
-            const queueing &first = *lanes[0];
-            pending_product product = {{},
-                                       first.left,
-                                       first.right,
-                                       first.columns,
-                                       first.type == OPERANDS_BF16,
-                                       first.type == OPERANDS_FP8,
-                                       me->warp->product_groups};
-            for (unsigned lane = 0; lane < LANES; lane++) {
-                product.sums[lane] = lanes[lane]->sums;
-            }
-            me->warp->products.push_back(product);
-        },
-        &mine);
+    queue({{sums}, {}, left, right, columns, type == OPERANDS_BF16, type == OPERANDS_FP8, false, true, 0});
+}
+
+void queue_fragment_product(float *sums, unsigned columns, const fragment &left, uint64_t right, bool is_transposed,
+                            bool adds) {
+    queue({{sums}, {left.at}, 0, right, columns, false, false, is_transposed, adds, 0});
 }
 
 void products_commit() {

@@ -48,13 +48,15 @@ void multiply(void **operands) {
     uint16_t left[16][16];
     uint16_t right[2][8][16];
     float *sums[LANES];
+    const uint32_t *fragments[LANES];
     for (unsigned lane = 0; lane < LANES; lane++) {
         sums[lane] = lanes[lane]->sums;
+        fragments[lane] = lanes[lane]->left->at;
         for (unsigned i = 0; i < 4; i++) {
-            memcpy(&left[i % 2 * 8 + lane / 4][i / 2 * 8 + lane % 4 * 2], &lanes[lane]->left->at[i], 4);
             memcpy(&right[i / 2][lane / 4][i % 2 * 8 + lane % 4 * 2], &lanes[lane]->right->at[i], 4);
         }
     }
+    read_fragments(left, fragments);
     float wide_left[16][16];
     widen_rows(wide_left, left, lanes[0]->is_bf16);
     for (unsigned half = 0; half < 2; half++) {

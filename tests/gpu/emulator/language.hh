@@ -87,6 +87,13 @@ template <typename Value> Value __shfl_up_sync(unsigned lanes, Value value, unsi
     return __shfl_sync(lanes, value, threadIdx.x % 32 < distance ? threadIdx.x : threadIdx.x - distance);
 }
 
+inline bool __any_sync(unsigned lanes, uint32_t holds) {
+    for (unsigned flip = 1; flip < 32; flip *= 2) {
+        holds |= __shfl_xor_sync(lanes, holds, flip);
+    }
+    return holds;
+}
+
 inline void __syncwarp() {
     emulator::with_warp([](void **) {}, nullptr);
 }

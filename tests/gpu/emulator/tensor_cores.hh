@@ -35,6 +35,15 @@ inline void add_product(float *const *sums, unsigned first, const float (&left)[
     }
 }
 
+// A left operand, from the four registers of each lane.
+inline void read_fragments(uint16_t (&left)[16][16], const uint32_t *const *lanes) {
+    for (unsigned lane = 0; lane < 32; lane++) {
+        for (unsigned i = 0; i < 4; i++) {
+            memcpy(&left[i % 2 * 8 + lane / 4][i / 2 * 8 + lane % 4 * 2], &lanes[lane][i], 4);
+        }
+    }
+}
+
 // From eight rows of 16 values.
 inline void widen_transposed(__m256 (&out)[16], const uint16_t (&rows)[8][16], bool is_bf16) {
     uint16_t columns[16][8];

@@ -34,11 +34,14 @@ struct pending_copy {
 
 struct pending_product {
     float *sums[LANES];
+    const uint32_t *fragments[LANES]; // of a left operand in registers, or NULL
     uint64_t left;
     uint64_t right;
     unsigned columns;
     bool is_bf16;
     bool is_fp8;
+    bool is_transposed;
+    bool adds;
     unsigned group;
 };
 

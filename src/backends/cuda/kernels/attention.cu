@@ -33,31 +33,10 @@ __device__ void attend_to_tile(softmax_state<HEAD_SIZE> &state, const fragment (
             warp_product(scores, part, queries[step], load_right(keys, 16 * part, step));
         }
     }
-    if (first_key + TILE > length || first_key + TILE - 1 - first_query > reach ||
-        first_query + 15 - first_key > reach) {
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            const int query = first_query + threadIdx.x % 32 / 4 + 8 * half;
-            hide_keys(scores, half, query - reach - first_key, min(query + reach, length - 1) - first_key);
-        }
-    }
+    hide_unseen_keys(scores, first_query, first_key, length, reach);
     state.weigh(scores, LOG2_E / 8);
+    state.fade_sums();
     state.add_values(scores, keys + TILE_BYTES);
-}
-
-__device__ void store_results(const activations &out, const softmax_state<HEAD_SIZE> &state, const query_tile &work,
-                              uint32_t first_query, uint32_t head) {
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        const float share = state.share(half);
-        const uint32_t query = first_query + threadIdx.x % 32 / 4 + 8 * half;
-#pragma unroll
-        for (int group = 0; group < HEAD_SIZE / GROUP_COLUMNS; group++) {
-            const uint32_t column = head * HEAD_SIZE + group * GROUP_COLUMNS + threadIdx.x % 4 * 8;
-            store_halves_if(query < work.segment_length, piece_at(out, work.segment_start + query, column),
-                            state.result(group, half, share), OPERANDS_FP16);
-        }
-    }
 }
 
 __device__ void attend_to_segment(const activations &out, const activations &qkv, const query_tile &work,
@@ -98,7 +77,8 @@ __device__ void attend_to_segment(const activations &out, const activations &qkv
                            (int)work.segment_length, (int)reach);
         }
     }
-    store_results(out, state, work, first_query, head);
+    state.store(out, OPERANDS_FP16, work.segment_start + first_query, (int)(work.segment_length - first_query), head,
+                HEAD_SIZE);
 }
 
 __global__ __launch_bounds__(THREADS, 3) void attend(const __grid_constant__ activations out,

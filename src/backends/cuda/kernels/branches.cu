@@ -103,13 +103,20 @@ __global__ void finish(const __grid_constant__ product p, const __grid_constant_
     const bool is_gated = p.linear.epilogue == EPILOGUE_GATED;
     const bool inside = blockIdx.y * SWEEP + my_first_column() < count_columns(p.linear);
     const uint32_t column = inside ? blockIdx.y * SWEEP + my_first_column() : 0;
-    const uint32_t place = is_gated ? column + column / GROUP_COLUMNS * GROUP_COLUMNS : column;
+    const uint32_t place = is_gated ? 2 * column : column;
     for_my_groups(p, [&](uint32_t first, uint32_t rows) {
         octet y[ROWS];
         octet gates[ROWS] = {};
         add_branch(y, p, branch, first, rows, place);
         if (is_gated) {
-            add_branch(gates, p, branch, first, rows, place + GROUP_COLUMNS);
+            add_branch(gates, p, branch, first, rows, place + 8);
+#pragma unroll
+            for (uint32_t i = 0; i < ROWS * GATED_RUN;
+                 i++) { // the first octet's gates change places with the second's values
+                const float gate = y[i / GATED_RUN].at[GATED_RUN + i % GATED_RUN];
+                y[i / GATED_RUN].at[GATED_RUN + i % GATED_RUN] = gates[i / GATED_RUN].at[i % GATED_RUN];
+                gates[i / GATED_RUN].at[i % GATED_RUN] = gate;
+            }
         }
 #pragma unroll
         for (uint32_t i = 0; i < ROWS; i++) {

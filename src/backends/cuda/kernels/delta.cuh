@@ -1,11 +1,11 @@
-// Gated DeltaNet at head size 128, in chunks, as three kernels, and what they hand to one another.
+// Gated DeltaNet at head size 128, in chunks, and what its kernels hand to one another.
 //
 // With G the running sum of g within a chunk, and D[i][j] = exp(G[i] - G[j]) for j <= i:
 //   delta_chunks.cu, for all chunks at once:  T = (I + strictly_lower(beta K K^T * D))^-1 beta   and   P = Q K^T * D
-//   delta_states.cu, chunk after chunk:       U = T (V - exp(G) K S);   O = exp(G) Q S + P U;
+//   delta_states.cuh, chunk after chunk:      U = T (V - exp(G) K S);   O = exp(G) Q S + P U;
 //                                             S = exp(G[63]) S + K^T (exp(G[63] - G) U);   then the gated norm of O
-// Operands are FP16, which has TF32's digits, and all of them are normalised or of the size of V. S, every sum and the
-// inverse are FP32. Row i uses later rows only times an exact zero, so a chunk that ends early gives the same bits.
+// Operands are FP16, which has TF32's digits, and all of them are normalised or of the size of V. S and every sum are
+// FP32. Row i uses later rows only times an exact zero, so a chunk that ends early gives the same bits.
 #pragma once
 
 #include "backends/cuda/kernels/activation.cuh"
@@ -13,22 +13,27 @@
 
 constexpr int DELTA_HEAD = DELTA_HEAD_SIZE;
 constexpr int DELTA_PIECES = DELTA_HEAD / 8;
-constexpr int DELTA_BLOCK_BYTES = CHUNK_TOKENS * LINE_BYTES;
-constexpr int TRIANGLE_FRAGMENTS = 10; // the 16 by 16 squares on and under the diagonal
 
-__host__ __device__ constexpr int triangle_index(int row, int column) {
-    return row * (row + 1) / 2 + column;
-}
+enum triangle { TRIANGLE_SOLVE, TRIANGLE_ATTEND }; // T and P
+
+// Both lie side by side in 96 swizzled lines: the first 32 columns of all rows, then the other columns of the last 32
+// rows. This is where a square of 16 rows (a band) by 16 columns (a part) is.
+struct square_place {
+    uint32_t line;
+    uint32_t step;
+
+    __device__ square_place(enum triangle which, uint32_t band, uint32_t part)
+        : line(16 * band + part / 2 * 32), step(2 * which + part % 2) {}
+};
 
 // For each chunk and key head, as swizzled lines.
 struct chunk_keys {
-    char queries[2 * DELTA_BLOCK_BYTES];
-    char keys[2 * DELTA_BLOCK_BYTES];
+    char queries[2 * BLOCK_BYTES];
+    char keys[2 * BLOCK_BYTES];
 };
 
-struct chunk_mixes {
-    uint4 solve[TRIANGLE_FRAGMENTS][32]; // T and P, as right operands
-    uint4 attend[TRIANGLE_FRAGMENTS][32];
+struct alignas(32) chunk_mixes {
+    char triangles[96 * LINE_BYTES];
     float from_start[CHUNK_TOKENS]; // exp(G)
     float to_end[CHUNK_TOKENS];     // exp(G[63] - G)
     uint32_t lead;
@@ -38,13 +43,22 @@ struct chunk_mixes {
     int32_t save;
 };
 
+// 32 columns of V, swizzled so that any eight neighbouring rows of a piece lie in different banks.
+struct value_group {
+    uint4 pieces[CHUNK_TOKENS][4];
+
+    __device__ static uint32_t offset(uint32_t token, uint32_t piece) {
+        return (token * 4 + (piece ^ token / 2) % 4) * sizeof(uint4);
+    }
+};
+
 // For each chunk and value head.
 struct chunk_values {
     chunk_mixes mixes;
-    uint4 values[DELTA_PIECES][CHUNK_TOKENS];
+    value_group values[DELTA_HEAD / GROUP_COLUMNS];
 };
 
-// The scratch memory: all chunk_keys, all chunk_values, then O as FP16 [rows][heads][128].
+// The scratch memory: all chunk_keys, all chunk_values, then O as FP16 [rows][heads][128], which Hopper does not use.
 struct delta_scratch {
     chunk_keys *keys;
     chunk_values *values;
@@ -55,7 +69,7 @@ struct delta_scratch {
           outputs((__half *)(values + mixer.chunk_capacity * mixer.heads)) {}
 };
 
-// A slot is the states, in the order that delta_states.cu's threads hold them, and then the tail. A row of the tail is
+// A slot is the states, in the order that state_slab holds them, and then the tail. A row of the tail is
 // BF16 [q | k | v | a | b].
 struct slot_shape {
     uint32_t channels;
@@ -69,11 +83,5 @@ struct slot_shape {
           bytes(states_bytes + (size_t)CHUNK_WINDOW * tail_width * sizeof(uint16_t)) {}
 };
 
-// Blocks start wherever the kernel before has just ended, two at a time, and may leave half of the GPU idle. So when
-// there is a multiprocessor for each, they ask for more shared memory than two can have.
-inline size_t spread_out(size_t shared_bytes, unsigned blocks, const struct launch &launch) {
-    return blocks <= launch.multiprocessors ? max(shared_bytes, (size_t)launch.lone_shared_bytes) : shared_bytes;
-}
-
-cudaError_t delta_chunks_init(unsigned lone_shared_bytes);
+cudaError_t delta_chunks_init();
 cudaError_t launch_delta_chunks(const mixing &m, const struct launch &launch);

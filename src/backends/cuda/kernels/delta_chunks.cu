@@ -1,341 +1,242 @@
-// The part of DeltaNet that needs no state. A block takes one chunk of one value head: the convolution, the norms and
-// the gates, then T and P. It also saves the tail.
-#include "backends/cuda/kernels/delta.cuh"
+// The part of DeltaNet that needs no state, for all chunks at once. A key block convolves one key head's K and Q, and
+// then works out T and P for the value heads that share them. A value block only convolves one head's V.
+#include "backends/cuda/kernels/delta_inputs.cuh"
 
 namespace {
 
-constexpr int THREADS = 256;
-constexpr int RUN = CHUNK_TOKENS / (THREADS / DELTA_PIECES); // tokens that a thread convolves, for one piece
-constexpr int STRIDE = CHUNK_TOKENS + 4;
-
-enum part { QUERY, KEY, VALUE, PARTS };
+constexpr int WARPS = CHUNK_THREADS / 32; // and bands of 16 tokens
+constexpr int DIAGONAL_STRIDE = 20;
 
 struct workspace {
     chunk_keys lines;
-    union {
-        uint4 inputs[PARTS][CHUNK_WINDOW][DELTA_PIECES]; // BF16, before the convolution
-        struct {
-            float lower[CHUNK_TOKENS][STRIDE]; // what is to be inverted, less its unit diagonal
-            float inverse[CHUNK_TOKENS][STRIDE];
-        } solving;
-    };
-    float4 taps[PARTS][8][DELTA_PIECES];
-    float decay[CHUNK_TOKENS]; // G, in powers of two
-    float beta[CHUNK_TOKENS];
-    chunk piece;
-};
-static_assert(sizeof(workspace) <= 99 * 1024);
-
-// This block's head, and where its inputs are.
-struct head_view {
-    const mixing &m;
-    slot_shape shape;
-    uint32_t head;
-    uint32_t key_head;
-    bool owns_keys; // the first of the value heads that share them
-
-    __device__ explicit head_view(const mixing &of)
-        : m(of), shape(of.mixer.heads, of.mixer.key_heads), head(blockIdx.x),
-          key_head(head / (of.mixer.heads / of.mixer.key_heads)),
-          owns_keys(head % (of.mixer.heads / of.mixer.key_heads) == 0) {}
-
-    // Of this thread's piece.
-    __device__ uint32_t column(uint32_t part) const {
-        return (part * m.mixer.key_heads + (part == VALUE ? head : key_head)) * DELTA_HEAD +
-               threadIdx.x % DELTA_PIECES * 8;
-    }
-
-    __device__ uint16_t *tail_row(int slot, uint32_t place) const {
-        return (uint16_t *)((char *)m.mixer.pool + max(slot, 0) * shape.bytes + shape.states_bytes) +
-               place * shape.tail_width;
-    }
+    char squares[BLOCK_BYTES];                  // -L under the diagonal, and on it the inverses
+    float diagonal[WARPS][16][DIAGONAL_STRIDE]; // of -L
+    head_gates gates[WARPS];
+    chunk_window window;
 };
 
-__device__ void fetch_taps(workspace &work, const head_view &at) {
-    for (uint32_t item = threadIdx.x / DELTA_PIECES; item < PARTS * 8; item += THREADS / DELTA_PIECES) {
-        copy_piece(shared_address(&work.taps[item / 8][item % 8][threadIdx.x % DELTA_PIECES]),
-                   (const float4 *)at.m.mixer.convolution + at.column(item / 8) + item % 8);
-    }
-}
+// Along y, the key blocks come first, since they take longest.
+struct roles {
+    uint32_t heads_in_block; // at most WARPS
+    uint32_t blocks_per_key_head;
+};
 
-__device__ void fetch_inputs(workspace &work, const head_view &at) {
-#pragma unroll 1
-    for (uint32_t place = threadIdx.x / DELTA_PIECES; place < CHUNK_WINDOW; place += THREADS / DELTA_PIECES) {
-        const int source = work.piece.sources[place];
-        const uint16_t *saved = at.tail_row(work.piece.tail_in, place);
-#pragma unroll
-        for (int part = 0; part < PARTS; part++) {
-            const void *from =
-                source >= 0 ? (const void *)piece_at(at.m.in, source, at.column(part)) : saved + at.column(part);
-            copy_piece(shared_address(&work.inputs[part][place][threadIdx.x % DELTA_PIECES]), from,
-                       source != CHUNK_NONE);
-        }
-    }
-    copies_commit();
-}
-
-__device__ void save_inputs(const workspace &work, const head_view &at) {
-    const uint32_t filled = work.piece.lead + work.piece.count;
-    const uint32_t first = filled == CHUNK_TOKENS ? CHUNK_TOKENS : 0;
-#pragma unroll 1
-    for (uint32_t place = first + threadIdx.x / DELTA_PIECES; place < CHUNK_HISTORY + filled;
-         place += THREADS / DELTA_PIECES) {
-        uint16_t *row = at.tail_row(work.piece.save, place - first);
-#pragma unroll
-        for (int part = 0; part < PARTS; part++) {
-            if (part == VALUE || at.owns_keys) {
-                *(uint4 *)(row + at.column(part)) = work.inputs[part][place][threadIdx.x % DELTA_PIECES];
-            }
-        }
-    }
-}
-
-// A token's a and b, which a snapshot keeps only for a chunk that will be replayed.
-__device__ float2 take_gates(const chunk &piece, const head_view &at, uint32_t token) {
-    const uint32_t heads = at.m.mixer.heads;
-    const uint32_t place = CHUNK_HISTORY + token;
-    const int source = piece.sources[place];
-    uint16_t bits[2];
-#pragma unroll
-    for (int i = 0; i < 2; i++) {
-        const uint32_t in_tail = at.shape.channels + i * heads + at.head;
-        const uint32_t column = in_tail + heads * DELTA_HEAD;
-        const uint16_t *from = source >= 0 ? (const uint16_t *)piece_at(at.m.in, source, column & ~7U) + column % 8
-                                           : at.tail_row(piece.tail_in, place) + in_tail;
-        bits[i] = source == CHUNK_NONE ? 0 : __ldcg(from);
-    }
-    if (piece.save != CHUNK_NONE && piece.lead + piece.count < CHUNK_TOKENS) {
-        uint16_t *to = at.tail_row(piece.save, place) + at.shape.channels + at.head;
-        to[0] = bits[0];
-        to[heads] = bits[1];
-    }
-    return {__uint_as_float(bits[0] << 16), __uint_as_float(bits[1] << 16)};
-}
-
-// Two warps, a token a thread. `rate` is -exp(log_decay), for powers of two. Leaves each warp's own running sums.
-__device__ void work_out_gates(workspace &work, const head_view &at, float rate, float step_bias) {
-    const float2 gates = take_gates(work.piece, at, threadIdx.x);
-    const float step = gates.x + step_bias;
-    float decay = rate * (step > 20 ? step : log1pf(expf(step)));
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-        const float earlier = __shfl_up_sync(ALL_LANES, decay, distance);
-        decay += threadIdx.x % 32 >= distance ? earlier : 0;
-    }
-    work.decay[threadIdx.x] = decay;
-    work.beta[threadIdx.x] = sigmoid(gates.y);
-}
-
-// The second warp's sums start from where the first's end.
-__device__ void join_gates(workspace &work, chunk_mixes &mixes) {
-    const uint32_t lane = threadIdx.x % 32;
-    const float decays[2] = {work.decay[lane], work.decay[31] + work.decay[32 + lane]};
-    const float whole = __shfl_sync(ALL_LANES, decays[1], 31);
-    work.decay[32 + lane] = decays[1];
-#pragma unroll
-    for (int i = 0; i < 2; i++) {
-        mixes.from_start[32 * i + lane] = fast_exp2(decays[i]);
-        mixes.to_end[32 * i + lane] = fast_exp2(whole - decays[i]);
-    }
-    if (lane == 0) {
-        mixes.lead = work.piece.lead;
-        mixes.count = work.piece.count;
-        mixes.first_row = work.piece.first_row;
-        mixes.state_in = work.piece.state_in;
-        mixes.save = work.piece.save;
-    }
-}
-
-// Sixteen lanes hold a row. The parts share one copy of the code, which runs from a cold instruction cache.
-__device__ void convolve(workspace &work, chunk_keys &keys, chunk_values &values, bool owns_keys) {
+// `head` counts through Q, K and V. A head of V goes to `values`, and the others to `lines` and, if wanted, `keys`.
+__device__ void convolve(const mixing &m, const chunk_window &window, uint32_t head, char *lines, char *keys,
+                         value_group *values, bool is_owner) {
+    const convolution run(m.mixer, window, head);
     const uint32_t piece = threadIdx.x % DELTA_PIECES;
-    const uint32_t first = threadIdx.x / DELTA_PIECES * RUN;
-#pragma unroll 1
-    for (int part = 0; part < PARTS; part++) {
-        octet inputs[RUN + CHUNK_HISTORY];
+    if (is_owner && window.piece.save != CHUNK_NONE) {
+        run.save(m.mixer, window);
+    }
+    if (values) {
 #pragma unroll
-        for (int i = 0; i < RUN + CHUNK_HISTORY; i++) {
-            inputs[i] = widen(work.inputs[part][first + i][piece], DTYPE_BF16);
+        for (int i = 0; i < run.RUN; i++) {
+            *(uint4 *)((char *)&values[piece / 4] + value_group::offset(run.first_token() + i, piece)) =
+                pack_octet(run.at(i), OPERANDS_FP16);
         }
-        octet rows[RUN];
+        return;
+    }
 #pragma unroll
-        for (int i = 0; i < 8; i++) {
-            const float4 taps = work.taps[part][i][piece];
-#pragma unroll
-            for (int token = 0; token < RUN; token++) {
-                const octet *u = &inputs[token];
-                rows[token].at[i] = silu(
-                    fmaf(taps.w, u[3].at[i], fmaf(taps.z, u[2].at[i], fmaf(taps.y, u[1].at[i], taps.x * u[0].at[i]))));
-            }
-        }
-        if (part == VALUE) {
-#pragma unroll
-            for (int token = 0; token < RUN; token++) {
-                values.values[piece][first + token] = pack_octet(rows[token], OPERANDS_FP16);
-            }
-            continue;
-        }
-#pragma unroll
-        for (int token = 0; token < RUN; token++) {
-            const float scale = rsqrtf(sum_over_lanes<DELTA_PIECES>(sum_and_squares(rows[token]).y) + 1e-6F);
-            const uint32_t offset = (2 * part + piece / 8) * DELTA_BLOCK_BYTES + (first + token) * LINE_BYTES +
-                                    piece_offset(first + token, piece);
-            *(uint4 *)((char *)&work.lines + offset) = pack_octet(rows[token], OPERANDS_FP16, scale);
-            store_halves_if(owns_keys, (uint4 *)((char *)&keys + offset), rows[token], OPERANDS_FP16, scale);
-        }
+    for (int i = 0; i < run.RUN; i++) {
+        const octet x = run.at(i);
+        const float scale = rsqrtf(sum_over_lanes<DELTA_PIECES>(sum_and_squares(x).y) + 1e-6F);
+        const uint32_t offset = piece / 8 * BLOCK_BYTES + (run.first_token() + i) * LINE_BYTES + piece_offset(i, piece);
+        const uint4 bits = pack_octet(x, OPERANDS_FP16, scale);
+        *(uint4 *)(lines + offset) = bits;
+        store_if(is_owner, (uint4 *)(keys + offset), bits);
     }
 }
 
-// Four warps take 16 rows each of K K^T, and four of Q K^T.
-__device__ void compare_tokens(workspace &work, chunk_mixes &mixes) {
-    const uint32_t warp = threadIdx.x / 32;
-    const bool of_keys = warp < 4;
-    const uint32_t band = of_keys ? warp : 7 - warp;
-    const uint32_t keys = shared_address(work.lines.keys);
-    const uint32_t rows = of_keys ? keys : shared_address(work.lines.queries);
+// Where value `i` of a thread's eight lies in its square.
+__device__ uint32_t row_of(int i) {
+    return threadIdx.x % 32 / 4 + i / 2 % 2 * 8;
+}
+
+__device__ uint32_t column_of(int i) {
+    return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+}
+
+// `lines` may be in shared memory or not.
+__device__ void store_square(char *lines, uint32_t line, uint32_t step, const fragment &square) {
+    char *mine = lines + (line + row_of(0)) * LINE_BYTES + threadIdx.x % 4 * 4;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        *(uint32_t *)(mine + i % 2 * 8 * LINE_BYTES + piece_offset(row_of(0), 2 * step + i / 2)) = square.at[i];
+    }
+}
+
+__device__ void store_square(chunk_mixes &mixes, square_place place, const fragment &square) {
+    store_square(mixes.triangles, place.line, place.step, square);
+}
+
+// Calls `take(part, square)` with each square of one band of rows * K^T * D, up to the diagonal.
+template <typename Take>
+__device__ void compare_tokens(const char *rows, const workspace &work, const head_gates &gates, uint32_t band,
+                               Take take) {
     fragment left[DELTA_HEAD / 16];
 #pragma unroll
     for (int step = 0; step < DELTA_HEAD / 16; step++) {
-        left[step] = load_left(rows + step / 4 * DELTA_BLOCK_BYTES, 16 * band, step % 4);
+        left[step] = load_left(shared_address(rows) + step / 4 * BLOCK_BYTES, 16 * band, step % 4);
     }
+    const float decays[2] = {gates.decay[16 * band + row_of(0)], gates.decay[16 * band + row_of(2)]};
+#pragma unroll 1
     for (uint32_t part = 0; part <= band; part++) {
         float sums[8] = {};
 #pragma unroll
         for (int step = 0; step < DELTA_HEAD / 16; step++) {
-            warp_product(sums, 0, left[step], load_right(keys + step / 4 * DELTA_BLOCK_BYTES, 16 * part, step % 4));
+            warp_product(sums, 0, left[step],
+                         load_right(shared_address(work.lines.keys) + step / 4 * BLOCK_BYTES, 16 * part, step % 4));
         }
 #pragma unroll
         for (int i = 0; i < 8; i++) {
-            const uint32_t row = 16 * band + threadIdx.x % 32 / 4 + i / 2 % 2 * 8;
-            const uint32_t column = 16 * part + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
-            sums[i] = column + of_keys <= row ? sums[i] * fast_exp2(work.decay[row] - work.decay[column]) : 0;
-            if (of_keys) {
-                work.solving.lower[row][column] = sums[i] * work.beta[row];
-            }
+            const float decayed = sums[i] * fast_exp2(decays[i / 2 % 2] - gates.decay[16 * part + column_of(i)]);
+            sums[i] = part < band || column_of(i) <= row_of(i) ? decayed : 0;
         }
-        if (!of_keys) {
-            const fragment rounded = as_left(sums, 0);
-            mixes.attend[triangle_index(band, part)][threadIdx.x % 32] =
-                make_uint4(rounded.at[0], rounded.at[2], rounded.at[1], rounded.at[3]);
-        }
+        take(part, sums);
     }
 }
 
-// The four 16 by 16 squares on the diagonal, by forward substitution, a column a thread.
-__device__ void invert_squares(workspace &work) {
-    const uint32_t first = threadIdx.x / 16 * 16;
+// The warp's square on the diagonal, by forward substitution in FP32, a column to a lane.
+__device__ void invert_square(workspace &work, uint32_t band) {
+    const uint32_t lane = threadIdx.x % 32;
     float column[16];
+    __syncwarp();
 #pragma unroll
     for (int row = 0; row < 16; row++) {
-        float value = row == threadIdx.x % 16;
+        column[row] = row == lane % 16;
 #pragma unroll
         for (int i = 0; i < row; i++) {
-            value = fmaf(-work.solving.lower[first + row][first + i], column[i], value);
+            column[row] = fmaf(work.diagonal[band][row][i], column[i], column[row]);
         }
-        column[row] = value;
     }
 #pragma unroll
-    for (int row = 0; row < 16; row++) {
-        work.solving.inverse[first + row][threadIdx.x] = column[row];
-        work.solving.inverse[first + row][threadIdx.x ^ 16] = 0;
+    for (int row = 0; row < 8; row++) {
+        char *line = work.squares + (16 * band + lane / 16 * 8 + row) * LINE_BYTES;
+        ((__half *)(line + piece_offset(row, 2 * band + lane / 8 % 2)))[lane % 8] =
+            __float2half_rn(lane < 16 ? column[row] : column[8 + row]);
     }
 }
 
-// Of SIZE by SIZE squares, for each pair of squares on the diagonal. A thread has four neighbouring results.
-template <int SIZE> __device__ void multiply_squares(float *out, const float *left, const float *right, float sign) {
-    const uint32_t pair = threadIdx.x / (SIZE * SIZE / 4);
-    const uint32_t corner = pair * 2 * SIZE * (STRIDE + 1);
-    const uint32_t row = threadIdx.x / (SIZE / 4) % SIZE;
-    const uint32_t column = threadIdx.x % (SIZE / 4) * 4;
-    if (pair < CHUNK_TOKENS / (2 * SIZE)) {
-        float4 sum = {};
-#pragma unroll 16
-        for (int i = 0; i < SIZE; i++) {
-            const float a = left[corner + row * STRIDE + i];
-            const float4 b = *(const float4 *)&right[corner + i * STRIDE + column];
-            sum = {fmaf(a, b.x, sum.x), fmaf(a, b.y, sum.y), fmaf(a, b.z, sum.z), fmaf(a, b.w, sum.w)};
-        }
-        *(float4 *)&out[corner + row * STRIDE + column] = {sign * sum.x, sign * sum.y, sign * sum.z, sign * sum.w};
-    }
-    __syncthreads();
-}
-
-// [A 0; B C]^-1 = [A^-1 0; -C^-1 B A^-1  C^-1]. B A^-1 waits in the unused upper corner.
-template <int SIZE> __device__ void join_squares(workspace &work) {
-    auto &[lower, inverse] = work.solving;
-    multiply_squares<SIZE>(&lower[0][SIZE], &lower[SIZE][0], &inverse[0][0], 1);
-    multiply_squares<SIZE>(&inverse[SIZE][0], &inverse[SIZE][SIZE], &lower[0][SIZE], -1);
-}
-
-__device__ void solve(workspace &work, chunk_mixes &mixes) {
-    if (threadIdx.x < CHUNK_TOKENS) {
-        invert_squares(work);
-    }
-    __syncthreads();
-    join_squares<16>(work);
-    join_squares<32>(work);
-    const uint32_t warp = threadIdx.x / 32;
-    const uint32_t band = warp / 2;
-    for (uint32_t part = warp % 2; part <= band; part += 2) {
-        uint32_t pairs[4];
+// The inverse X has X[i][j] = (the sum over j < k <= i of X[i][k] * -L[k][j]) * X[j][j], in squares. So a warp needs no
+// other band of it, and goes leftwards from the diagonal.
+__device__ void solve_band(chunk_mixes &mixes, const workspace &work, const head_gates &gates, uint32_t band) {
+    const uint32_t squares = shared_address(work.squares);
+    fragment row[WARPS];
 #pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const float *row = work.solving.inverse[16 * band + i / 2 * 8 + threadIdx.x % 32 / 4];
-            const uint32_t column = 16 * part + i % 2 * 8 + threadIdx.x % 4 * 2;
-            pairs[i] = pack_halves(row[column] * work.beta[column], row[column + 1] * work.beta[column + 1]);
+    for (int part = WARPS - 1; part >= 0; part--) {
+        row[part] = {};
+        if (part == band) {
+            row[part] = load_left(squares, 16 * part, part);
+        } else if (part < band) {
+            float gathered[8] = {};
+            float solved[8] = {};
+#pragma unroll
+            for (int k = part + 1; k < WARPS && k <= band; k++) {
+                warp_product(gathered, 0, row[k], load_right_transposed(squares, 16 * k, part));
+            }
+            warp_product(solved, 0, as_left(gathered, 0), load_right_transposed(squares, 16 * part, part));
+            row[part] = as_left(solved, 0);
         }
-        mixes.solve[triangle_index(band, part)][threadIdx.x % 32] = make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
+        if (part <= (band | 1)) { // the layout has zeros there
+            fragment weighted;
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                const float2 pair = __half22float2(*(const __half2 *)&row[part].at[i]);
+                const float2 betas = *(const float2 *)&gates.beta[16 * part + column_of(2 * i)];
+                weighted.at[i] = pack_halves(pair.x * betas.x, pair.y * betas.y);
+            }
+            store_square(mixes, square_place(TRIANGLE_SOLVE, band, part), weighted);
+        }
     }
 }
 
-__global__ __launch_bounds__(THREADS, 2) void prepare_chunks(const __grid_constant__ mixing m) {
+// A warp has one band of T, and the band of P that evens out its work.
+__device__ void mix_head(chunk_mixes &mixes, workspace &work, const head_gates &gates) {
+    const uint32_t band = uniform(threadIdx.x / 32);
+    const float betas[2] = {gates.beta[16 * band + row_of(0)], gates.beta[16 * band + row_of(2)]};
+#pragma unroll 1
+    for (int which = TRIANGLE_SOLVE; which <= TRIANGLE_ATTEND; which++) { // one copy of the code, which is cold
+        const bool solves = which == TRIANGLE_SOLVE;
+        const uint32_t my_band = solves ? band : WARPS - 1 - band;
+        compare_tokens(solves ? work.lines.keys : work.lines.queries, work, gates, my_band,
+                       [&](uint32_t part, float(&square)[8]) {
+                           if (!solves) {
+                               store_square(mixes, square_place(TRIANGLE_ATTEND, my_band, part), as_left(square, 0));
+                               return;
+                           }
+#pragma unroll
+                           for (int i = 0; i < 8; i++) {
+                               square[i] *= -betas[i / 2 % 2];
+                           }
+                           if (part < band) {
+                               store_square(work.squares, 16 * band, part, as_left(square, 0));
+                               return;
+                           }
+#pragma unroll
+                           for (int i = 0; i < 8; i++) {
+                               work.diagonal[band][row_of(i)][column_of(i)] = square[i];
+                           }
+                       });
+    }
+    invert_square(work, band);
+    __syncthreads();
+    solve_band(mixes, work, gates, band);
+}
+
+__global__ __launch_bounds__(CHUNK_THREADS, 4) void prepare_chunks(const __grid_constant__ mixing m, roles split) {
     workspace &work = *(workspace *)block_memory();
     let_next_kernel_start();
     const uint32_t count = __ldg(&m.batch.header->chunks);
-    const head_view at(m);
     const delta_scratch scratch(m.mixer);
-    const float rate = -LOG2_E * expf(__ldg(m.mixer.log_decay + at.head));
-    const float step_bias = __ldg(m.mixer.step_bias + at.head);
-    if (blockIdx.y < count) {
-        fetch_taps(work, at);
-    }
+    const uint32_t key_heads = m.mixer.key_heads;
+    const uint32_t sharers = m.mixer.heads / key_heads;
+    const uint32_t key_blocks = key_heads * split.blocks_per_key_head;
+    const bool has_keys = blockIdx.y < key_blocks;
+    const uint32_t key_head = blockIdx.y / split.blocks_per_key_head;
+    const uint32_t skipped = blockIdx.y % split.blocks_per_key_head * split.heads_in_block;
+    const uint32_t first_head = has_keys ? key_head * sharers + skipped : blockIdx.y - key_blocks;
+    const uint32_t heads = has_keys ? min(split.heads_in_block, sharers - skipped) : 1;
+    const uint32_t warp = uniform(threadIdx.x / 32);
 #pragma unroll 1
-    for (uint32_t index = blockIdx.y; index < count; index += gridDim.y) {
-        chunk_values &values = scratch.values[index * m.mixer.heads + at.head];
-        if (threadIdx.x < sizeof(chunk) / sizeof(uint32_t)) {
-            ((uint32_t *)&work.piece)[threadIdx.x] = __ldg((const uint32_t *)&m.batch.chunks[index] + threadIdx.x);
+    for (uint32_t index = blockIdx.x; index < count; index += gridDim.x) {
+        chunk_values *values = &scratch.values[index * m.mixer.heads + first_head];
+        work.window.load(m, m.batch.chunks[index]);
+        __syncthreads();
+        const gate_inputs gates(m.mixer, work.window, first_head + min(warp, heads - 1));
+#pragma unroll 1
+        for (uint32_t part = has_keys ? 0 : 2, end = has_keys ? 2 : 3; part < end; part++) {
+            const uint32_t offset = part * sizeof work.lines.queries;
+            convolve(m, work.window, part * key_heads + (has_keys ? key_head : first_head),
+                     (char *)&work.lines + offset, (char *)&scratch.keys[index * key_heads + key_head] + offset,
+                     has_keys ? nullptr : values->values, !has_keys || skipped == 0);
+        }
+        if (has_keys && warp < heads) {
+            gates.save(m.mixer, work.window, first_head + warp);
+            gates.work_out(work.gates[warp], values[warp].mixes, work.window.piece);
+        }
+#pragma unroll 1
+        for (uint32_t i = 0; has_keys && i < heads; i++) {
+            __syncthreads();
+            mix_head(values[i].mixes, work, work.gates[i]);
         }
         __syncthreads();
-        await_previous_kernel();
-        fetch_inputs(work, at);
-        if (threadIdx.x < CHUNK_TOKENS) {
-            work_out_gates(work, at, rate, step_bias);
-        }
-        copies_wait<0>();
-        __syncthreads();
-        if (threadIdx.x >= THREADS - 32) {
-            join_gates(work, values.mixes);
-        }
-        if (work.piece.save != CHUNK_NONE) {
-            save_inputs(work, at);
-        }
-        convolve(work, scratch.keys[index * m.mixer.key_heads + at.key_head], values, at.owns_keys);
-        __syncthreads();
-        compare_tokens(work, values.mixes);
-        __syncthreads();
-        solve(work, values.mixes);
     }
     await_previous_kernel();
 }
 
 } // namespace
 
-cudaError_t delta_chunks_init(unsigned lone_shared_bytes) {
-    return allow_shared_memory(prepare_chunks, max((unsigned)sizeof(workspace), lone_shared_bytes));
+cudaError_t delta_chunks_init() {
+    return allow_shared_memory(prepare_chunks, sizeof(workspace));
 }
 
+// While there are multiprocessors to spare, each value head has a key block of its own. That changes no bit.
 cudaError_t launch_delta_chunks(const mixing &m, const struct launch &launch) {
-    const dim3 grid(m.mixer.heads, likely_tiles(launch.rows));
-    return launch_kernel(prepare_chunks, grid, THREADS, spread_out(sizeof(workspace), grid.x * grid.y, launch), 1,
-                         launch, m);
+    const unsigned sharers = m.mixer.heads / m.mixer.key_heads;
+    const bool has_room = m.mixer.heads * count_steps(launch.rows, CHUNK_TOKENS) <= launch.multiprocessors;
+    const unsigned heads_in_block = has_room ? 1 : min(sharers, (unsigned)WARPS);
+    const roles split = {heads_in_block, count_steps(sharers, heads_in_block)};
+    const dim3 grid(likely_tiles(launch.rows), m.mixer.key_heads * split.blocks_per_key_head + m.mixer.heads);
+    return launch_kernel(prepare_chunks, grid, CHUNK_THREADS, sizeof(workspace), 1, launch, m, split);
 }

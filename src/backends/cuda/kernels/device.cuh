@@ -46,6 +46,11 @@ inline unsigned likely_tiles(size_t rows) {
     return count_steps(rows, 64) * 3 / 2;
 }
 
+// Tells the compiler that a value is the same across the warp, and that it is to be kept and not worked out again.
+__device__ inline uint32_t uniform(uint32_t value) {
+    return __shfl_sync(ALL_LANES, value, 0);
+}
+
 // The first byte of a row's line in one block of columns.
 __device__ inline char *line_at(void *halves, uint32_t padded_rows, uint32_t block, uint32_t row) {
     return (char *)halves + ((size_t)block * padded_rows + row) * LINE_BYTES;

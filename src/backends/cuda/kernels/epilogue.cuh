@@ -11,9 +11,8 @@
 template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct slab {
     static constexpr int GROUPS = COLUMNS / GROUP_COLUMNS;
     static constexpr int TURN_GROUPS = GROUPS < 2 ? 1 : 2;
-    static constexpr int STEP = EPILOGUE == EPILOGUE_GATED ? 2 : 1; // a group of values, then the group of their gates
-
     static constexpr bool IS_NARROW = TYPE == OPERANDS_FP8;
+    static constexpr operand_type STORED = IS_NARROW ? OPERANDS_BF16 : TYPE;
 
     float sums[COLUMNS / 2];
     float scales[2];
@@ -162,7 +161,7 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
     template <typename Function> __device__ void change_values(Function function) {
 #pragma unroll
         for (int i = 0; i < COLUMNS / 2; i++) {
-            if (i / 16 % STEP == 0) {
+            if (EPILOGUE != EPILOGUE_GATED || i % 16 < result_index(0, 0, GATED_RUN)) {
                 sums[i] = function(sums[i]);
             }
         }
@@ -208,30 +207,43 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
         }
     }
 
+    // Each of a thread's octets becomes half a piece.
+    __device__ void store_gated(const product &p, uint32_t row, uint32_t end_row, uint32_t first_column) const {
+#pragma unroll
+        for (int group = 0; group < GROUPS; group++) {
+            uint2 *target = (uint2 *)piece_at(p.out, row, my_column(first_column, group) / 16 * 8) + threadIdx.x % 2;
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                octet x = octet_of(sums, group, half);
+#pragma unroll
+                for (int i = 0; i < GATED_RUN; i++) {
+                    x.at[i] *= x.at[GATED_RUN + i];
+                }
+                const uint4 bits = pack_octet(x, STORED);
+                store_if(row + 8 * half < end_row && has_group(p, first_column, group),
+                         target + 8 * half * LINE_BYTES / sizeof(uint2), make_uint2(bits.x, bits.y));
+            }
+        }
+    }
+
     __device__ void store(const product &p, uint32_t row, uint32_t end_row, uint32_t first_column) const {
         constexpr int LINE = LINE_BYTES / sizeof(uint4);
         const uint32_t plane = p.out.padded_rows * VALUES_PER_ROW;
         float4 *values = values_at(p.out, row, my_column(first_column, 0), 0);
-        uint4 *pieces[2] = {piece_at(p.out, row, my_column(first_column / STEP, 0)),
-                            piece_at(p.out, row, my_column(first_column / STEP, 1))}; // of even and of odd groups
+        uint4 *pieces[2] = {piece_at(p.out, row, my_column(first_column, 0)),
+                            piece_at(p.out, row, my_column(first_column, 1))}; // of even and of odd groups
 #pragma unroll
-        for (int group = 0; group + STEP <= GROUPS; group += STEP, values += 2 * plane) {
-            uint4 *&piece = pieces[group / STEP % 2];
+        for (int group = 0; group < GROUPS; group++, values += 2 * plane) {
+            uint4 *&piece = pieces[group % 2];
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 const bool wanted = row + 8 * half < end_row && has_group(p, first_column, group);
-                octet x = octet_of(sums, group, half);
-                if (EPILOGUE == EPILOGUE_GATED) {
-#pragma unroll
-                    for (int i = 0; i < 8; i++) {
-                        x.at[i] *= sums[result_index(group + STEP - 1, half, i)];
-                    }
-                }
+                const octet x = octet_of(sums, group, half);
                 if (EPILOGUE == EPILOGUE_STREAM) {
                     store_if(wanted, values + 8 * half * VALUES_PER_ROW, x.at);
                     store_if(wanted, values + 8 * half * VALUES_PER_ROW + plane, x.at + 4);
                 }
-                store_halves_if(wanted, piece + 8 * half * LINE, x, IS_NARROW ? OPERANDS_BF16 : TYPE,
+                store_halves_if(wanted, piece + 8 * half * LINE, x, STORED,
                                 EPILOGUE == EPILOGUE_STREAM ? 1 / STREAM_SHRINK : 1);
             }
             piece += p.out.padded_rows * LINE;
@@ -262,7 +274,11 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
         } else if (TYPE == OPERANDS_FP16 && p.linear.activation == ACTIVATION_RELU) {
             change_values([](float x) { return x < 0 ? 0 : x; });
         }
-        store(p, my_row(first_row), end_row, first_column);
+        if (EPILOGUE == EPILOGUE_GATED) {
+            store_gated(p, my_row(first_row), end_row, first_column);
+        } else {
+            store(p, my_row(first_row), end_row, first_column);
+        }
         if (EPILOGUE == EPILOGUE_STREAM) {
             store_sums(p, my_row(first_row), end_row, first_column);
         }

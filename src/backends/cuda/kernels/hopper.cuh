@@ -2,12 +2,8 @@
 // Shared memory is addressed by 32-bit offsets.
 #pragma once
 
+#include "backends/cuda/kernels/instructions.cuh"
 #include "backends/cuda/kernels/kernels.h"
-
-// Tells the compiler that a value is the same across the warp, and that it is to be kept and not worked out again.
-__device__ inline uint32_t uniform(uint32_t value) {
-    return __shfl_sync(0xFFFFFFFF, value, 0);
-}
 
 // True in one thread of the warp. Behind any other test, the compiler wraps each bulk copy in a loop over the threads.
 __device__ inline bool is_elected() {
@@ -70,8 +66,30 @@ __device__ inline void bulk_copy_to_all(uint32_t to, const void *from, uint32_t 
                  : "memory");
 }
 
+// To the same place in another block of the cluster, whose barrier counts the four bytes.
+__device__ inline void send_value(uint32_t to, float value, uint32_t barrier, uint32_t rank) {
+    asm volatile("{ .reg .b32 place, remote;"
+                 "mapa.shared::cluster.u32 place, %0, %3;"
+                 "mapa.shared::cluster.u32 remote, %2, %3;"
+                 "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [place], %1, [remote]; }" ::"r"(to),
+                 "f"(value), "r"(barrier), "r"(rank)
+                 : "memory");
+}
+
+// The reverse of load_fragment.
+__device__ inline void store_fragment(uint32_t address, const fragment &f) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(f.at[0]),
+                 "r"(f.at[1]), "r"(f.at[2]), "r"(f.at[3])
+                 : "memory");
+}
+
 __device__ inline void bulk_prefetch(const void *from, uint32_t bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
+// Lets the tensor cores see what this thread has written, or copied, to shared memory. A barrier must follow.
+__device__ inline void publish_to_products() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 template <int REGISTERS> __device__ inline void give_up_registers() {
@@ -102,16 +120,24 @@ template <int COUNT> __device__ inline void pin(float (&sums)[COUNT]) {
     }
 }
 
+// The same for a left operand, whose registers must not be reused while a product still reads them.
+template <int COUNT> __device__ inline void pin(fragment (&left)[COUNT]) {
+#pragma unroll
+    for (int i = 0; i < 4 * COUNT; i++) {
+        asm volatile("" : "+r"(left[i / 4].at[i % 4])::"memory");
+    }
+}
+
 #define NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define NAMES_32 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define NAMES_48 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define NAMES_64 NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define NAMES_96                                                                                                       \
-    NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"                        \
-             ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define NAMES_80 NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define NAMES_96 NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define NAMES_112                                                                                                      \
+    NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
 #define NAMES_128                                                                                                      \
-    NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"            \
-             ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+    NAMES_112 ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
 #define SUMS_16(i) SUMS_4(i), SUMS_4((i) + 4), SUMS_4((i) + 8), SUMS_4((i) + 12)
 #define SUMS_32(i) SUMS_16(i), SUMS_16((i) + 16)
@@ -139,5 +165,23 @@ DEFINE_PRODUCT(32, 16, "%16, %17", SUMS_16(0))
 DEFINE_PRODUCT(64, 32, "%32, %33", SUMS_32(0))
 DEFINE_PRODUCT(96, 48, "%48, %49", SUMS_32(0), SUMS_16(32))
 DEFINE_PRODUCT(128, 64, "%64, %65", SUMS_64(0))
+DEFINE_PRODUCT(160, 80, "%80, %81", SUMS_64(0), SUMS_16(64))
 DEFINE_PRODUCT(192, 96, "%96, %97", SUMS_64(0), SUMS_32(64))
+DEFINE_PRODUCT(224, 112, "%112, %113", SUMS_64(0), SUMS_32(64), SUMS_16(96))
 DEFINE_PRODUCT(256, 128, "%128, %129", SUMS_64(0), SUMS_64(64))
+
+// The same in FP16, with each warp's 16 rows of `a` in its registers. With TRANSPOSED, b is [16, COLUMNS]. Without
+// ADDS, the sums start at 0.
+#define DEFINE_FRAGMENT_PRODUCT(COLUMNS, COUNT, OPERANDS, ...)                                                         \
+    template <bool TRANSPOSED, bool ADDS = true>                                                                       \
+    __device__ inline void fragment_product(float(&sums)[COUNT], const fragment &a, uint64_t b) {                      \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n" #COLUMNS "k16.f32.f16.f16 {" NAMES_##COUNT "}, " OPERANDS ";" \
+                     : __VA_ARGS__                                                                                     \
+                     : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(b), "n"((int)ADDS),                 \
+                       "n"((int)TRANSPOSED));                                                                          \
+    }
+DEFINE_FRAGMENT_PRODUCT(32, 16, "{%16, %17, %18, %19}, %20, %21, 1, 1, %22", SUMS_16(0))
+DEFINE_FRAGMENT_PRODUCT(64, 32, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38", SUMS_32(0))
+DEFINE_FRAGMENT_PRODUCT(96, 48, "{%48, %49, %50, %51}, %52, %53, 1, 1, %54", SUMS_32(0), SUMS_16(32))
+DEFINE_FRAGMENT_PRODUCT(128, 64, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70", SUMS_64(0))
+DEFINE_FRAGMENT_PRODUCT(256, 128, "{%128, %129, %130, %131}, %132, %133, 1, 1, %134", SUMS_64(0), SUMS_64(64))

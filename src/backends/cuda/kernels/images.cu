@@ -67,47 +67,64 @@ __global__ void embed_places(activations out, device_table table, uint32_t side,
     });
 }
 
-// Four pairs of a head, from `pair` on: the first values of the pairs, then the second. Q and K get the same order.
-__device__ uint4 rotate_pairs(const activations &qkv, uint32_t patch, uint32_t head_start, uint32_t pair,
-                              uint32_t head_size, const float *rotary, uint2 place) {
-    const auto load_four = [&](uint32_t column) {
-        return __ldcg((const uint2 *)piece_at(qkv, patch, column / 8 * 8) + column / 4 % 2);
-    };
-    const uint2 first = load_four(head_start + pair);
-    const uint2 second = load_four(head_start + head_size / 2 + pair);
-    octet x = widen(make_uint4(first.x, first.y, second.x, second.y), DTYPE_BF16);
-    const uint32_t quarter = head_size / 4;
-#pragma unroll
-    for (uint32_t i = 0; i < 4; i++) {
-        const uint32_t j = pair + i;
-        const float2 turn =
-            __ldg((const float2 *)rotary + (j < quarter ? place.y * quarter + j : place.x * quarter + j - quarter));
-        const float a = x.at[i];
-        x.at[i] = fmaf(a, turn.x, -(x.at[i + 4] * turn.y));
-        x.at[i + 4] = fmaf(x.at[i + 4], turn.x, a * turn.y);
-    }
-    return pack_octet(x, OPERANDS_FP16);
-}
+// Four pairs of a head, from `pair` on. In every head they turn by the same angles.
+struct pair_rotation {
+    float2 turns[4];
 
+    __device__ pair_rotation(const float *rotary, uint2 place, uint32_t pair, uint32_t head_size) {
+        const uint32_t quarter = head_size / 4;
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++) {
+            const uint32_t j = pair + i;
+            turns[i] =
+                __ldg((const float2 *)rotary + (j < quarter ? place.y * quarter + j : place.x * quarter + j - quarter));
+        }
+    }
+
+    // The first values of the pairs, then the second. Q and K get the same order.
+    __device__ uint4 apply(uint2 first, uint2 second) const {
+        octet x = widen(make_uint4(first.x, first.y, second.x, second.y), DTYPE_BF16);
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++) {
+            const float a = x.at[i];
+            x.at[i] = fmaf(a, turns[i].x, -(x.at[i + 4] * turns[i].y));
+            x.at[i + 4] = fmaf(x.at[i + 4], turns[i].x, a * turns[i].y);
+        }
+        return pack_octet(x, OPERANDS_FP16);
+    }
+};
+
+// A lane keeps its place within a head, which takes PADDED columns, and does that of Q, K and V together.
+template <uint32_t PADDED>
 __global__ void rotate_patches(const __grid_constant__ patch_heads out, activations qkv, const float *rotary,
                                const batch_header *header) {
     const device_image image = header->image;
-    const uint32_t padded = out.rotated.width / (3 * out.heads);
+    const uint32_t within = my_first_column() % PADDED;
+    const uint32_t size = out.head_size;
+    const uint32_t pair = within < size ? within / 2 : 0;
     for_my_rows(qkv.row_count, [&](uint32_t patch) {
-        const uint2 place = patch_place(image, patch);
-#pragma unroll 4
-        for (uint32_t column = my_first_column(); column < out.rotated.width; column += SWEEP) {
-            const uint32_t head = column / padded;
-            const uint32_t within = column % padded;
-            const uint32_t start = head * out.head_size;
-            uint4 bits = {};
-            if (head >= 2 * out.heads) {
-                bits =
-                    load_exchanged(qkv, patch, start + within / GROUP_COLUMNS * GROUP_COLUMNS, start + out.head_size);
-            } else if (within < out.head_size) {
-                bits = rotate_pairs(qkv, patch, start, within / 2, out.head_size, rotary, place);
+        const pair_rotation rotation(rotary, patch_place(image, patch), pair, size);
+        const auto load_four = [&](uint32_t column) {
+            return __ldcg((const uint2 *)piece_at(qkv, patch, column / 8 * 8) + column / 4 % 2);
+        };
+#pragma unroll 2
+        for (uint32_t head = my_first_column() / PADDED; head < out.heads; head += SWEEP / PADDED) {
+            uint4 turned[2];
+#pragma unroll
+            for (uint32_t i = 0; i < 2; i++) {
+                const uint32_t column = (i * out.heads + head) * size + pair;
+                const uint4 bits = rotation.apply(load_four(column), load_four(column + size / 2));
+                turned[i] = within < size ? bits : uint4{};
             }
-            *piece_at(out.rotated, patch, column) = bits;
+            const uint32_t start = (2 * out.heads + head) * size;
+            const uint4 values =
+                load_exchanged(qkv, patch, start + within / GROUP_COLUMNS * GROUP_COLUMNS, start + size);
+            const uint32_t to_values = (2 * out.heads + head) * PADDED + within;
+            const uint32_t to_keys = within < BLOCK_COLUMNS ? (out.heads + head) * PADDED + within
+                                                            : to_values + (LAST_KEYS_COLUMN - BLOCK_COLUMNS);
+            store_if(within < MAX_PATCH_HEAD_SIZE, piece_at(out.rotated, patch, head * PADDED + within), turned[0]);
+            store_if(within < MAX_PATCH_HEAD_SIZE, piece_at(out.rotated, patch, to_keys), turned[1]);
+            store_if(within < LAST_KEYS_COLUMN, piece_at(out.rotated, patch, to_values), values);
         }
     });
 }
@@ -154,8 +171,10 @@ __global__ void place_features(activations out, const float *pool, const int32_t
 } // namespace
 
 cudaError_t images_init() {
-    return load_row_kernels({(const void *)cut_patches, (const void *)embed_places, (const void *)rotate_patches,
-                             (const void *)join_patches, (const void *)keep_features, (const void *)place_features});
+    return load_row_kernels({(const void *)cut_patches, (const void *)embed_places,
+                             (const void *)rotate_patches<BLOCK_COLUMNS>,
+                             (const void *)rotate_patches<2 * BLOCK_COLUMNS>, (const void *)join_patches,
+                             (const void *)keep_features, (const void *)place_features});
 }
 
 cudaError_t launch_cut_patches(activations out, pixel_scale scale, device_batch batch, struct launch launch) {
@@ -169,7 +188,9 @@ cudaError_t launch_embed_places(activations out, device_table table, uint32_t si
 
 cudaError_t launch_rotate_patches(patch_heads out, activations qkv, const float *rotary, device_batch batch,
                                   struct launch launch) {
-    return launch_rows(rotate_patches, launch, out, qkv, rotary, batch.header);
+    return launch_rows(out.head_size <= BLOCK_COLUMNS ? rotate_patches<BLOCK_COLUMNS>
+                                                      : rotate_patches<2 * BLOCK_COLUMNS>,
+                       launch, out, qkv, rotary, batch.header);
 }
 
 cudaError_t launch_join_patches(activations out, activations in, device_norm norm, struct launch launch) {

@@ -41,6 +41,11 @@ __device__ inline void store_if(bool wanted, float4 *to, const float *values) {
         "l"(to), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]));
 }
 
+__device__ inline void store_if(bool wanted, uint2 *to, uint2 bits) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"((int)wanted),
+                 "l"(to), "r"(bits.x), "r"(bits.y));
+}
+
 __device__ inline void store_if(bool wanted, uint4 *to, uint4 bits) {
     asm volatile(
         "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"((int)wanted),
@@ -65,6 +70,13 @@ __device__ inline float fast_exp2(float x) {
 __device__ inline float fast_reciprocal(float x) {
     float y;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+// Within 2^-11 of its value.
+__device__ inline float fast_tanh(float x) {
+    float y;
+    asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
     return y;
 }
 

@@ -108,6 +108,7 @@ struct launch {
     unsigned multiprocessors;
     unsigned lone_shared_bytes; // a block that asks for this much has no twin on its multiprocessor; 0 if none may
     size_t rows;                // a guess
+    bool uses_hopper;           // its own kernels, where there are any
 };
 
 enum { UPLOAD_PARTS = 13 };
@@ -153,7 +154,9 @@ cudaError_t launch_log_sum(struct activations out, struct activations in, uint32
 cudaError_t launch_copy_out(const struct copied_streams *copied, struct device_batch batch, struct launch launch);
 
 // What attention over patches reads: FP16, with Q and K rotated, V's columns exchanged, and each head padded with zeros
-// to whole blocks.
+// to whole blocks. A wide head's keys from column 64 on lie in the room that its values leave, from LAST_KEYS_COLUMN
+// on.
+enum { LAST_KEYS_COLUMN = 96 };
 struct patch_heads {
     struct activations rotated;
     uint32_t heads;
@@ -183,6 +186,12 @@ cudaError_t launch_patch_attention(struct activations out, struct patch_heads he
 cudaError_t attention_init(void);
 cudaError_t launch_attention(struct activations out, struct activations qkv, struct device_batch batch, uint32_t reach,
                              struct launch launch);
+
+// attention_hopper.cu: both of the above.
+cudaError_t hopper_attention_init(void);
+cudaError_t launch_hopper_attention(struct activations out, struct activations qkv, struct device_batch batch,
+                                    uint32_t reach, struct launch launch);
+cudaError_t launch_hopper_patch_attention(struct activations out, struct patch_heads in, struct launch launch);
 
 // Its vectors are FP32.
 struct device_mixer {
@@ -218,6 +227,9 @@ cudaError_t paged_attention_init(void);
 size_t page_size(size_t key_heads, size_t head_size);
 cudaError_t launch_paged_attention(const struct mixing *m, struct launch launch);
 
+// paged_attention_hopper.cu, which launch_paged_attention calls.
+cudaError_t hopper_paged_attention_init(void);
+
 // convolution.cu
 cudaError_t convolution_init(void);
 size_t convolution_slot_size(size_t width);
@@ -228,7 +240,13 @@ cudaError_t delta_init(unsigned lone_shared_bytes);
 struct mixer_size delta_size(size_t heads, size_t key_heads, struct batch_size capacity);
 cudaError_t launch_delta(const struct mixing *m, struct launch launch);
 
+// delta_states_hopper.cu, which launch_delta calls.
+cudaError_t hopper_delta_init(void);
+
 enum epilogue { EPILOGUE_STREAM, EPILOGUE_OPERAND, EPILOGUE_GATED, EPILOGUE_QKV, EPILOGUE_COUNT };
+
+// Of a gated product's packed outputs, each eight are four values and then their four gates.
+enum { GATED_RUN = 4 };
 
 // A matrix as pack_weights leaves it, and what follows its product.
 struct packed_linear {

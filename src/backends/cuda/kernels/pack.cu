@@ -6,9 +6,9 @@ namespace {
 // The checkpoint's row that belongs at a place in the epilogue's view of the outputs, or -1 for padding.
 __device__ int source_row(uint32_t place, enum epilogue epilogue, uint32_t outputs) {
     if (epilogue == EPILOGUE_GATED) {
-        const uint32_t group = place / GROUP_COLUMNS;
-        const uint32_t output = group / 2 * GROUP_COLUMNS + place % GROUP_COLUMNS;
-        return output < outputs / 2 ? (int)(output + group % 2 * (outputs / 2)) : -1;
+        const uint32_t run = place / GATED_RUN;
+        const uint32_t output = run / 2 * GATED_RUN + place % GATED_RUN;
+        return output < outputs / 2 ? (int)(output + run % 2 * (outputs / 2)) : -1;
     }
     if (place >= outputs) {
         return -1;
@@ -136,7 +136,7 @@ __global__ void export_rows(float *plain, activations in, uint32_t width) {
 
 template <typename... Parameters, typename... Arguments>
 cudaError_t launch_warps(void (*kernel)(Parameters...), uint32_t count, cudaStream_t stream, Arguments... arguments) {
-    const struct launch plainly = {stream, false, 0, 0, 0};
+    const struct launch plainly = {stream, false, 0, 0, 0, false};
     return count ? launch_kernel(kernel, dim3(count), 32, 0, 1, plainly, arguments...) : cudaSuccess;
 }
 

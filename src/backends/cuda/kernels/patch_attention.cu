@@ -20,7 +20,7 @@ template <int KEY_COLUMNS_> struct shape {
 };
 
 // Rows past the image are read as zeros, whatever an earlier one left there.
-template <typename Shape, int COLUMNS>
+template <typename Shape, int COLUMNS, bool OF_KEYS = false>
 __device__ void fetch_tile(uint32_t to, const activations &rotated, uint32_t head, uint32_t first, uint32_t patches) {
     constexpr int PIECES = COLUMNS / 8;
     static_assert(KEY_TILE * PIECES % THREADS == 0);
@@ -29,9 +29,11 @@ __device__ void fetch_tile(uint32_t to, const activations &rotated, uint32_t hea
         const uint32_t line = (round * THREADS + threadIdx.x) / PIECES;
         const uint32_t piece = (round * THREADS + threadIdx.x) % PIECES;
         const bool inside = first + line < patches;
+        const uint32_t column = OF_KEYS && piece >= 8 ? (head + gridDim.y) * Shape::BLOCKS * BLOCK_COLUMNS +
+                                                            LAST_KEYS_COLUMN + piece % 8 * 8
+                                                      : head * Shape::BLOCKS * BLOCK_COLUMNS + piece * 8;
         copy_piece(piece_address(to + piece / 8 * BLOCK_BYTES, line, piece % 8),
-                   piece_at(rotated, inside ? first + line : 0, head * Shape::BLOCKS * BLOCK_COLUMNS + piece * 8),
-                   inside);
+                   piece_at(rotated, inside ? first + line : 0, column), inside);
     }
 }
 
@@ -69,6 +71,7 @@ template <typename Shape> struct warp_queries {
                 hide_keys(scores[slab], 1, 0, key_count - 1);
             }
             states[slab].weigh(scores[slab], scale);
+            states[slab].fade_sums();
         }
         const uint32_t values = keys + Shape::BLOCKS * BLOCK_BYTES;
 #pragma unroll
@@ -87,16 +90,9 @@ template <typename Shape> struct warp_queries {
 
     __device__ void store(const activations &out, uint32_t first_query, uint32_t patches, uint32_t head_size) const {
 #pragma unroll
-        for (int i = 0; i < 2 * SLABS; i++) {
-            const float share = states[i / 2].share(i % 2);
-            const uint32_t row = first_query + threadIdx.x / 32 * SLABS * 16 + 8 * i + threadIdx.x % 32 / 4;
-#pragma unroll
-            for (int group = 0; group < Shape::VALUE_COLUMNS / GROUP_COLUMNS; group++) {
-                const uint32_t column = group * GROUP_COLUMNS + threadIdx.x % 4 * 8;
-                store_halves_if(row < patches && column < head_size,
-                                piece_at(out, row, blockIdx.y * head_size + column),
-                                states[i / 2].result(group, i % 2, share), OPERANDS_BF16);
-            }
+        for (int slab = 0; slab < SLABS; slab++) {
+            const uint32_t row = first_query + (threadIdx.x / 32 * SLABS + slab) * 16;
+            states[slab].store(out, OPERANDS_BF16, row, (int)(patches - row), blockIdx.y, head_size);
         }
     }
 };
@@ -113,8 +109,8 @@ __global__ __launch_bounds__(THREADS, 2) void attend(const __grid_constant__ act
     };
     const auto fetch = [&](uint32_t tile) {
         if (tile < tiles) {
-            fetch_tile<Shape, Shape::KEY_COLUMNS>(stage_of(tile), in.rotated, in.heads + blockIdx.y, tile * KEY_TILE,
-                                                  patches);
+            fetch_tile<Shape, Shape::KEY_COLUMNS, true>(stage_of(tile), in.rotated, in.heads + blockIdx.y,
+                                                        tile * KEY_TILE, patches);
             fetch_tile<Shape, Shape::VALUE_COLUMNS>(stage_of(tile) + Shape::STAGE_BYTES / 2, in.rotated,
                                                     2 * in.heads + blockIdx.y, tile * KEY_TILE, patches);
         }

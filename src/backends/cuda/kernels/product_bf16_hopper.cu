@@ -16,6 +16,14 @@ tiling_family hopper_bf16_tilings() {
         of::make<192, 96, 6, teamwork::together>("192x96"),
         of::make<192, 192, 4, teamwork::together>("192x192"),
         of::make<128, 128, 7, teamwork::in_turns, 2>("128x128 in turns"),
+        of::make<128, 160, 6, teamwork::together>("128x160"),
+        of::make<128, 160, 6, teamwork::together, 2>("128x160 in pairs"),
+        of::make<128, 160, 6, teamwork::in_turns, 2>("128x160 in turns"),
+        of::make<128, 192, 5, teamwork::in_turns, 2>("128x192 in turns"),
+        of::make<128, 224, 5, teamwork::together>("128x224"),
+        of::make<128, 256, 4, teamwork::together, 2>("128x256 in pairs"),
+        of::make<192, 160, 5, teamwork::together>("192x160"),
+        of::make<192, 192, 4, teamwork::together, 2>("192x192 in pairs"),
     };
     return {tilings, sizeof tilings / sizeof *tilings};
 }

@@ -10,6 +10,9 @@ tiling_family hopper_fp8_tilings() {
         of::make<128, 192, 5, teamwork::together>("128x192"),
         of::make<192, 192, 4, teamwork::together>("192x192"),
         of::make<128, 128, 7, teamwork::in_turns, 2>("128x128 in turns"),
+        of::make<128, 160, 6, teamwork::together, 2>("128x160 in pairs"),
+        of::make<128, 160, 6, teamwork::in_turns, 2>("128x160 in turns"),
+        of::make<128, 256, 4, teamwork::together, 2>("128x256 in pairs"),
     };
     return {tilings, sizeof tilings / sizeof *tilings};
 }

@@ -4,24 +4,13 @@
 #pragma once
 
 #include "backends/cuda/kernels/epilogue.cuh"
-#include "backends/cuda/kernels/hopper.cuh"
 #include "backends/cuda/kernels/tiling.cuh"
+#include "backends/cuda/kernels/warpgroup_product.cuh"
 
 namespace {
 
 // Of weights, into L2, while the kernel before runs. Much more would push out what is still to be read.
 constexpr uint32_t PREFETCH_BYTES = 24 << 20;
-
-// A product finds its operands through descriptors: of swizzled lines of 128 bytes, from a multiple of 1024 bytes on.
-// The lower word counts in 16 bytes, and adding 32 bytes steps 16 columns along.
-__device__ uint32_t locate_lines(uint32_t address) {
-    return (address & 0x3FFFF) / 16 | 1U << 16;
-}
-
-__device__ uint64_t describe_lines(uint32_t location) {
-    constexpr uint64_t eight_lines = 1024 / 16;
-    return location | eight_lines << 32 | 1ULL << 62;
-}
 
 enum class teamwork {
     alone,    // one warpgroup
@@ -47,8 +36,7 @@ template <enum operand_type TYPE_, int ROWS_, int COLUMNS_, int STAGES_, teamwor
 
     static constexpr int ROWS_BYTES = ROWS * LINE_BYTES;
     static constexpr int WEIGHTS_BYTES = COLUMNS * LINE_BYTES;
-    static constexpr int ALIGNMENT = 1024;
-    static constexpr int SHARED_BYTES = STAGES * (ROWS_BYTES + WEIGHTS_BYTES) + ALIGNMENT + (2 * STAGES + 2) * 8;
+    static constexpr int SHARED_BYTES = STAGES * (ROWS_BYTES + WEIGHTS_BYTES) + LINES_ALIGNMENT + (2 * STAGES + 2) * 8;
     static constexpr int RESIDENT = SHARED_BYTES <= 112 * 1024 ? 2 : 1;
 
     // Registers move between whole warpgroups, so where they must, three idle warps keep the copying one company.
@@ -78,22 +66,6 @@ template <typename Shape> struct ring {
     }
     __device__ uint32_t turn(uint32_t warpgroup) const {
         return emptied(Shape::STAGES + warpgroup);
-    }
-};
-
-template <int STAGES> struct ring_place {
-    uint32_t stage = 0;
-    uint32_t parity = 0;
-
-    __device__ void step() {
-        if (++stage == STAGES) {
-            stage = 0;
-            parity ^= 1;
-        }
-    }
-    __device__ void skip(uint32_t steps) {
-        parity ^= (stage + steps) / STAGES & 1;
-        stage = (stage + steps) % STAGES;
     }
 };
 
@@ -260,9 +232,8 @@ __device__ void consume(const product &p, ring<Shape> stages, const schedule<Sha
             for (int step = 0; step < 4; step++) {
 #pragma unroll
                 for (int i = 0; i < Shape::SLABS; i++) {
-                    warpgroup_product<Shape::TYPE>(slabs[i].sums,
-                                                   describe_lines(rows + (i * 64 * LINE_BYTES + step * 32) / 16),
-                                                   describe_lines(weights + step * 2));
+                    warpgroup_product<Shape::TYPE>(slabs[i].sums, describe_lines(rows, i * BLOCK_BYTES + step * 32),
+                                                   describe_columns(weights, step));
                 }
             }
             products_commit();
@@ -295,8 +266,7 @@ template <typename Shape, enum epilogue EPILOGUE>
 __global__ __launch_bounds__(Shape::THREADS, Shape::RESIDENT) void multiply(const __grid_constant__ product p) {
     let_next_kernel_start();
     const schedule<Shape> tiles(p);
-    const ring<Shape> stages = {
-        uniform(count_steps(shared_address(block_memory()), Shape::ALIGNMENT) * Shape::ALIGNMENT)};
+    const ring<Shape> stages = {aligned_block_memory()};
     const uint32_t warp = uniform(threadIdx.x / 32);
     if (warp == 0 && is_elected()) {
 #pragma unroll

@@ -79,7 +79,7 @@ cudaError_t rows_init() {
 }
 
 cudaError_t launch_upload(upload job, cudaStream_t stream) {
-    const struct launch plainly = {stream, false, 0, 0, 0};
+    const struct launch plainly = {stream, false, 0, 0, 0, false};
     return launch_kernel(copy_parts, dim3(8, UPLOAD_PARTS), 256, 0, 1, plainly, job);
 }
 

@@ -4,7 +4,10 @@
 #include "backends/cuda/kernels/warp_product.cuh"
 
 constexpr int KEY_TILE = 64;
-constexpr int BLOCK_BYTES = KEY_TILE * LINE_BYTES; // 64 columns of a tile; a wider head has several, one after another
+
+// A query's weights are measured from a peak that only moves when a score passes it by this many powers of two. That is
+// seldom, so the sums seldom need fading.
+constexpr float PEAK_SLACK = 8;
 
 using tile_scores = float[KEY_TILE / 2];
 
@@ -20,6 +23,18 @@ __device__ inline void hide_keys(tile_scores &scores, int half, int least, int m
     }
 }
 
+// Hides the keys past a segment's end, and those further than `reach` from each of the warp's queries.
+__device__ inline void hide_unseen_keys(tile_scores &scores, int first_query, int first_key, int length, int reach) {
+    if (first_key + KEY_TILE > length || first_key + KEY_TILE - 1 - first_query > reach ||
+        first_query + 15 - first_key > reach) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const int query = first_query + threadIdx.x % 32 / 4 + 8 * half;
+            hide_keys(scores, half, query - reach - first_key, min(query + reach, length - 1) - first_key);
+        }
+    }
+}
+
 // HEAD is the columns of V, in whole groups.
 template <int HEAD> struct softmax_state {
     static_assert(HEAD % GROUP_COLUMNS == 0);
@@ -28,31 +43,49 @@ template <int HEAD> struct softmax_state {
     float peaks[2] = {-1e30F, -1e30F}; // finite, so that a tile of hidden keys weighs 0 and not NaN
     float totals[2] = {};              // of this thread's keys
 
-    // Turns scores into weights. `scale` is log2(e) / sqrt(the head's size).
+    float fades[2] = {};
+    bool peaks_moved; // of any query of the warp
+
+    // Turns scores into weights. `scale` is log2(e) / sqrt(the head's size). fade_sums() must follow.
     __device__ void weigh(tile_scores &scores, float scale) {
+        float highest[2];
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            float peak = peaks[half];
+            float lanes[2] = {scores[2 * half], scores[2 * half + 1]};
 #pragma unroll
-            for (int i = 2 * half; i < KEY_TILE / 2; i += 4) {
-                peak = fmaxf(peak, fmaxf(scores[i], scores[i + 1]));
+            for (int i = 2 * half + 4; i < KEY_TILE / 2; i += 4) {
+                lanes[0] = fmaxf(lanes[0], scores[i]);
+                lanes[1] = fmaxf(lanes[1], scores[i + 1]);
             }
-            peak = fmaxf(peak, __shfl_xor_sync(ALL_LANES, peak, 1));
-            peak = fmaxf(peak, __shfl_xor_sync(ALL_LANES, peak, 2));
-            const float fade = fast_exp2((peaks[half] - peak) * scale);
-            const float shift = -peak * scale;
-            peaks[half] = peak;
-            totals[half] *= fade;
+            highest[half] = fmaxf(lanes[0], lanes[1]);
+        }
+        const auto passes = [&](int half) { return (highest[half] - peaks[half]) * scale > PEAK_SLACK; };
+        peaks_moved = __any_sync(ALL_LANES, passes(0) || passes(1));
+        if (peaks_moved) {
 #pragma unroll
-            for (int i = 2 * half; i < KEY_TILE / 2; i += 4) {
-                scores[i] = fast_exp2(fmaf(scores[i], scale, shift));
-                scores[i + 1] = fast_exp2(fmaf(scores[i + 1], scale, shift));
-                totals[half] += scores[i] + scores[i + 1];
+            for (int half = 0; half < 2; half++) {
+                highest[half] = fmaxf(highest[half], __shfl_xor_sync(ALL_LANES, highest[half], 1));
+                highest[half] = fmaxf(highest[half], __shfl_xor_sync(ALL_LANES, highest[half], 2));
+                const float peak = passes(half) ? highest[half] : peaks[half];
+                fades[half] = fast_exp2((peaks[half] - peak) * scale); // exactly 1 if it stays
+                totals[half] *= fades[half];
+                peaks[half] = peak;
             }
+        }
 #pragma unroll
-            for (int i = 2 * half; i < HEAD / 2; i += 4) {
-                sums[i] *= fade;
-                sums[i + 1] *= fade;
+        for (int i = 0; i < KEY_TILE / 2; i += 2) {
+            const float shift = -peaks[i / 2 % 2] * scale;
+            scores[i] = fast_exp2(fmaf(scores[i], scale, shift));
+            scores[i + 1] = fast_exp2(fmaf(scores[i + 1], scale, shift));
+            totals[i / 2 % 2] += scores[i] + scores[i + 1];
+        }
+    }
+
+    __device__ void fade_sums() {
+        if (peaks_moved) {
+#pragma unroll
+            for (int i = 0; i < HEAD / 2; i++) {
+                sums[i] *= fades[i / 2 % 2];
             }
         }
     }
@@ -82,5 +115,22 @@ template <int HEAD> struct softmax_state {
             value *= share;
         }
         return x;
+    }
+
+    // The warp's first `rows` results go to rows from `first_row` on, in the columns of one head.
+    __device__ void store(const activations &out, enum operand_type type, uint32_t first_row, int rows, uint32_t head,
+                          uint32_t head_size) const {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const float my_share = share(half);
+            const int row = threadIdx.x % 32 / 4 + 8 * half;
+#pragma unroll
+            for (int group = 0; group < HEAD / GROUP_COLUMNS; group++) {
+                const uint32_t column = group * GROUP_COLUMNS + threadIdx.x % 4 * 8;
+                store_halves_if(row < rows && column < head_size,
+                                piece_at(out, first_row + row, head * head_size + column),
+                                result(group, half, my_share), type);
+            }
+        }
     }
 };

@@ -38,13 +38,11 @@ struct tile_order {
 template <typename Shape> struct tiling_of {
     using kernel_function = void (*)(product);
 
-    // NULL where the shape has none. A gated tile holds whole pairs of groups.
+    // NULL where the shape has none.
     static kernel_function kernel(enum epilogue epilogue) {
         kernel_function kernels[EPILOGUE_COUNT] = {Shape::template kernel<EPILOGUE_STREAM>(),
-                                                   Shape::template kernel<EPILOGUE_OPERAND>()};
-        if constexpr (Shape::COLUMNS % (2 * GROUP_COLUMNS) == 0) {
-            kernels[EPILOGUE_GATED] = Shape::template kernel<EPILOGUE_GATED>();
-        }
+                                                   Shape::template kernel<EPILOGUE_OPERAND>(),
+                                                   Shape::template kernel<EPILOGUE_GATED>()};
         if constexpr (Shape::TYPE == OPERANDS_FP16) {
             kernels[EPILOGUE_QKV] = Shape::template kernel<EPILOGUE_QKV>();
         }

@@ -3,6 +3,8 @@
 
 #include "backends/cuda/kernels/device.cuh"
 
+constexpr int BLOCK_BYTES = 64 * LINE_BYTES; // 64 columns of 64 rows; a wider matrix has several, one after another
+
 // The block's first THREADS threads call this.
 template <int BYTES, int THREADS> __device__ inline void copy_bytes(uint32_t to, const void *from) {
     static_assert(BYTES % 16 == 0);

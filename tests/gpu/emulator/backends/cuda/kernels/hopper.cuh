@@ -1,11 +1,8 @@
 // Stands in for the file of the same name in src/.
 #pragma once
 
+#include "backends/cuda/kernels/instructions.cuh"
 #include "backends/cuda/kernels/kernels.h"
-
-inline uint32_t uniform(uint32_t value) {
-    return __shfl_sync(~0U, value, 0);
-}
 
 inline bool is_elected() {
     __syncwarp();
@@ -23,7 +20,11 @@ void barrier_arrive_expecting(uint32_t barrier, uint32_t bytes);
 void barrier_wait(uint32_t barrier, uint32_t parity);
 void bulk_copy(uint32_t to, const void *from, uint32_t bytes, uint32_t barrier);
 void bulk_copy_to_all(uint32_t to, const void *from, uint32_t bytes, uint32_t barrier, uint16_t ranks);
+void send_value(uint32_t to, float value, uint32_t barrier, uint32_t rank);
+void store_fragment(uint32_t address, const fragment &f);
 void queue_product(operand_type type, float *sums, unsigned columns, uint64_t left, uint64_t right);
+void queue_fragment_product(float *sums, unsigned columns, const fragment &left, uint64_t right, bool is_transposed,
+                            bool adds);
 void products_commit();
 void finish_products(unsigned pending_groups);
 
@@ -35,9 +36,15 @@ template <operand_type TYPE, int COUNT> void warpgroup_product(float (&sums)[COU
     queue_product(TYPE, sums, 2 * COUNT, a, b);
 }
 
+template <bool TRANSPOSED, bool ADDS = true, int COUNT>
+void fragment_product(float (&sums)[COUNT], const fragment &a, uint64_t b) {
+    queue_fragment_product(sums, 2 * COUNT, a, b, TRANSPOSED, ADDS);
+}
+
 inline void barriers_publish() {}
+inline void publish_to_products() {}
 inline void bulk_prefetch(const void *, uint32_t) {}
 inline void products_begin() {}
 template <int REGISTERS> void give_up_registers() {}
 template <int REGISTERS> void take_registers() {}
-template <int COUNT> void pin(float (&)[COUNT]) {}
+template <typename Value, int COUNT> void pin(Value (&)[COUNT]) {}

@@ -31,6 +31,10 @@ inline float fast_exp2(float x) {
     return x < -126 ? 0 : exp2f(x);
 }
 
+inline float fast_tanh(float x) {
+    return tanhf(x);
+}
+
 inline float fast_reciprocal(float x) {
     return 1 / x;
 }
