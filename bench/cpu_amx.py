@@ -78,7 +78,7 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=16, metavar="N")
     parser.add_argument("--rounds", type=int, default=5, metavar="N")
     options = parser.parse_args()
-    isas = [options.isa, "auto"]
+    isas = [options.isa, "avx512"]
     rows, is_met = [["Milliseconds (largest change in a probability)", *(f"onepass {isa}" for isa in isas), PEER]], True
     for name, (load, tokenizer, sizes) in MODELS.items():
         folder = real_size_checkpoint(harness.BINARY.parent, name)

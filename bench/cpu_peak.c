@@ -56,6 +56,7 @@ static const struct {
     struct loop int16;
 } loops[] = {
 #if defined(__x86_64__)
+    {"amx", {avx512_f32, 16}, {avx512_int16, 32}}, // the vector units' peak, which the tiles may pass
     {"avx512", {avx512_f32, 16}, {avx512_int16, 32}},
     {"avx512bw", {avx512_f32, 16}, {avx512bw_int16, 32}},
     {"avx2", {avx2_f32, 8}, {avx2_int16, 16}},

@@ -15,7 +15,7 @@
 struct survey {
     struct cpu_report report;
     enum precision precision;
-    bool needs_only_best;
+    bool asks_for_amx; // which enlarges the signal frames of the whole process
     struct isa isas[CPU_MAX_ISAS];
 };
 
@@ -50,17 +50,16 @@ static void survey_architecture(struct survey *survey) {
     bool avx512 = NOTE(survey, "avx512f");
     avx512 &= NOTE(survey, "avx512bw");
     const bool vnni = NOTE(survey, "avx512vnni");
-    // It is never the default, and asking for it enlarges the signal frames of the whole process.
-    const bool amx = avx512 && !survey->needs_only_best && note(survey, "amx-int8", amx_is_usable());
+    const bool amx = avx512 && survey->asks_for_amx && note(survey, "amx-int8", amx_is_usable());
     if (avx2 && avx512) {
         const struct products *best = vnni ? &vnni_products : &avx512_products;
+        if (amx) {
+            offer(survey, "amx", &avx512_kernels, survey->precision == PRECISION_DEFAULT ? &amx_products : best);
+        }
         if (vnni) {
             offer(survey, "avx512", &avx512_kernels, best);
         }
         offer(survey, "avx512bw", &avx512_kernels, &avx512_products);
-        if (amx) {
-            offer(survey, "amx", &avx512_kernels, survey->precision == PRECISION_DEFAULT ? &amx_products : best);
-        }
     }
     if (avx2) {
         offer(survey, "avx2", &avx2_kernels, &avx2_products);
@@ -78,8 +77,8 @@ static void survey_architecture(struct survey *survey) {
 }
 #endif
 
-static struct survey survey_cpu(enum precision precision, bool needs_only_best) {
-    struct survey survey = {.precision = precision, .needs_only_best = needs_only_best};
+static struct survey survey_cpu(enum precision precision, bool asks_for_amx) {
+    struct survey survey = {.precision = precision, .asks_for_amx = asks_for_amx};
     survey_architecture(&survey);
     offer(&survey, "generic", &generic_kernels, &generic_products);
     return survey;
@@ -90,13 +89,13 @@ unsigned default_thread_count(void) {
 }
 
 struct cpu_report cpu_describe(void) {
-    struct cpu_report report = survey_cpu(PRECISION_DEFAULT, false).report;
+    struct cpu_report report = survey_cpu(PRECISION_DEFAULT, true).report;
     report.threads = default_thread_count();
     return report;
 }
 
 bool isa_choose(struct isa *isa, const char *name, enum precision precision, struct error *error) {
-    const struct survey survey = survey_cpu(precision, name == NULL);
+    const struct survey survey = survey_cpu(precision, !name || strcmp(name, "avx512") != 0);
     char available[64] = "";
     for (size_t i = 0; i < survey.report.isa_count; i++) {
         if (!name || strcmp(name, survey.report.isas[i]) == 0) {
