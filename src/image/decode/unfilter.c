@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 typedef uint8_t bytes16 __attribute__((vector_size(16)));
 typedef int16_t shorts8 __attribute__((vector_size(16)));
@@ -32,8 +35,13 @@ static inline shorts8 choose(shorts8 mask, shorts8 if_set, shorts8 otherwise) {
 // The one of the three that is nearest to left + above - corner, without working out the distances.
 static inline shorts8 predict(shorts8 left, shorts8 above, shorts8 corner) {
     const shorts8 threshold = corner * 3 - above - left;
+#ifdef __SSE2__ // each pixel waits for the last, and the compiler does not find these
+    const shorts8 low = (shorts8)_mm_min_epi16((__m128i)left, (__m128i)above);
+    const shorts8 high = (shorts8)_mm_max_epi16((__m128i)left, (__m128i)above);
+#else
     const shorts8 low = choose(left < above, left, above);
     const shorts8 high = left ^ above ^ low;
+#endif
     return choose(threshold > low, choose(high > threshold, corner, low), high);
 }
 
@@ -61,7 +69,7 @@ static void unfilter_paeth(uint8_t *out, const uint8_t *filtered, const uint8_t 
         }
         for (const size_t end = i + run; i < end && i < size; i += step) {
             const shorts8 up = load_wide(above + i);
-            left = (predict(left, up, corner) + load_wide(filtered + i)) & UINT8_MAX;
+            left = (shorts8)((bytes16)predict(left, up, corner) + (bytes16)load_wide(filtered + i));
             corner = up;
             const bytes8 pixel = __builtin_convertvector(left, bytes8);
             memcpy(out + i, &pixel, sizeof pixel);
