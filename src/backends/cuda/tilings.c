@@ -7,7 +7,7 @@
 // Fitted to bench/gpu_tilings.c on an H200. A step is 64 inputs of one tile.
 static const double products_per_cycle = 32;   // of whole steps, on one multiprocessor's tensor cores
 static const double cycles_per_line = 2.4;     // from L2
-static const double shared_fetch_gain = 1.15;  // in a cluster
+static const double shared_fetch_gain = 1.2;   // in a cluster
 static const double least_step_cycles = 130;   // barriers and copies take this long to issue
 static const double stream_store_cycles = 0.4; // for each output: the residual, its copy and its sums
 static const double operand_store_cycles = 0.15;
@@ -23,7 +23,7 @@ double gpu_predict_cycles(const struct gpu *gpu, const struct tiling *tiling, co
     const double store = tiling->rows * tiling->columns *
                          (linear->epilogue == EPILOGUE_STREAM ? stream_store_cycles : operand_store_cycles);
     // Taking turns hides every store but the last, which has only one warpgroup to do it.
-    return rounds * loop + (tiling->takes_turns ? 2 : rounds) * store;
+    return rounds * loop + (tiling->takes_turns ? 1.85 : rounds) * store;
 }
 
 const struct tiling *gpu_fastest_tiling(const struct gpu *gpu, const struct packed_linear *linear, size_t rows) {

@@ -139,7 +139,8 @@ __device__ void attend_to_segment(const job &j, const query_tile &work, tile_rin
         hide_unseen_keys(scores, (int)first_query, (int)(first_key + tile * KEY_TILE), (int)work.segment_length,
                          (int)j.reach);
         state.weigh(scores, j.scale);
-        if (state.peaks_moved) { // a single wait before this would be moved up to before the exponentials
+        // A single wait would be moved up to before the exponentials. All four warps must take the same one.
+        if (tile > 0) {
             await_product<0>(state.sums);
             state.fade_sums();
         }

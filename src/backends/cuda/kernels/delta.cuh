@@ -83,5 +83,5 @@ struct slot_shape {
           bytes(states_bytes + (size_t)CHUNK_WINDOW * tail_width * sizeof(uint16_t)) {}
 };
 
-cudaError_t delta_chunks_init();
+cudaError_t delta_chunks_init(unsigned lone_shared_bytes);
 cudaError_t launch_delta_chunks(const mixing &m, const struct launch &launch);

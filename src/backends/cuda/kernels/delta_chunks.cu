@@ -222,13 +222,15 @@ __global__ __launch_bounds__(CHUNK_THREADS, 4) void prepare_chunks(const __grid_
         }
         __syncthreads();
     }
-    await_previous_kernel();
+    if (blockIdx.x == 0) { // blocks with nothing to do make room at once
+        await_previous_kernel();
+    }
 }
 
 } // namespace
 
-cudaError_t delta_chunks_init() {
-    return allow_shared_memory(prepare_chunks, sizeof(workspace));
+cudaError_t delta_chunks_init(unsigned lone_shared_bytes) {
+    return allow_shared_memory(prepare_chunks, max((unsigned)sizeof(workspace), lone_shared_bytes));
 }
 
 // While there are multiprocessors to spare, each value head has a key block of its own. That changes no bit.
@@ -238,5 +240,6 @@ cudaError_t launch_delta_chunks(const mixing &m, const struct launch &launch) {
     const unsigned heads_in_block = has_room ? 1 : min(sharers, (unsigned)WARPS);
     const roles split = {heads_in_block, count_steps(sharers, heads_in_block)};
     const dim3 grid(likely_tiles(launch.rows), m.mixer.key_heads * split.blocks_per_key_head + m.mixer.heads);
-    return launch_kernel(prepare_chunks, grid, CHUNK_THREADS, sizeof(workspace), 1, launch, m, split);
+    const size_t bytes = spreading_bytes(sizeof(workspace), count_steps(launch.rows, CHUNK_TOKENS) * grid.y, launch);
+    return launch_kernel(prepare_chunks, grid, CHUNK_THREADS, bytes, 1, launch, m, split);
 }

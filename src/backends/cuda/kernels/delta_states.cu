@@ -155,11 +155,7 @@ cudaError_t launch_states(const mixing &m, const struct launch &launch) {
     const unsigned heads = m.mixer.heads;
     // A small batch is most often one request, whose time is that of its one tree.
     const dim3 trees(heads * chunk_source<WARPS>::BLOCKS_PER_HEAD, launch.rows <= 1024 ? 1 : 4);
-    // Blocks start wherever the kernel before has just ended, two at a time, and may leave half of the GPU idle. So
-    // when there is a multiprocessor for each, they ask for more shared memory than two can have.
-    const size_t shared_bytes = trees.x * trees.y <= launch.multiprocessors
-                                    ? max(2 * sizeof(stage), (size_t)launch.lone_shared_bytes)
-                                    : 2 * sizeof(stage);
+    const size_t shared_bytes = spreading_bytes(2 * sizeof(stage), trees.x * trees.y, launch);
     const unsigned norms =
         min(count_steps(launch.rows * heads * DELTA_PIECES, NORMS_AT_ONCE * NORM_THREADS), 3 * launch.multiprocessors);
     const cudaError_t status = launch_kernel(carry_states, trees, THREADS, shared_bytes, 1, launch, m);
@@ -169,7 +165,7 @@ cudaError_t launch_states(const mixing &m, const struct launch &launch) {
 } // namespace
 
 cudaError_t delta_init(unsigned lone_shared_bytes) {
-    cudaError_t status = delta_chunks_init();
+    cudaError_t status = delta_chunks_init(lone_shared_bytes);
     status = status == cudaSuccess
                  ? allow_shared_memory(carry_states, max(2 * (unsigned)sizeof(stage), lone_shared_bytes))
                  : status;

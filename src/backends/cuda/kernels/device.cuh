@@ -41,6 +41,12 @@ __host__ __device__ constexpr unsigned count_steps(size_t size, unsigned step) {
     return (unsigned)((size + step - 1) / step);
 }
 
+// Blocks start wherever the kernel before has just ended, as many as fit, and may leave much of the GPU idle. So those
+// of a small grid ask for so much shared memory that no multiprocessor takes more than its share of them.
+inline size_t spreading_bytes(size_t needed, unsigned blocks, const struct launch &launch) {
+    return max(needed, (size_t)2 * launch.lone_shared_bytes / (count_steps(blocks, launch.multiprocessors) + 1));
+}
+
 // Runs of up to 64 rows that a batch probably has: its segments, or its paths, end in partial ones.
 inline unsigned likely_tiles(size_t rows) {
     return count_steps(rows, 64) * 3 / 2;

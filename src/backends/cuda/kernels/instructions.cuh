@@ -10,7 +10,7 @@ __device__ inline void let_next_kernel_start() {
 #endif
 }
 
-// Before this, a kernel may read only weights and the batch. Every block must call it, even one with nothing to do:
+// Before this, a kernel may read only weights and the batch. Some block must call it, even if it has nothing to do:
 // the next kernel takes this one's end to mean that all earlier ones have ended.
 __device__ inline void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900

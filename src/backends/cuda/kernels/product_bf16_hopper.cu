@@ -23,7 +23,6 @@ tiling_family hopper_bf16_tilings() {
         of::make<128, 224, 5, teamwork::together>("128x224"),
         of::make<128, 256, 4, teamwork::together, 2>("128x256 in pairs"),
         of::make<192, 160, 5, teamwork::together>("192x160"),
-        of::make<192, 192, 4, teamwork::together, 2>("192x192 in pairs"),
     };
     return {tilings, sizeof tilings / sizeof *tilings};
 }

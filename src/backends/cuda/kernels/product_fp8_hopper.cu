@@ -12,7 +12,6 @@ tiling_family hopper_fp8_tilings() {
         of::make<128, 128, 7, teamwork::in_turns, 2>("128x128 in turns"),
         of::make<128, 160, 6, teamwork::together, 2>("128x160 in pairs"),
         of::make<128, 160, 6, teamwork::in_turns, 2>("128x160 in turns"),
-        of::make<128, 256, 4, teamwork::together, 2>("128x256 in pairs"),
     };
     return {tilings, sizeof tilings / sizeof *tilings};
 }
