@@ -6,7 +6,6 @@
 
 #include "api/options.h"
 #include "base/clock.h"
-#include "base/large_block.h"
 #include "wire/faults.h"
 
 static bool advance(void *context, struct plan *next, const float *readouts, struct error *error) {
@@ -168,7 +167,9 @@ onepass_call *onepass_submit(onepass *session, const onepass_request *request) {
     call->context = known.context;
     if (readable && prepare(call, &known, &error)) {
         queue_parts(call);
-        large_block_stock(call->parts->images.decoded_bytes); // the store keeps this image's, and the next is alike
+        if (call->parts->images.has_decoded) { // for the next image, while the device works on this one
+            image_store_vacate_staging(&session->images);
+        }
         return call;
     }
     if (!call->parts) {

@@ -3,12 +3,21 @@
 #include <stdlib.h>
 
 #include "base/large_block.h"
+#include "image/decode.h"
 
 static size_t counted(size_t bytes) {
     return bytes > IMAGE_STORE_LEAST_BYTES ? bytes : IMAGE_STORE_LEAST_BYTES;
 }
 
+static void leave_staging(struct stored_pixels *entry) {
+    if (entry->staging) {
+        entry->staging->is_free = true;
+        entry->staging = NULL;
+    }
+}
+
 static void free_entry(struct stored_pixels *entry) {
+    leave_staging(entry);
     large_block_free(entry->data);
     arena_free(&entry->arena);
     free(entry);
@@ -67,6 +76,13 @@ void image_store_init(struct image_store *store, size_t busy_limit, size_t idle_
     list_init(&store->findable);
 }
 
+void image_store_use_staging(struct image_store *store, uint8_t *staging) {
+    for (size_t i = 0; staging && i < IMAGE_STAGING_BLOCKS; i++) {
+        store->staging[i].memory = staging + i * IMAGE_STAGING_BYTES;
+        store->staging[i].is_free = true;
+    }
+}
+
 void image_store_clear(struct image_store *store) {
     pthread_mutex_lock(&store->lock);
     for (struct link *link = store->findable.next; link != &store->findable;) {
@@ -86,6 +102,16 @@ void image_store_destroy(struct image_store *store) {
     }
 }
 
+// Holds what was found, if anything was, and unlocks the store.
+static struct stored_pixels *hold_and_unlock(struct image_store *store, struct stored_pixels *found) {
+    if (found && found->holders++ == 0) {
+        store->idle_bytes -= found->bytes;
+        store->busy_bytes += found->bytes;
+    }
+    pthread_mutex_unlock(&store->lock);
+    return found;
+}
+
 struct stored_pixels *image_store_find(struct image_store *store, const uint8_t key[IMAGE_KEY_SIZE]) {
     struct stored_pixels *found = NULL;
     pthread_mutex_lock(&store->lock);
@@ -93,12 +119,7 @@ struct stored_pixels *image_store_find(struct image_store *store, const uint8_t 
         struct stored_pixels *entry = LIST_ITEM(link, struct stored_pixels, link);
         found = memcmp(entry->image.key, key, IMAGE_KEY_SIZE) == 0 ? entry : NULL;
     }
-    if (found && found->holders++ == 0) {
-        store->idle_bytes -= found->bytes;
-        store->busy_bytes += found->bytes;
-    }
-    pthread_mutex_unlock(&store->lock);
-    return found;
+    return hold_and_unlock(store, found);
 }
 
 struct stored_pixels *image_store_reserve(struct image_store *store, const struct image *image, size_t bytes,
@@ -123,6 +144,53 @@ struct stored_pixels *image_store_reserve(struct image_store *store, const struc
         return NULL;
     }
     return entry;
+}
+
+uint8_t *image_store_take_room(struct stored_pixels *entry, size_t size) {
+    for (size_t i = 0; size <= IMAGE_STAGING_BYTES && i < IMAGE_STAGING_BLOCKS; i++) {
+        struct staging_block *block = &entry->store->staging[i];
+        if (atomic_exchange(&block->is_free, false)) {
+            entry->staging = block;
+            return block->memory;
+        }
+    }
+    return entry->data = large_block_take(size);
+}
+
+static struct stored_pixels *find_idle_in_staging(struct image_store *store) {
+    struct stored_pixels *found = NULL;
+    pthread_mutex_lock(&store->lock);
+    for (struct link *link = store->findable.next; link != &store->findable && !found; link = link->next) {
+        struct stored_pixels *entry = LIST_ITEM(link, struct stored_pixels, link);
+        found = entry->holders == 0 && entry->staging ? entry : NULL;
+    }
+    return hold_and_unlock(store, found);
+}
+
+void image_store_vacate_staging(struct image_store *store) {
+    for (size_t i = 0; i < IMAGE_STAGING_BLOCKS; i++) {
+        if (!store->staging[i].memory || store->staging[i].is_free) {
+            return;
+        }
+    }
+    struct stored_pixels *entry = find_idle_in_staging(store);
+    if (!entry) {
+        return;
+    }
+    const size_t size = image_pixel_bytes(entry->image.width, entry->image.height);
+    uint8_t *copy = large_block_take(size);
+    if (copy) {
+        memcpy(copy, entry->image.pixels, size);
+    }
+    pthread_mutex_lock(&store->lock);
+    if (copy && entry->holders == 1) { // whoever found it meanwhile points into the block
+        entry->image.pixels = entry->data = copy;
+        copy = NULL;
+        leave_staging(entry);
+    }
+    pthread_mutex_unlock(&store->lock);
+    large_block_free(copy);
+    release(&entry->keeper);
 }
 
 void image_store_publish(struct stored_pixels *entry, size_t bytes) {

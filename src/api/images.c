@@ -166,6 +166,9 @@ bool images_open(struct call_images *images, const struct request *request, stru
     return check_totals(images, layout, error);
 }
 
+_Static_assert(IMAGE_STAGING_BYTES / IMAGE_CHANNELS < IMAGE_MAX_DEVICE_PIXELS,
+               "an image that is resized here is never staged");
+
 static bool resize_on_host(struct stored_pixels *entry, struct error *error) {
     struct image *image = &entry->image;
     uint8_t *resized = large_block_take(image_pixel_bytes(image->target_width, image->target_height));
@@ -191,9 +194,10 @@ static bool fill(struct stored_pixels *entry, const struct image_origin *origin,
     }
     image->width = origin->header.width;
     image->height = origin->header.height;
-    image->pixels = entry->data = large_block_take(image_pixel_bytes(image->width, image->height));
-    return ((entry->data && image_plan_resize(image, &entry->arena)) || FAIL_MEMORY(error)) &&
-           image_decode(entry->data, &origin->header, origin->file, error) &&
+    uint8_t *pixels = image_store_take_room(entry, image_decoding_room(image->width, image->height));
+    image->pixels = pixels;
+    return ((pixels && image_plan_resize(image, &entry->arena)) || FAIL_MEMORY(error)) &&
+           image_decode(pixels, &origin->header, origin->file, error) &&
            (!is_resized_on_host(&origin->header) || resize_on_host(entry, error));
 }
 
@@ -214,7 +218,7 @@ bool images_decode(struct call_images *images, const struct request *request, co
                 return blame(&request->images[i], error);
             }
             image_store_publish(entry, bytes);
-            images->decoded_bytes = bytes;
+            images->has_decoded = true;
         }
         *image = entry->image;
     }

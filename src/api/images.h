@@ -21,7 +21,7 @@ struct call_images {
     struct image_origin *origins;
     struct answer_image *sizes;
     size_t count;
-    size_t decoded_bytes; // of the last that was not in the store
+    bool has_decoded; // any that was not in the store
 };
 
 struct attachments {

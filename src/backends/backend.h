@@ -13,7 +13,7 @@
 #include "values/matrix.h"
 
 // Raise this with any change to this file or to the structs that it includes: the CUDA module is checked against it.
-enum { BACKEND_ABI = 6 };
+enum { BACKEND_ABI = 7 };
 
 enum precision {
     PRECISION_DEFAULT, // the backend's fast operands: int16 on a CPU, FP16 on a GPU
@@ -330,6 +330,10 @@ struct backend {
     uint32_t full_pass_tokens; // packing more than this gains nothing; 0 if unknown
     unsigned pipeline_depth;   // 1 if start does the work itself, else 2
     char description[160];     // such as "cpu (avx2, int16, 2 threads)"
+
+    // Host memory for the caller to use, from which pixels reach a GPU with no copy on the way. NULL until there is a
+    // feature pool, and on a CPU. Pixels there must stay until their pass has finished.
+    uint8_t *staging; // [IMAGE_STAGING_BLOCKS, IMAGE_STAGING_BYTES]
 };
 
 typedef struct backend *backend_open_function(const struct backend_options *options, struct error *error);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEAST_KEPT = 1 << 20, LEAST_PAGE = 4096 };
+enum { LEAST_KEPT = 1 << 20 };
 
 // A reused block would hide an overrun or a late use from AddressSanitizer.
 #ifdef __SANITIZE_ADDRESS__
@@ -36,20 +36,6 @@ static void *take_spare(size_t size) {
 void *large_block_take(size_t size) {
     void *block = size >= LEAST_KEPT ? take_spare(size) : NULL;
     return block ? block : malloc(size);
-}
-
-void large_block_stock(size_t size) {
-    size += size / 64;
-    if (!KEEPS_SPARES || size < LEAST_KEPT || size > LARGE_BLOCK_MOST_KEPT) {
-        return;
-    }
-    char *blocks[] = {large_block_take(size), large_block_take(size)};
-    for (size_t i = 0; i < sizeof blocks / sizeof *blocks; i++) {
-        for (size_t at = 0; blocks[i] && at < size; at += LEAST_PAGE) {
-            blocks[i][at] = 0;
-        }
-        large_block_free(blocks[i]);
-    }
 }
 
 void large_block_free(void *block) {

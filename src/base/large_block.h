@@ -9,8 +9,5 @@ enum { LARGE_BLOCK_SPARES = 4, LARGE_BLOCK_MOST_KEPT = 16 << 20 };
 // As malloc, for any size and thread.
 void *large_block_take(size_t size);
 
-// Has pages ready for the next two takes of about this size. For a thread with time to spare.
-void large_block_stock(size_t size);
-
 // As free. It takes malloc's blocks too.
 void large_block_free(void *block);

@@ -20,9 +20,16 @@ struct image_header {
 // Finds the format from the bytes, and checks the dimensions. It allocates nothing that grows with them.
 bool image_read_header(struct image_header *header, struct str file, struct error *error);
 
-// pixels: [height, width, 3]
+// pixels: [height, width, 3], at the start of image_decoding_room() bytes.
 bool image_decode(uint8_t *pixels, const struct image_header *header, struct str file, struct error *error);
 
 static inline size_t image_pixel_bytes(uint32_t width, uint32_t height) {
     return (size_t)width * height * IMAGE_CHANNELS;
+}
+
+// A PNG's rows may be inflated where their pixels will be. Each has one more byte, and the whole has two margins.
+enum { IMAGE_DECODING_MARGIN = 16 };
+
+static inline size_t image_decoding_room(uint32_t width, uint32_t height) {
+    return image_pixel_bytes(width, height) + height + 2 * (size_t)IMAGE_DECODING_MARGIN;
 }

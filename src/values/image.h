@@ -14,6 +14,8 @@ enum {
     IMAGE_MAX_TOKENS = 16384,
     // A device takes no more pixels than this, unless they have their target size: larger ones are resized on the host.
     IMAGE_MAX_DEVICE_PIXELS = 4096 * 2304,
+    IMAGE_STAGING_BLOCKS = 2, // one for the running request's image, and one for the next
+    IMAGE_STAGING_BYTES = 16 << 20,
 };
 
 // Resizes one axis in fixed point: out[i] = clamp((2^(shift - 1) + sum) >> shift, 0, 255), where the sum over

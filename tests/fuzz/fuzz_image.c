@@ -12,7 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (ok) {
         const size_t bytes = image_pixel_bytes(header.width, header.height);
         REQUIRE(bytes > 0 && bytes <= (size_t)IMAGE_MAX_PIXELS * IMAGE_CHANNELS);
-        uint8_t *pixels = bytes <= MAX_DECODED_SIZE ? malloc(bytes) : NULL;
+        uint8_t *pixels = bytes <= MAX_DECODED_SIZE ? malloc(image_decoding_room(header.width, header.height)) : NULL;
         ok = !pixels || image_decode(pixels, &header, file, &error);
         free(pixels);
     }

@@ -51,7 +51,7 @@ static bool dump(const char *path, bool wants_patches, struct arena *arena, stru
         return false;
     }
     const size_t size = image_pixel_bytes(header.width, header.height);
-    uint8_t *pixels = ARENA_NEW(arena, uint8_t, size);
+    uint8_t *pixels = ARENA_NEW(arena, uint8_t, image_decoding_room(header.width, header.height));
     struct image image = {.target_width = header.width,
                           .target_height = header.height,
                           .pixels = pixels,

@@ -104,28 +104,12 @@ static void a_large_block_has_one_user_and_room_for_its_size(void **state) {
     large_block_free(NULL);
 }
 
-static void stocking_leaves_blocks_in_use_alone(void **state) {
-    (void)state;
-    enum { SIZE = 3 << 20 };
-    char *held = memset(large_block_take(SIZE), 1, SIZE);
-    large_block_stock(SIZE);
-    char *first = memset(large_block_take(SIZE), 2, SIZE);
-    char *second = memset(large_block_take(SIZE), 3, SIZE);
-    large_block_stock(SIZE);
-    assert_true(!memchr(held, 0, SIZE) && !memchr(first, 0, SIZE) && !memchr(second, 0, SIZE));
-    assert_true(held[0] == 1 && first[0] == 2);
-    large_block_free(held);
-    large_block_free(first);
-    large_block_free(second);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_character_survives_utf8),
         cmocka_unit_test(a_message_is_always_utf8),
         cmocka_unit_test(an_arena_gives_zeroed_memory_and_refuses_overflow),
         cmocka_unit_test(a_large_block_has_one_user_and_room_for_its_size),
-        cmocka_unit_test(stocking_leaves_blocks_in_use_alone),
         cmocka_unit_test(bytes_grow_through_printf),
         cmocka_unit_test(every_half_widens_and_is_judged_finite_or_not),
         cmocka_unit_test(infinity_is_found_at_every_place_and_not_past_the_end),

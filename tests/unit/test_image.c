@@ -36,6 +36,11 @@ static void unfiltering_equals_its_twin(void **state) {
         png_unfilter(out, filtered, above, filter, size, step);
         png_unfilter_plainly(expected, filtered, above, filter, size, step);
         assert_memory_equal(out, expected, size);
+
+        uint8_t shared[UNFILTER_SLACK + sizeof filtered];
+        memcpy(shared + UNFILTER_SLACK, filtered, sizeof filtered);
+        png_unfilter(shared, shared + UNFILTER_SLACK, above, filter, size, step);
+        assert_memory_equal(shared, expected, size);
     }
 }
 
@@ -189,6 +194,41 @@ static void the_store_bounds_what_is_held_and_what_is_kept(void **state) {
     image_store_destroy(&store);
 }
 
+// Its one pixel is grey, of its key's value.
+static struct stored_pixels *store_pixel(struct image_store *store, uint8_t key) {
+    struct stored_pixels *entry = store_one(store, key);
+    entry->image.width = entry->image.height = 1;
+    entry->image.pixels = memset(image_store_take_room(entry, IMAGE_CHANNELS), key, IMAGE_CHANNELS);
+    return entry;
+}
+
+static void only_an_idle_image_leaves_staging_and_it_keeps_its_pixels(void **state) {
+    (void)state;
+    uint8_t *staging = malloc((size_t)IMAGE_STAGING_BLOCKS * IMAGE_STAGING_BYTES);
+    struct image_store store;
+    image_store_init(&store, 8 * unit, 8 * unit);
+    image_store_use_staging(&store, staging);
+    struct stored_pixels *entries[] = {store_pixel(&store, 1), store_pixel(&store, 2), store_pixel(&store, 3), NULL};
+    image_store_vacate_staging(&store);
+    assert_ptr_equal(entries[0]->image.pixels, staging);
+    assert_ptr_equal(entries[1]->image.pixels, staging + IMAGE_STAGING_BYTES);
+    assert_null(entries[2]->staging);
+
+    entries[0]->keeper.release(&entries[0]->keeper);
+    image_store_vacate_staging(&store);
+    entries[3] = store_pixel(&store, 4);
+    assert_ptr_equal(entries[3]->image.pixels, staging);
+    assert_ptr_equal(image_store_find(&store, (const uint8_t[IMAGE_KEY_SIZE]){1}), entries[0]);
+    for (size_t i = 0; i < COUNT_OF(entries); i++) {
+        assert_int_equal(entries[i]->image.pixels[IMAGE_CHANNELS - 1], i + 1);
+        entries[i]->keeper.release(&entries[i]->keeper);
+    }
+    image_store_clear(&store);
+    assert_true(store.staging[0].is_free && store.staging[1].is_free && store.busy_bytes == 0);
+    image_store_destroy(&store);
+    free(staging);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(unfiltering_equals_its_twin),
@@ -197,6 +237,7 @@ int main(void) {
         cmocka_unit_test(base64_goes_both_ways),
         cmocka_unit_test(a_form_gives_its_parts),
         cmocka_unit_test(the_store_bounds_what_is_held_and_what_is_kept),
+        cmocka_unit_test(only_an_idle_image_leaves_staging_and_it_keeps_its_pixels),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -109,6 +109,7 @@ static void close_gpu(struct backend *backend) {
     for (const struct allocation *allocation = gpu->allocations; allocation; allocation = allocation->older) {
         cudaFree(allocation->memory);
     }
+    cudaFreeHost(backend->staging);
     arena_free(&gpu->arena);
     free(gpu);
 }

@@ -51,12 +51,26 @@ cudaError_t gpu_upload_image(struct device_image *out, struct gpu *gpu, const st
     return upload.status;
 }
 
+static bool allow_images(struct gpu *gpu, struct error *error) {
+    void *pinned = gpu->base.staging;
+    if (!pinned &&
+        !gpu_check(gpu,
+                   cudaHostAlloc(&pinned, (size_t)IMAGE_STAGING_BLOCKS * IMAGE_STAGING_BYTES, cudaHostAllocPortable),
+                   "pinning host memory", error)) {
+        return false;
+    }
+    gpu->base.staging = pinned;
+    if (!gpu->image_memory) {
+        gpu->image_memory = gpu_allocate(gpu, image_memory_size(gpu->base.capacity), true, error);
+    }
+    return gpu->image_memory != NULL;
+}
+
 static struct feature_pool *create_feature_pool(struct backend *backend, size_t pages, size_t width,
                                                 struct error *error) {
     struct gpu *gpu = gpu_of(backend);
     struct feature_pool *pool = gpu_new_object(gpu, sizeof *pool, error);
-    if (!pool || (!gpu->image_memory &&
-                  !(gpu->image_memory = gpu_allocate(gpu, image_memory_size(backend->capacity), true, error)))) {
+    if (!pool || !allow_images(gpu, error)) {
         return NULL;
     }
     *pool = (struct feature_pool){gpu_allocate(gpu, pages * FEATURE_PAGE_ROWS * width * sizeof(float), false, error),

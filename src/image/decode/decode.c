@@ -66,7 +66,7 @@ bool image_decode(uint8_t *pixels, const struct image_header *header, struct str
     if (stored.orientation == 1) {
         return reader->decode(pixels, &stored, file, error);
     }
-    uint8_t *unturned = large_block_take(image_pixel_bytes(stored.width, stored.height));
+    uint8_t *unturned = large_block_take(image_decoding_room(stored.width, stored.height));
     const bool ok = (unturned || FAIL_MEMORY(error)) && reader->decode(unturned, &stored, file, error);
     if (ok) {
         turn_upright(pixels, unturned, &stored);

@@ -2,10 +2,13 @@
 #include "image/decode/png.h"
 
 #include <libdeflate.h>
+#include <stdlib.h>
 
 #include "base/large_block.h"
 #include "base/numbers.h"
 #include "image/decode/unfilter.h"
+
+_Static_assert((int)IMAGE_DECODING_MARGIN >= UNFILTER_SLACK, "rows that are unfiltered in place need both margins");
 
 // The pixels of one of Adam7's passes.
 struct pass {
@@ -58,10 +61,6 @@ static uint8_t read_sample(const struct png *png, const uint8_t *row, size_t ind
 
 // Writes `width` pixels, `x_step` apart.
 static void spread_row(uint8_t *out, const struct png *png, const uint8_t *row, size_t width, size_t x_step) {
-    if (png->depth == 8 && x_step == 1 && png->colour == PNG_RGB) {
-        memcpy(out, row, width * IMAGE_CHANNELS);
-        return;
-    }
     size_t x = 0;
     if (png->depth == 8 && x_step == 1 && png->colour == PNG_RGB_ALPHA) {
         for (; x + 1 < width; x++) { // the next pixel overwrites this one's alpha
@@ -82,6 +81,11 @@ static void spread_row(uint8_t *out, const struct png *png, const uint8_t *row, 
     }
 }
 
+// Whether an unfiltered row is a row of pixels already, as in most screenshots.
+static bool decodes_in_place(const struct png *png) {
+    return png->depth == 8 && png->colour == PNG_RGB && !png->is_interlaced;
+}
+
 // `rows` has room for two of `row_room` bytes.
 static bool unfilter_passes(uint8_t *pixels, const struct png *png, const uint8_t *inflated, uint8_t *rows,
                             size_t row_room, struct error *error) {
@@ -94,9 +98,12 @@ static bool unfilter_passes(uint8_t *pixels, const struct png *png, const uint8_
                 return FAIL(error, ERROR_INVALID, "The PNG file is corrupt: a row has the unknown filter %d",
                             inflated[0]);
             }
-            uint8_t *row = above == rows ? rows + row_room : rows;
+            uint8_t *out = pixels + (y * png->width + pass->x) * IMAGE_CHANNELS;
+            uint8_t *row = decodes_in_place(png) ? out : above == rows ? rows + row_room : rows;
             png_unfilter(row, inflated + 1, above, inflated[0], size, row_bytes(png, 1));
-            spread_row(pixels + (y * png->width + pass->x) * IMAGE_CHANNELS, png, row, width, pass->x_step);
+            if (row != out) {
+                spread_row(out, png, row, width, pass->x_step);
+            }
             above = row;
         }
     }
@@ -126,14 +133,17 @@ static bool decode(uint8_t *pixels, const struct stored_image *stored, struct st
     }
     const size_t size = inflated_size(&png);
     const size_t row_room = row_bytes(&png, stored->width) + UNFILTER_SLACK;
-    uint8_t *inflated = large_block_take(size + UNFILTER_SLACK + 2 * row_room);
-    if (!inflated) {
-        return FAIL_MEMORY(error);
+    uint8_t *apart = decodes_in_place(&png) ? NULL : large_block_take(size + UNFILTER_SLACK);
+    uint8_t *inflated = decodes_in_place(&png) ? pixels + IMAGE_DECODING_MARGIN : apart;
+    uint8_t *rows = calloc(2, row_room);
+    bool ok = (inflated && rows) || FAIL_MEMORY(error);
+    if (ok) {
+        memset(inflated + size, 0, UNFILTER_SLACK);
+        ok = inflate_rows(inflated, size, &png, file, error) &&
+             unfilter_passes(pixels, &png, inflated, rows, row_room, error);
     }
-    memset(inflated + size, 0, UNFILTER_SLACK + 2 * row_room);
-    const bool ok = inflate_rows(inflated, size, &png, file, error) &&
-                    unfilter_passes(pixels, &png, inflated, inflated + size + UNFILTER_SLACK, row_room, error);
-    large_block_free(inflated);
+    free(rows);
+    large_block_free(apart);
     return ok;
 }
 
@@ -142,7 +152,8 @@ static bool read_header(struct stored_image *stored, struct str file, struct err
     if (!png_read_chunks(&png, NULL, file, error)) {
         return false;
     }
-    *stored = (struct stored_image){png.width, png.height, png.orientation, inflated_size(&png) + png.compressed_size};
+    const size_t apart = decodes_in_place(&png) ? 0 : inflated_size(&png);
+    *stored = (struct stored_image){png.width, png.height, png.orientation, apart + png.compressed_size};
     return true;
 }
 

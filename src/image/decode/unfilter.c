@@ -82,15 +82,17 @@ void png_unfilter(uint8_t *out, const uint8_t *filtered, const uint8_t *above, e
     bytes16 left = {0};
     switch (filter) {
     case FILTER_NONE:
-        memcpy(out, filtered, size);
+        memmove(out, filtered, size);
         break;
     case FILTER_SUB:
+#pragma GCC unroll 4
         for (size_t i = 0; i < size; i += step) {
             left += load(filtered + i);
             store(out + i, left);
         }
         break;
     case FILTER_UP:
+#pragma GCC unroll 4
         for (size_t i = 0; i < size; i += sizeof left) {
             store(out + i, load(filtered + i) + load(above + i));
         }
