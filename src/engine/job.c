@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/large_block.h"
 
 void job_init(struct job *job) {
     *job = (struct job){0};
@@ -17,7 +18,7 @@ static void free_plan(struct job *job) {
         walk_free(job->walk);
     }
     free(job->walk);
-    free(job->readouts);
+    large_block_free(job->readouts);
     job->walk = NULL;
     job->readouts = NULL;
 }
@@ -59,7 +60,7 @@ bool job_begin_plan(struct job *job, const struct net *net, struct batch_size ca
         }
         picks += segment->pick_count;
     }
-    job->readouts = calloc(picks * net_pick_size(net) + 1, sizeof *job->readouts);
+    job->readouts = large_block_take((picks * net_pick_size(net) + 1) * sizeof *job->readouts);
     if (!job->readouts) {
         return FAIL_MEMORY(&job->error);
     }

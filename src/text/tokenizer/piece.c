@@ -48,7 +48,9 @@ void rewriter_drop(struct rewriter *rewriter, size_t start, size_t end) {
     const struct piece kept = piece_slice(rewriter->source, rewriter->done, start);
     struct token_range *origins = append(rewriter, kept.text);
     for (size_t i = 0; origins && i < kept.text.size; i++) {
-        origins[i] = piece_origin(kept, i, i + 1);
+        const uint32_t at = kept.start + (uint32_t)i;
+        const bool is_plain = !kept.origins && (uint8_t)kept.text.data[i] < 0x80;
+        origins[i] = is_plain ? (struct token_range){at, at + 1} : piece_origin(kept, i, i + 1);
     }
     rewriter->done = end;
     rewriter->changed = true;
