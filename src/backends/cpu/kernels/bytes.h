@@ -22,13 +22,13 @@ INLINE floats flip_signs(floats values, size_t first) {
 INLINE void spread_values(floats *out, const float *in, size_t count) {
     floats stages[2][BLOCK_VECTORS];
     const float scale = 1 / sqrtf((float)(count * LANES));
-    for (size_t i = 0; i < count; i++) {
+    UNROLLED for (size_t i = 0; i < count; i++) {
         stages[0][i] = flip_signs(load(in + i * LANES), i * LANES) * scale;
     }
     size_t from = 0;
-    for (size_t left = count * LANES; left > 1; left /= 2, from ^= 1) {
-        floats *to = left > 2 ? stages[from ^ 1] : out;
-        for (size_t i = 0; i < count / 2; i++) {
+    UNROLLED for (int left = __builtin_ctzl(count * LANES); left > 0; left--, from ^= 1) {
+        floats *to = left > 1 ? stages[from ^ 1] : out;
+        UNROLLED for (size_t i = 0; i < count / 2; i++) {
             const floats sum = stages[from][i] + stages[from][i + count / 2];
             const floats difference = stages[from][i] - stages[from][i + count / 2];
             to[2 * i] = zip_low(sum, difference);
@@ -78,7 +78,12 @@ INLINE words chunk_of(const struct byte_block *block, size_t chunk) {
         return block->pairs[chunk];
     }
     const byte_pairs both[2] = {narrow_pairs(block->pairs[2 * chunk]), narrow_pairs(block->pairs[2 * chunk + 1])};
+#if LANES == 16 // in registers: a wide load would wait for two narrow stores
+    typedef uint64_t longs __attribute__((vector_size(sizeof(byte_pairs))));
+    return (words)__builtin_shufflevector((longs)both[0], (longs)both[1], 0, 1, 2, 3, 4, 5, 6, 7);
+#else
     return (words)load(both);
+#endif
 }
 
 // A product's input: one chunk every `stride` vectors, and a scale for each block.
