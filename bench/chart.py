@@ -28,7 +28,7 @@ PANELS = {
     "Decider-0.8B, 512 tokens, two CPU cores": [
         Bar("onepass", "onepass", "Time, ms"),
         Bar("PyTorch, FP32", "PyTorch, FP32", "Time, ms"),
-        Bar("llama.cpp, BF16", "llama.cpp, BF16", "Time, ms"),
+        Bar("llama.cpp, F16", "llama.cpp, F16", "Time, ms"),
     ],
     "Laya, 512 tokens, one H200": [
         Bar("onepass", "512 tokens", "p50"),
