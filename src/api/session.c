@@ -111,7 +111,7 @@ static bool start(onepass *session, const onepass_options *options, struct error
     for (size_t i = 0; i < session->lineup.network_count; i++) {
         model_close_files(session->lineup.networks[i]);
     }
-    image_store_use_staging(&session->images, devices[0].backend->staging);
+    image_store_use_staging(&session->images, session->devices.backends[0]->staging);
     session->engine = engine_start(devices, session->devices.count, session->lineup.network_count, error);
     if (session->engine && options->max_queued_tokens > 0) {
         engine_limit_tokens(session->engine, options->max_queued_tokens);
