@@ -6,5 +6,6 @@ int main(int argc, char **argv) {
     onepass *session = onepass_open(&options, &error);
     const char *request = "{\"state\": \"I was charged twice.\", \"questions\": {\"topic\": {\"type\": \"choice\","
                           "\"instructions\": \"What is this about?\", \"criteria\": [\"billing\", \"shipping\"]}}}";
-    return puts(session ? onepass_ask(session, request, NULL) : error.message) < 0 || !session;
+    const char *reply = session ? onepass_ask(session, request, NULL) : error.message;
+    return !reply || puts(reply) < 0 || !session;
 }

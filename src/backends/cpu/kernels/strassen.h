@@ -8,8 +8,8 @@
 
 #include "backends/cpu/kernels/panel.h"
 
-// first + sign * second, of quarters. With a sign of 0 it is read where it lies; otherwise it is made, and `made`
-// counts those before it.
+// first + sign * second, of quarters. With a sign of 0 it is read where it lies; otherwise it is made. Those of the inputs
+// are kept, and their `made` counts those before it.
 struct factor {
     uint8_t first;
     uint8_t second;
@@ -21,7 +21,7 @@ static const struct factor input_factors[STRASSEN_PRODUCTS] = {
     {0, 3, 1, 0}, {2, 3, 1, 1}, {0, 0, 0, 0}, {3, 3, 0, 0}, {0, 1, 1, 2}, {2, 0, -1, 3}, {1, 3, -1, 4},
 };
 static const struct factor weight_factors[STRASSEN_PRODUCTS] = {
-    {0, 3, 1, 0}, {0, 0, 0, 0}, {2, 3, -1, 1}, {1, 0, -1, 2}, {3, 3, 0, 0}, {0, 2, 1, 3}, {1, 3, 1, 4},
+    {0, 3, 1, 0}, {0, 0, 0, 0}, {2, 3, -1, 0}, {1, 0, -1, 0}, {3, 3, 0, 0}, {0, 2, 1, 0}, {1, 3, 1, 0},
 };
 
 // Sets the top bit of each int16 that wraps.
