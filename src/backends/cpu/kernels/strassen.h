@@ -8,8 +8,8 @@
 
 #include "backends/cpu/kernels/panel.h"
 
-// first + sign * second, of quarters. With a sign of 0 it is read where it lies; otherwise it is made. Those of the inputs
-// are kept, and their `made` counts those before it.
+// first + sign * second, of quarters. With a sign of 0 it is read where it lies; otherwise it is made. Those of the
+// inputs are kept, and their `made` counts those before it.
 struct factor {
     uint8_t first;
     uint8_t second;
