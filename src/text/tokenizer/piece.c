@@ -13,14 +13,6 @@ size_t skip_ascii(struct str text, size_t at) {
     return at;
 }
 
-struct token_range piece_origin(struct piece piece, size_t start, size_t end) {
-    if (piece.origins) {
-        return (struct token_range){piece.origins[start].start, piece.origins[end - 1].end};
-    }
-    return (struct token_range){piece.start + (uint32_t)utf8_start(piece.text, start),
-                                piece.start + (uint32_t)utf8_end(piece.text, end)};
-}
-
 void rewriter_begin(struct rewriter *rewriter, struct piece source) {
     rewriter->changed = false;
     rewriter->source = source;
@@ -48,9 +40,7 @@ void rewriter_drop(struct rewriter *rewriter, size_t start, size_t end) {
     const struct piece kept = piece_slice(rewriter->source, rewriter->done, start);
     struct token_range *origins = append(rewriter, kept.text);
     for (size_t i = 0; origins && i < kept.text.size; i++) {
-        const uint32_t at = kept.start + (uint32_t)i;
-        const bool is_plain = !kept.origins && (uint8_t)kept.text.data[i] < 0x80;
-        origins[i] = is_plain ? (struct token_range){at, at + 1} : piece_origin(kept, i, i + 1);
+        origins[i] = piece_origin(kept, i, i + 1);
     }
     rewriter->done = end;
     rewriter->changed = true;

@@ -29,7 +29,13 @@ static inline size_t character_read(uint32_t *code_point, struct str text, size_
 size_t skip_ascii(struct str text, size_t at);
 
 // The whole characters of the original behind bytes [start, end), of which there is at least one.
-struct token_range piece_origin(struct piece piece, size_t start, size_t end);
+static inline struct token_range piece_origin(struct piece piece, size_t start, size_t end) {
+    if (piece.origins) {
+        return (struct token_range){piece.origins[start].start, piece.origins[end - 1].end};
+    }
+    return (struct token_range){piece.start + (uint32_t)utf8_start(piece.text, start),
+                                piece.start + (uint32_t)utf8_end(piece.text, end)};
+}
 
 // Makes a changed copy of a piece, left to right. Nothing is copied until the first change. A zeroed one is ready,
 // and keeps its memory from one piece to the next.
