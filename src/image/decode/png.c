@@ -61,6 +61,10 @@ static uint8_t read_sample(const struct png *png, const uint8_t *row, size_t ind
 
 // Writes `width` pixels, `x_step` apart.
 static void spread_row(uint8_t *out, const struct png *png, const uint8_t *row, size_t width, size_t x_step) {
+    if (png->depth == 8 && x_step == 1 && png->colour == PNG_RGB) { // the last pass, and half, of an interlaced image
+        memcpy(out, row, width * IMAGE_CHANNELS);
+        return;
+    }
     size_t x = 0;
     if (png->depth == 8 && x_step == 1 && png->colour == PNG_RGB_ALPHA) {
         for (; x + 1 < width; x++) { // the next pixel overwrites this one's alpha
