@@ -98,15 +98,12 @@ static void attention(struct backend *backend, struct buffer *out, const struct 
                       struct attention_spec spec) {
     struct gpu *gpu = gpu_of(backend);
     if (qkv && qkv->heads.heads > 0) {
-        QUEUE(gpu, "attention",
-              (gpu->uses_hopper ? launch_hopper_patch_attention : launch_patch_attention)(out->view, qkv->heads,
-                                                                                          next_launch(gpu, out)));
+        QUEUE(gpu, "attention", launch_patch_attention(out->view, qkv->heads, next_launch(gpu, out)));
         return;
     }
     QUEUE(gpu, "attention",
           qkv && spec.head_size == HEAD_SIZE
-              ? (gpu->uses_hopper ? launch_hopper_attention : launch_attention)(
-                    out->view, qkv->view, gpu->batch, (uint32_t)spec.reach, next_launch(gpu, out))
+              ? launch_attention(out->view, qkv->view, gpu->batch, (uint32_t)spec.reach, next_launch(gpu, out))
               : cudaErrorInvalidValue);
 }
 

@@ -105,6 +105,9 @@ cudaError_t attention_init() {
 
 cudaError_t launch_attention(activations out, activations qkv, device_batch batch, uint32_t reach,
                              struct launch launch) {
+    if (launch.uses_hopper) {
+        return launch_hopper_attention(out, qkv, batch, reach, launch);
+    }
     return launch_kernel(attend, dim3(out.width / HEAD_SIZE, likely_tiles(launch.rows)), THREADS, SHARED_BYTES, 1,
                          launch, out, qkv, batch, reach);
 }

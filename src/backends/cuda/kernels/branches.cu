@@ -110,9 +110,9 @@ __global__ void finish(const __grid_constant__ product p, const __grid_constant_
         add_branch(y, p, branch, first, rows, place);
         if (is_gated) {
             add_branch(gates, p, branch, first, rows, place + 8);
+            // The first octet's gates change places with the second's values.
 #pragma unroll
-            for (uint32_t i = 0; i < ROWS * GATED_RUN;
-                 i++) { // the first octet's gates change places with the second's values
+            for (uint32_t i = 0; i < ROWS * GATED_RUN; i++) {
                 const float gate = y[i / GATED_RUN].at[GATED_RUN + i % GATED_RUN];
                 y[i / GATED_RUN].at[GATED_RUN + i % GATED_RUN] = gates[i / GATED_RUN].at[i % GATED_RUN];
                 gates[i / GATED_RUN].at[i % GATED_RUN] = gate;

@@ -153,8 +153,7 @@ __global__ void finish_heads(const __grid_constant__ mixing m) {
 
 cudaError_t launch_states(const mixing &m, const struct launch &launch) {
     const unsigned heads = m.mixer.heads;
-    // A small batch is most often one request, whose time is that of its one tree.
-    const dim3 trees(heads * chunk_source<WARPS>::BLOCKS_PER_HEAD, launch.rows <= 1024 ? 1 : 4);
+    const dim3 trees(heads * chunk_source<WARPS>::BLOCKS_PER_HEAD, likely_trees(launch.rows));
     const size_t shared_bytes = spreading_bytes(2 * sizeof(stage), trees.x * trees.y, launch);
     const unsigned norms =
         min(count_steps(launch.rows * heads * DELTA_PIECES, NORMS_AT_ONCE * NORM_THREADS), 3 * launch.multiprocessors);

@@ -132,5 +132,10 @@ __device__ inline octet normalize_and_gate(uint4 outputs, float squares, const o
     return x;
 }
 
+// A small batch is most often one request, whose time is that of its one tree.
+inline unsigned likely_trees(size_t rows) {
+    return rows <= 1024 ? 1 : 4;
+}
+
 // It does the norm too.
 cudaError_t launch_hopper_delta_states(const mixing &m, const struct launch &launch);

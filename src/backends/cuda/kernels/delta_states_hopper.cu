@@ -324,8 +324,7 @@ cudaError_t hopper_delta_init() {
     return allow_shared_memory(run_trees, SHARED_BYTES);
 }
 
-// A small batch is most often one request, whose time is that of its one tree.
 cudaError_t launch_hopper_delta_states(const mixing &m, const struct launch &launch) {
-    const dim3 grid(m.mixer.heads * HALVES, launch.rows <= 1024 ? 1 : 4);
+    const dim3 grid(m.mixer.heads * HALVES, likely_trees(launch.rows));
     return launch_kernel(run_trees, grid, THREADS, SHARED_BYTES, HALVES, launch, m);
 }

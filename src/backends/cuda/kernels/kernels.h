@@ -187,7 +187,7 @@ cudaError_t attention_init(void);
 cudaError_t launch_attention(struct activations out, struct activations qkv, struct device_batch batch, uint32_t reach,
                              struct launch launch);
 
-// attention_hopper.cu: both of the above.
+// attention_hopper.cu, which both of the above call.
 cudaError_t hopper_attention_init(void);
 cudaError_t launch_hopper_attention(struct activations out, struct activations qkv, struct device_batch batch,
                                     uint32_t reach, struct launch launch);

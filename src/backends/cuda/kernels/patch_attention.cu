@@ -153,6 +153,9 @@ cudaError_t patch_attention_init() {
 }
 
 cudaError_t launch_patch_attention(activations out, patch_heads heads, struct launch launch) {
+    if (launch.uses_hopper) {
+        return launch_hopper_patch_attention(out, heads, launch);
+    }
     const bool is_narrow = heads.head_size <= HEAD_SIZE;
     return launch_kernel(is_narrow ? attend<narrow> : attend<wide>,
                          dim3(count_steps(launch.rows, QUERIES), heads.heads), THREADS,
