@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from common import ROOT, Json, harness
 from gpu_images import request_for
-from references.samples import words
+from vela_requests import request_writer
 
 REQUESTS, WARM_UPS = 5, 6
 
@@ -31,14 +31,9 @@ def open_session(model: str, precision: str = "default") -> Any:
 
 
 def text_requests(session: Any, tokens: int) -> list[Json]:
-    rng = random.Random(tokens)
     question = {"type": "choice", "instructions": "Topic", "criteria": ["order", "card", "money", "other"]}
-
-    def write(state_tokens: int) -> Json:
-        return {"state": words(rng, state_tokens), "questions": {"q": question}}
-
-    question_tokens = session.send(write(1))["usage"]["input_tokens"] - 1
-    return [write(tokens - question_tokens) for _ in range(WARM_UPS + REQUESTS)]
+    write = request_writer(session.send, {"q": question}, tokens)
+    return [write() for _ in range(WARM_UPS + REQUESTS)]
 
 
 def image_requests(folder: Path, size: str) -> list[Json]:

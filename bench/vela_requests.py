@@ -1,4 +1,4 @@
-"""Fresh requests for Vela that come to a given number of tokens."""
+"""Fresh requests that come to a given number of tokens, and questions of Vela's kinds for them."""
 
 import random
 from collections.abc import Callable
