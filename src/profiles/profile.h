@@ -126,6 +126,10 @@ struct profile {
     bool takes_state_images;                // a state {"images": [...]} is a list of images, and not data
     bool answers_labels;                    // set and span questions
 
+    // The keys of a request or of a question that only some models read, and that this one does. Ends with NULL, or is
+    // NULL. wire/keys.c says where each may stand, and refuses it for every other model.
+    const char *const *own_keys;
+
     bool (*recognise)(bool *matches, struct source *source, struct error *error);
 
     // Optional. Lists the variants that the files hold. Without it, or if it lists none, there is one with no name.

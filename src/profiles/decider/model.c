@@ -132,6 +132,7 @@ const struct profile decider_profile = {
     .description = "A Decider checkpoint",
     .telltale = CONFIG_FILE,
     .known_models = known_models,
+    .own_keys = (const char *const[]){"independent", "isolated", "question", NULL},
     .recognise = recognise,
     .open = open_model,
     .prepare = decider_prepare,

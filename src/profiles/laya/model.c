@@ -135,6 +135,7 @@ const struct profile laya_profile = {
     .description = "A Laya checkpoint",
     .telltale = LAYA_CONFIG_FILE,
     .known_models = known_models,
+    .own_keys = (const char *const[]){"head_max_len", "task", "lang", "lang_guess", "labels", "option_order", NULL},
     .recognise = recognise,
     .find_variants = laya_find_variants,
     .route = laya_route,

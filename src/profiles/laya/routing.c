@@ -76,7 +76,8 @@ bool laya_route(struct route *route, const struct variants *variants, const stru
         [LANGUAGE_OTHER_SCRIPT] = {MULTILINGUAL, .reason = "another script"},
     };
     if (variants->count < 2) {
-        return true;
+        return !json_get_set(request->fields, "task") ||
+               refuse(error, "task", "left out: this model has only one set of weights to pick from");
     }
     if (!route_as_told(route, variants, request, error)) {
         return false;

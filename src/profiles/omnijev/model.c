@@ -173,6 +173,7 @@ const struct profile omnijev_profile = {
     .description = "An OmniJev adapter",
     .telltale = MARKERS_FILE,
     .known_models = known_models,
+    .own_keys = (const char *const[]){"region", NULL},
     .takes_state_images = true,
     .recognise = recognise,
     .open = open_model,

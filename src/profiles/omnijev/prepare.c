@@ -14,7 +14,7 @@ enum { OPTION_CHARACTERS = 200, MAX_OPTION_TOKENS = 1 << 16, MARKERS = 2, CORNER
 static bool write_region(struct writer *writer, const struct json *region) {
     const struct json *box = json_get(region, "box");
     double corners[CORNERS];
-    bool valid = json_is(box, JSON_ARRAY) && box->count == CORNERS;
+    bool valid = json_is(box, JSON_ARRAY) && box->count == CORNERS && region->count == 1;
     for (size_t i = 0; valid && i < CORNERS; i++) {
         valid = json_number(&corners[i], &box->items[i]) && fabs(corners[i]) <= 1e9;
     }
@@ -31,6 +31,10 @@ static bool write_option(struct writer *writer, const struct question *question,
     const struct question_option *option = &question->options[index];
     const bool is_noul = question->kind == QUESTION_NOUL;
     const struct json *region = json_get_set(is_noul ? question->fields : option->description, "region");
+    if (region && !is_noul && option->description->count > 1) {
+        error_set(writer->prompt.error, ERROR_INVALID, "A description with a \"region\" may hold no other key");
+        return question_blame(question, "criteria", writer->prompt.error);
+    }
     if (region) {
         return write_region(writer, region) ||
                question_blame(question, is_noul ? "region" : "criteria", writer->prompt.error);

@@ -54,6 +54,7 @@ const struct profile vela_profile = {
     .description = "A Vela 2.0 model, with set and span questions",
     .telltale = "a config.json of model_type vela2-unified or vela2-decoder",
     .known_models = known_models,
+    .own_keys = (const char *const[]){"over", "threshold", "head", NULL},
     .answers_labels = true,
     .recognise = recognise,
     .open = open_model,
