@@ -74,6 +74,10 @@ typedef struct {
     // ONEPASS_IMAGES_OFF no vision tower is loaded
     uint32_t max_image_tokens;
     const char *prepared_images; // a folder of images whose features were worked out beforehand
+
+    // Runs a checkpoint that holds a head, a decision config or code that onepass does not read, instead of refusing
+    // it. Its answers are then not its author's
+    bool zero_shot;
 } onepass_options;
 
 // A binary part of a request, which the body's `assets` name.

@@ -38,6 +38,8 @@ class OptionsStruct(ctypes.Structure):
         ("extras", c_bool),
         ("max_questions", c_uint),
         ("max_image_tokens", c_uint32),
+        ("prepared_images", c_char_p),
+        ("zero_shot", c_bool),
     ]
 
 

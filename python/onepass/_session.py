@@ -82,6 +82,7 @@ class Session:
         calibrations: Sequence[_Name] = (),
         lora: Literal["merged", "unmerged"] = "merged",
         extras: bool = False,
+        zero_shot: bool = False,
     ) -> None:
         if isinstance(calibrations, str | os.PathLike):
             calibrations = [calibrations]
@@ -103,6 +104,7 @@ class Session:
             calibration_count=len(calibrations),
             unmerged_adapters=lora == "unmerged",
             extras=extras,
+            zero_shot=zero_shot,
             max_image_tokens=_count("max_image_tokens", max_image_tokens, zero=IMAGES_OFF),
         )
         error = ErrorStruct()

@@ -31,7 +31,8 @@ struct layout_options layout_options_of(const onepass_options *options) {
                                    .is_unmerged = options->unmerged_adapters,
                                    .text_only = text_only,
                                    .max_image_tokens = text_only ? 0 : options->max_image_tokens,
-                                   .prepared_images = options->prepared_images};
+                                   .prepared_images = options->prepared_images,
+                                   .zero_shot = options->zero_shot};
 }
 
 struct reporter reporter_of(const onepass_options *options) {

@@ -1,7 +1,6 @@
 // The table of profiles.
 #include "profiles/catalog.h"
 
-#include "base/bytes.h"
 #include "base/numbers.h"
 
 extern const struct profile laya_profile, modernbert_profile, decider_profile, cua_s1_profile, jev_vl_profile,
@@ -56,11 +55,6 @@ const struct profile *catalog_recognise(struct source *source, struct error *err
             return profiles[i];
         }
     }
-    struct bytes sought = {0};
-    for (size_t i = 0; i < COUNT_OF(profiles); i++) {
-        bytes_printf(&sought, "%s%s (%s)", i > 0 ? ", or " : "", profiles[i]->telltale, profiles[i]->name);
-    }
-    error_set(error, ERROR_FILE, "not a model that onepass can run: looked for %s", bytes_str(&sought).data);
-    bytes_free(&sought);
+    error_set(error, ERROR_FILE, "not a model that onepass can run");
     return NULL;
 }

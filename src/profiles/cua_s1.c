@@ -161,7 +161,6 @@ static const struct known_model known_models[] = {
 const struct profile cua_s1_profile = {
     .name = "cua-s1",
     .description = "Cua-S1 adapters",
-    .telltale = TEXT CONFIG_FILE,
     .known_models = known_models,
     .recognise = recognise,
     .find_variants = find_variants,

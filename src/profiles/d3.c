@@ -125,9 +125,16 @@ static bool add_extras(struct decision *decision, const struct layout *layout, c
     return ok;
 }
 
+// Other authors use the same two file names with prompts of their own, so only the format_id tells.
 static bool recognise(bool *matches, struct source *source, struct error *error) {
-    return source_has(matches, source, CONFIG_FILE, error) &&
-           (!*matches || source_has(matches, source, READOUT_FILE, error));
+    struct arena arena = {0};
+    struct settings settings = {.arena = &arena, .error = error};
+    struct settings_scope config = {0};
+    const bool ok = source_has(matches, source, CONFIG_FILE, error) &&
+                    (!*matches || files_read_config(&config, source, CONFIG_FILE, &settings));
+    *matches = str_starts_with(json_string(json_get(config.object, "format_id")), "d3-");
+    arena_free(&arena);
+    return ok;
 }
 
 // Sizes are worked out from the shapes.
@@ -150,7 +157,7 @@ static const struct known_model known_models[] = {
 const struct profile d3_profile = {
     .name = "d3",
     .description = "A Decision 3.0 checkpoint",
-    .telltale = CONFIG_FILE " beside " READOUT_FILE,
+    .own_files = {CONFIG_FILE, READOUT_FILE},
     .known_models = known_models,
     .recognise = recognise,
     .open = open_model,

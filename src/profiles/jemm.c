@@ -197,8 +197,10 @@ static bool add_extras(struct decision *decision, const struct layout *layout, c
     return ok;
 }
 
+// Other authors' adapters have a config of the same name, and a temperature in it.
 static bool recognise(bool *matches, struct source *source, struct error *error) {
-    return source_has(matches, source, CONFIG_FILE, error) &&
+    return files_have_setting(matches, source, CONFIG_FILE, "mm_temperature", error) &&
+           (*matches || files_have_setting(matches, source, CONFIG_FILE, "threshold", error)) &&
            (!*matches || source_has(matches, source, ADAPTER_CONFIG, error));
 }
 
@@ -212,7 +214,7 @@ static const struct known_model known_models[] = {
 const struct profile jemm_profile = {
     .name = "jemm",
     .description = "A JEMM adapter",
-    .telltale = CONFIG_FILE " beside " ADAPTER_CONFIG,
+    .own_files = {CONFIG_FILE},
     .known_models = known_models,
     .recognise = recognise,
     .open = open_model,

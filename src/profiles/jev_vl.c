@@ -187,16 +187,17 @@ static bool recognise(bool *matches, struct source *source, struct error *error)
     return source_has(matches, source, HEAD_FILE, error);
 }
 
+// The size is the base's and the adapter's, whose 451 MB are worked out from its shapes in BF16.
 static const struct known_model known_models[] = {
     {"jev-27b-vl", "autotrust/JEV-27B-VL", "f34b598d4ef4bcefd337bee8d8e7ddd3b7733ccc",
-     .description = "JEV-27B-VL, for text and images, on Qwen3.8-27B", .megabytes = 55600, .licence = APACHE_LICENCE},
+     .description = "JEV-27B-VL, for text and images, on Qwen3.8-27B", .megabytes = 56050, .licence = APACHE_LICENCE},
     {0},
 };
 
 const struct profile jev_vl_profile = {
     .name = "jev-vl",
     .description = "A JEV-VL checkpoint",
-    .telltale = HEAD_FILE,
+    .own_files = {"calibration.json"},
     .known_models = known_models,
     .dialect = DIALECT_SINGLE_QUESTION,
     .recognise = recognise,

@@ -126,9 +126,9 @@ static bool recognise(bool *matches, struct source *source, struct error *error)
 static bool open_model(struct layout *layout, struct origin origin, struct layout_options options,
                        struct settings *settings) {
     struct settings_scope config;
-    bool has_adapter;
+    bool has_adapter = origin.known_base; // a short name says so itself, and needs no word from the hub
     if (!files_read_config(&config, origin.source, HEAD_FILE, settings) ||
-        !source_has(&has_adapter, origin.source, "adapter_config.json", settings->error)) {
+        (!origin.is_known && !source_has(&has_adapter, origin.source, "adapter_config.json", settings->error))) {
         return false;
     }
     settings_require_flag(config, "option_isolation", false);
@@ -174,7 +174,7 @@ static const struct known_model known_models[] = {
 const struct profile kev_profile = {
     .name = "kev",
     .description = "A Kev model",
-    .telltale = "a " HEAD_FILE " with head_dim",
+    .own_files = {HEAD_FILE},
     .known_models = known_models,
     .recognise = recognise,
     .open = open_model,

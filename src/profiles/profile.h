@@ -20,6 +20,7 @@ struct layout_options {
     bool text_only;              // load no vision tower
     uint32_t max_image_tokens;   // a larger image is scaled down; 0 for the default
     const char *prepared_images; // a folder, or NULL
+    bool zero_shot;              // do not refuse a model for files that its profile leaves unread
 };
 
 enum { DEFAULT_MAX_IMAGE_TOKENS = 4096 };
@@ -106,7 +107,7 @@ struct decision {
 struct known_model {
     const char *name;
     const char *repository;
-    const char *revision;  // a commit; a tag or a branch only where none is known
+    const char *revision;  // a commit
     const char *subfolder; // or NULL
     const char *description;
     const char *release_date;       // YYYY-MM-DD, or NULL
@@ -120,7 +121,8 @@ struct known_model {
 struct profile {
     const char *name;
     const char *description;                // of a model that has no short name
-    const char *telltale;                   // what `recognise` looks for, for messages
+    const char *own_files[3];               // the heads and decision configs that it reads at a model's root; then NULL
+    bool is_stock;                          // it asks any model of an architecture zero-shot, with a prompt of ours
     const struct known_model *known_models; // ends with a NULL name
     enum dialect dialect;                   // that its models answer beside the standard one
     bool takes_state_images;                // a state {"images": [...]} is a list of images, and not data

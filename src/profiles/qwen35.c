@@ -45,23 +45,23 @@ static bool recognise(bool *matches, struct source *source, struct error *error)
 #define ZERO_SHOT ", zero-shot. Its probabilities are uncalibrated"
 
 static const struct known_model known_models[] = {
-    {"qwen3.5-0.8b", "Qwen/Qwen3.5-0.8B", "main", .description = "Stock Qwen3.5-0.8B" ZERO_SHOT, .megabytes = 1750,
-     .licence = APACHE_LICENCE},
+    {"qwen3.5-0.8b", "Qwen/Qwen3.5-0.8B", "2fc06364715b967f1860aea9cf38778875588b17",
+     .description = "Stock Qwen3.5-0.8B" ZERO_SHOT, .megabytes = 1750, .licence = APACHE_LICENCE},
     {"qwen3.5-2b", "Qwen/Qwen3.5-2B", "15852e8c16360a2fea060d615a32b45270f8a8fc",
      .description = "Stock Qwen3.5-2B" ZERO_SHOT, .megabytes = 4550, .licence = APACHE_LICENCE},
     {"qwen3.5-4b", "Qwen/Qwen3.5-4B", "851bf6e806efd8d0a36b00ddf55e13ccb7b8cd0a",
      .description = "Stock Qwen3.5-4B" ZERO_SHOT, .megabytes = 9320, .licence = APACHE_LICENCE},
     {"qwen3.5-9b", "Qwen/Qwen3.5-9B", "c202236235762e1c871ad0ccb60c8ee5ba337b9a",
      .description = "Stock Qwen3.5-9B" ZERO_SHOT, .megabytes = 19300, .licence = APACHE_LICENCE},
-    {"qwen3.5-27b", "Qwen/Qwen3.5-27B", "main", .description = "Stock Qwen3.5-27B" ZERO_SHOT, .megabytes = 55600,
-     .licence = APACHE_LICENCE},
+    {"qwen3.5-27b", "Qwen/Qwen3.5-27B", "fc05daec18b0a78c049392ed2e771dde82bdf654",
+     .description = "Stock Qwen3.5-27B" ZERO_SHOT, .megabytes = 55600, .licence = APACHE_LICENCE},
     {0},
 };
 
 const struct profile qwen35_profile = {
     .name = "qwen3.5",
     .description = "A stock Qwen3.5 chat model" ZERO_SHOT,
-    .telltale = "a config.json whose model_type is \"qwen3_5\" or \"qwen3_5_text\"",
+    .is_stock = true,
     .known_models = known_models,
     .recognise = recognise,
     .open = open_model,

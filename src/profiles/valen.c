@@ -128,7 +128,7 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
 
 static const struct known_model known_models[] = {
     {"valen", "Valen-Team/Valen-Preview-0923", "81b9c6396ded3a45a92ae8079af85f988aa40501",
-     .description = "Valen Preview 0923 on Qwen3.5-2B, for text and images", .megabytes = 290,
+     .description = "Valen Preview 0923 on Qwen3.5-2B, for text and images", .megabytes = 1160,
      .licence = APACHE_LICENCE, .base = &qwen35_2b_base},
     {0},
 };
@@ -136,7 +136,7 @@ static const struct known_model known_models[] = {
 const struct profile valen_profile = {
     .name = "valen",
     .description = "A Valen preview checkpoint",
-    .telltale = CHECKPOINT " and a config.json with projection_dim",
+    .own_files = {CHECKPOINT},
     .known_models = known_models,
     .recognise = recognise,
     .open = open_model,

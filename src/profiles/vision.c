@@ -11,12 +11,18 @@ struct image_marks {
 // Transformers 5 may keep the settings inside the processor's file. `scope->object` stays NULL if neither file exists.
 static bool read_preprocessor(struct settings_scope *scope, struct source *source, const char *folder,
                               struct settings *settings) {
-    static const char *const names[] = {"preprocessor_config.json", "processor_config.json"};
     *scope = (struct settings_scope){0};
-    for (size_t i = 0; i < 2 && !scope->object; i++) {
-        const char *name = arena_printf(settings->arena, "%s%s", folder, names[i]);
+    const char *const names[] = {arena_printf(settings->arena, "%spreprocessor_config.json", folder),
+                                 arena_printf(settings->arena, "%sprocessor_config.json", folder)};
+    if (!names[0] || !names[1]) {
+        return FAIL_MEMORY(settings->error);
+    }
+    // A cache that holds only the second was filled from a model without the first, and must open without the hub.
+    const bool has_only_second = !source_has_locally(source, names[0]) && source_has_locally(source, names[1]);
+    for (size_t i = has_only_second; i < 2 && !scope->object; i++) {
+        const char *name = names[i];
         bool exists = false;
-        if (!(name || FAIL_MEMORY(settings->error)) || !source_has(&exists, source, name, settings->error) ||
+        if (!source_has(&exists, source, name, settings->error) ||
             (exists && !files_read_config(scope, source, name, settings))) {
             return false;
         }
