@@ -130,6 +130,7 @@ typedef struct {
     const char *name;
     const char *description;
     const char *release_date; // YYYY-MM-DD
+    const char *fingerprint;  // 64 hexadecimal digits that tell its weights from others of the same name
 } onepass_model;
 
 // The prefix cache, over all decoders and devices. The counts run from onepass_open or the last onepass_reset_cache.

@@ -11,7 +11,7 @@ bool model_fingerprint(char text[SHA256_TEXT_SIZE], const struct model *model, s
 // A model as a stored file knows it.
 struct model_identity {
     struct str name;
-    struct str fingerprint; // empty if it was reached through a server, which tells only the name
+    struct str fingerprint; // empty if it was reached through a server that tells only the name
 };
 
 // The names decide only where a fingerprint is not known.

@@ -20,7 +20,8 @@ static bool open_models(onepass *session, const onepass_options *options, struct
             return false;
         }
         const struct served_model *served = &session->lineup.served[i];
-        session->listed[i] = (onepass_model){served->name, served->description, served->release_date};
+        session->listed[i] = (onepass_model){served->name, served->description, served->release_date,
+                                             session->calibrations.fingerprints[i]};
     }
     return lineup_open_weights(&session->lineup, error);
 }

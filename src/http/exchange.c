@@ -47,6 +47,17 @@ static bool await_call(struct exchange *exchange) {
     }
 }
 
+// NULL if no model has the name, which may be NULL itself.
+static const char *fingerprint_of(const onepass *session, const char *name) {
+    const onepass_model *model;
+    for (size_t i = 0; name && (model = onepass_model_at(session, i)); i++) {
+        if (strcmp(model->name, name) == 0) {
+            return model->fingerprint;
+        }
+    }
+    return NULL;
+}
+
 void exchange_decide(struct exchange *exchange, onepass *session, onepass_request request) {
     request.size = sizeof request;
     request.on_done = signal_done;
@@ -59,6 +70,7 @@ void exchange_decide(struct exchange *exchange, onepass *session, onepass_reques
     } else if (await_call(exchange)) {
         reply->response = onepass_wait(reply->call, -1);
         reply->status = reply->response->status;
+        reply->fingerprint = fingerprint_of(session, reply->response->model);
         if (reply->status == 200) {
             exchange->service->answers_are_quick = reply->response->inference_seconds < QUICK_SECONDS;
         }

@@ -111,6 +111,9 @@ bool reply_print_head(struct reply *reply, struct request_id id, const char *con
     if (reply->response && reply->status == 200) {
         print_timing(head, reply->response);
     }
+    if (reply->fingerprint) {
+        bytes_printf(head, FINGERPRINT_HEADER ": %s\r\n", reply->fingerprint);
+    }
     if (reply->allow) {
         bytes_printf(head, "Allow: %s\r\n", reply->allow);
     }
@@ -126,6 +129,7 @@ void reply_reset(struct reply *reply) {
     reply->call = NULL;
     reply->response = NULL;
     reply->allow = NULL;
+    reply->fingerprint = NULL;
     reply->status = 0;
     reply->style = REPLY_STANDARD;
     reply->content_type = NULL;

@@ -11,6 +11,9 @@
 // Every response begins with this, so it can be sent before the status is known.
 #define REPLY_OPENING "HTTP/1.1 "
 
+// Tells clients which weights answered, which a model's name does not.
+#define FINGERPRINT_HEADER "x-onepass-fingerprint"
+
 // The shape of errors, and the header that carries the request's id.
 enum reply_style { REPLY_STANDARD, REPLY_OPENAI };
 
@@ -23,6 +26,7 @@ struct reply {
     const char *headers;              // more of them, each with its CRLF; or NULL
     const char *error_type;           // of a refusal
     const char *allow;                // for a 405: the route's methods
+    const char *fingerprint;          // of the model that the request was for; or NULL
     onepass_call *call;               // owned
     const onepass_response *response; // the call's. If set, it stands in for `body`
 
