@@ -12,6 +12,10 @@ foreach(source ${fuzz_targets})
     target_link_libraries(${name} PRIVATE onepass_http)
 endforeach()
 
+# The table readers are part of the command, and of no library.
+file(GLOB table_sources CONFIGURE_DEPENDS src/cli/table/*.c)
+target_sources(fuzz_table PRIVATE ${table_sources})
+
 # No target runs a kernel, and they are the slowest files to compile.
 if(ONEPASS_SANITIZE MATCHES fuzzer-no-link)
     target_compile_options(onepass_kernels PRIVATE -O0 -fno-sanitize=all)

@@ -7,6 +7,7 @@
 
 #include "cli/bench/report.h"
 #include "cli/cli.h"
+#include "cli/saving.h"
 #include "http/socket.h"
 #include "text/json_print.h"
 #include "values/request.h"
@@ -167,7 +168,9 @@ static bool measure_level(struct bench *bench, size_t index, struct error *error
 static bool measure(struct bench *bench, struct error *error) {
     struct bench_flags *flags = &bench->flags;
     bench->lone_client.target = &bench->target;
-    if (!settle_flags(flags, error) ||
+    struct output_files outputs = standard_output_files();
+    if (!settle_flags(flags, error) || !output_files_add(&outputs, flags->samples_path, error) ||
+        !output_files_spare(&outputs, flags->requests_path, error) ||
         !bench_target_open(&bench->target, flags->url, flags->api_key, flags->timeout_seconds, error) ||
         !make_inputs(bench, error)) {
         return false;

@@ -78,21 +78,17 @@ static bool open_input(struct evaluation *evaluation, struct operands operands, 
     return ok;
 }
 
-static bool check_outputs(const struct evaluation *evaluation, struct error *error) {
+static bool check_outputs(struct evaluation *evaluation, struct error *error) {
     const char *fit_path = evaluation->findings.fit_path;
     const char *report_path = evaluation->report_path;
-    const char *const inputs[] = {evaluation->sweep.input_path, evaluation->sweep.questions_path};
     if (evaluation->findings.hold_out > 90) {
         return FAIL(error, ERROR_USAGE, "--hold-out is a percentage from 1 to 90");
     }
     if (fit_path && evaluation->sweep.options.calibration_count) {
         return FAIL(error, ERROR_USAGE, "--fit starts from the model's own probabilities; leave --calibration out");
     }
-    if (fit_path && report_path && strcmp(fit_path, report_path) == 0) {
-        return FAIL(error, ERROR_USAGE, "--fit and --report name the same file");
-    }
-    return (!fit_path || check_savable(fit_path, inputs, COUNT_OF(inputs), error)) &&
-           (!report_path || check_savable(report_path, inputs, COUNT_OF(inputs), error));
+    return sweep_check_outputs(&evaluation->sweep, fit_path, report_path, error) && check_savable(fit_path, error) &&
+           check_savable(report_path, error);
 }
 
 // Empty for no label.

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
+#include "cli/saving.h"
 
 enum { MAX_LINE_MIB = 256 };
 
@@ -28,6 +29,10 @@ int map_lines(line_function *function, const void *context) {
     struct bytes line = {0};
     struct bytes out = {0};
     struct error error;
+    const struct output_files outputs = standard_output_files();
+    if (!output_files_spare_stdin(&outputs, &error)) {
+        return say_error(&error);
+    }
     bool ok = true;
     bool at_end = false;
     for (size_t number = 1; ok && !at_end && !ferror(stdout); number++) {

@@ -1,5 +1,7 @@
 // Picks the subcommand.
+#include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/numbers.h"
 #include "cli/cli.h"
@@ -19,7 +21,21 @@ static void print_usage(FILE *stream) {
     fputs("\nonepass COMMAND --help shows a command's flags, and onepass --version the version.\n", stream);
 }
 
+// The next file to be opened would take the number of a closed standard stream, and get what is meant for that stream.
+// The stand-in is opened the wrong way round, so that using it still fails.
+static bool hold_closed_streams(void) {
+    bool ok = true;
+    for (int descriptor = STDIN_FILENO; ok && descriptor <= STDERR_FILENO; descriptor++) {
+        ok = fcntl(descriptor, F_GETFD) >= 0 ||
+             open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY) == descriptor;
+    }
+    return ok;
+}
+
 int main(int argc, char **argv) {
+    if (!hold_closed_streams()) {
+        return EXIT_FAILED;
+    }
     if (argc < 2) {
         print_usage(stderr);
         return EXIT_USAGE;

@@ -1,8 +1,10 @@
 """onepass batch: its answers, going on after a kill, and servers."""
 
+import hashlib
 import itertools
 import json
 import resource
+import shutil
 import subprocess
 import threading
 import time
@@ -18,6 +20,7 @@ RECORD_1 = """{"format":"onepass-batch","version":1,"model":"mock","fingerprint"
 "settings_sha256":"592532320e486bc5deea368c9aab4a003c70e1fd32455223e42e2ec836104084",
 "output_sha256":"c7626df14d1c17e8e440907f580cdc915235d4b27df8e56dd8b175818eedcb99","output_bytes":89,
 "rows":2,"answered":1,"refused":0,"cut":0}"""
+OUTPUT_1 = "id,text,q.answer,q.probability,q.noul,onepass.status,onepass.error\n0,a,yes,1,1,answered,\n"
 NOUL = {"q": {"type": "noul", "instructions": "Is it?"}}
 
 
@@ -213,6 +216,10 @@ def test_a_fleet_shares_the_rows_and_outlives_a_busy_member(files):
         ((200, b"<html>"), "is that a System One server"),
         ((200, {"answers": {"q": {"noul": 7}}}), "is that a System One server"),
         ((503, b""), "keeps answering 503"),
+        ((507, b""), "keeps answering 507"),
+        ((500, b""), "line 12 keeps getting 500"),
+        ((504, b""), "line 12 keeps getting 504"),
+        ((200, {"model": "other", "answers": {"q": {"noul": 1}}}), 'with "other", and the run began with "mock"'),
     ],
 )
 def test_a_failing_server_stops_the_run_and_it_goes_on_later(files, tmp_path, reply, message):
@@ -224,6 +231,56 @@ def test_a_failing_server_stops_the_run_and_it_goes_on_later(files, tmp_path, re
         broken.clear()
         assert run(*arguments).returncode == 0
     assert [line["text"] for line in read_lines((tmp_path / "out.jsonl").read_text())] == TEXTS[:20]
+
+
+def statuses_of(result):
+    return [line["onepass"]["status"] for line in read_lines(result.stdout)]
+
+
+def test_a_passing_server_error_is_asked_again(files):
+    faults = {"test": [500], TEXTS[3]: [500, 500, 500], TEXTS[5]: [504, 504, 504], TEXTS[7]: [520, 501]}
+
+    def respond(request, _):
+        return (faults[request["state"]].pop(), b"") if faults.get(request["state"]) else noul_for(request)
+
+    with mock_server(respond) as url:
+        result = run("batch", *files(questions=NOUL), "--url", url)
+    assert result.returncode == 0 and statuses_of(result) == ["answered"] * 20 and not any(faults.values())
+
+
+@pytest.mark.parametrize("status", [400, 422, 500])
+@pytest.mark.parametrize("spreads", [False, True])
+def test_a_row_is_refused_only_while_the_server_answers_others(files, status, spreads):
+    """A fault that spreads is an outage, or a restart without the model."""
+    asked = set()
+
+    def respond(request, _):
+        asked.add(request["state"])
+        fails = TEXTS[2] in asked if spreads else request["state"] == TEXTS[2]
+        return (status, {"detail": {"message": "not now"}}) if fails else noul_for(request)
+
+    with mock_server(respond) as url:
+        flags = ["--url", url, "--concurrency", 1, "--timeout", 0.3, "--keep-going"]
+        result = run("batch", *files(TEXTS[:4], NOUL), *flags)
+    assert "not now" in result.stderr and result.returncode == (1 if spreads else 4)
+    assert statuses_of(result) == ["answered", "answered", *([] if spreads else ["refused", "answered"])]
+
+
+def test_other_weights_of_the_same_name_are_never_mixed_in(model, checkpoint, server, files, tmp_path):
+    output = tmp_path / "out.jsonl"
+    arguments = ["batch", *files(), "--concurrency", 1, "-o", output]
+    with serve(checkpoint("laya", "--seed", "1"), "--threads", 1) as other:
+        request = {"state": "a", "questions": NOUL}
+        assert other.ask(request)["model"] == server.ask(request)["model"]
+        mixed = run(*arguments, "--url", other.url, "--url", server.url)
+        assert mixed.returncode == 1 and f'{server.url} answers with other weights of "laya"' in mixed.stderr
+        assert run(*arguments, "--url", other.url).returncode == 0
+        for source in (["--url", server.url], [model]):
+            resumed = run(*arguments[:1], *source, *arguments[1:])
+            assert resumed.returncode == 2 and "was written by another model" in resumed.stderr
+    renamed = shutil.copytree(model, tmp_path / "renamed")
+    with serve(renamed, "--threads", 1) as twin:
+        assert run("batch", *files(), "--url", server.url, "--url", twin.url).returncode == 0
 
 
 @pytest.mark.parametrize("hard_limit", [64, 1024])
@@ -240,14 +297,27 @@ def test_connections_fit_the_limit_on_open_files(files, hard_limit):
 
 
 def test_a_record_of_version_1_still_opens(files, tmp_path):
-    output = write(
-        tmp_path / "out.csv",
-        "id,text,q.answer,q.probability,q.noul,onepass.status,onepass.error\n0,a,yes,1,1,answered,\n",
-    )
+    output = write(tmp_path / "out.csv", OUTPUT_1)
     write(tmp_path / "out.csv.onepass", RECORD_1)
     with mock_server(lambda request, _: noul_for(request)) as url:
         assert run("batch", *files(["a", "b"], NOUL), "--url", url, "-o", output).returncode == 0
     assert output.read_text().endswith("\n0,a,yes,1,1,answered,\n1,b,no,0.999,0.001,answered,\n")
+
+
+def test_a_record_of_version_1_opens_once_its_encoding_is_named(files, tmp_path):
+    """The release that wrote it read Windows-1252 without being told."""
+    arguments = files([], NOUL)
+    table = write(arguments[-1], "id,text\n0,a\n1,é\n".encode("cp1252"))
+    record = {**json.loads(RECORD_1), "input_sha256": hashlib.sha256(table.read_bytes()).hexdigest()}
+    output = write(tmp_path / "out.csv", OUTPUT_1)
+    with mock_server(lambda request, _: noul_for(request)) as url:
+        arguments = ["batch", *arguments, "--url", url, "-o", output, "--encoding"]
+        write(tmp_path / "out.csv.onepass", json.dumps({**record, "rows": 1}))
+        assert "found other rows" in run(*arguments, "windows-1252").stderr
+        write(tmp_path / "out.csv.onepass", json.dumps(record))
+        assert "other questions or flags" in run(*arguments, "windows-1251").stderr
+        assert run(*arguments, "windows-1252").returncode == 0
+    assert output.read_text() == OUTPUT_1 + "1,é,no,0.999,0.001,answered,\n"
 
 
 def padded_rows(files, count):

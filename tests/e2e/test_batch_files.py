@@ -43,10 +43,7 @@ SAME_TABLE = {
     "utf-8 mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
-    "utf-16 unmarked": CLEAN.encode("utf-16-le"),
-    "utf-16 big-endian unmarked": CLEAN.encode("utf-16-be"),
     "utf-32": CLEAN.encode("utf-32"),
-    "windows-1252": CLEAN.encode("cp1252"),
     "excel unicode text": as_csv(ROWS, delimiter="\t", lineterminator="\r\n").encode("utf-16"),
     "semicolons": as_csv(ROWS, delimiter=";"),
     "tabs": as_csv(ROWS, delimiter="\t"),
@@ -68,12 +65,13 @@ SAME_TABLE = {
     "comments": "# Exported: today\n# Source: the desk\n" + CLEAN,
     "two-row header": "Details,,Values\n" + CLEAN,
     "joined files": (as_csv(ROWS[:3]) + "\ufeff" + as_csv([HEADER, *ROWS[3:]])).encode("utf-8-sig"),
-    "everything": ("Titel;;\r\n" + as_csv(ROWS, delimiter=";").replace("\n", "\r\n") + ";;\r\n").encode("cp1252"),
+    "everything": ("Titel;;\r\n" + as_csv(ROWS, delimiter=";").replace("\n", "\r\n") + ";;\r\n").encode("utf-16"),
     "json lines": LINES,
     "json lines, crlf and mark": LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
     "json lines, utf-16": LINES.encode("utf-16"),
     "json array": json.dumps(RECORDS),
     "indented array": json.dumps(RECORDS, indent=2, ensure_ascii=False),
+    "joined arrays": json.dumps(RECORDS[:2]) + "\n" + json.dumps(RECORDS[2:]),
     "indented objects": "".join(json.dumps(record, indent=2) + "\n" for record in RECORDS),
 }
 
@@ -110,17 +108,101 @@ def test_tabs_need_no_quoting(batch):
     assert states(batch('id\ttext\n1\t"open\n2\tend\n', column="text")) == ['"open', "end"]
 
 
-def test_another_code_page_is_named_and_not_guessed(batch):
-    for encoding, text in [
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("windows-1250", "Nie dostałem paczki, proszę o zwrot"),
+        ("windows-1250", "Kde je můj balíček?"),
+        ("windows-1254", "Kartım çalışmıyor"),
+        ("windows-1252", "Informações: não há ação"),
+        ("windows-1258", "café a"),  # its converter holds the last letter back
         ("cp1251", "Где моя посылка?"),
         ("shift_jis", "荷物はどこですか"),
         ("gbk", "我的包裹在哪里"),
+    ],
+)
+def test_another_encoding_is_named_and_never_guessed(batch, encoding, text):
+    contents = f"id;amount;text\r\n1;12,50;plain\r\n2;-3,20;{text}".encode(encoding)
+    refused = batch(contents, column="text")
+    assert refused.returncode == 2 and not refused.stdout
+    assert "line 3 is not UTF-8" in refused.stderr and "--encoding" in refused.stderr
+    assert states(batch(contents, "--encoding", encoding, column="text")) == ["plain", text]
+    for marked in ("utf-8-sig", "utf-16"):
+        assert states(batch(f"text\n{text}".encode(marked), "--encoding", encoding, column="text")) == [text]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16le", "utf-16be"])
+def test_utf_16_without_a_mark_is_named_too(batch, encoding):
+    refused = batch("one\ntwo\n".encode(encoding), "--no-header", column=None)
+    assert refused.returncode == 2 and "line 1 " in refused.stderr and "--encoding" in refused.stderr
+    assert states(batch(CLEAN.encode(encoding), "--encoding", encoding)) == TEXTS
+
+
+@pytest.mark.parametrize("stray", [b"\xe9 ", b"\xc3", b"\xed\xa0\x80", b"\xf4\x90\x80\x80"])
+@pytest.mark.parametrize("start", ["text\n" + "é\n" * 40000, '{"text": "é"}\r\n' * 40001], ids=["csv", "json lines"])
+def test_a_stray_byte_far_down_is_found_before_any_row_is_asked(batch, start, stray):
+    result = batch(start.encode() + b"caf" + stray, column="text")
+    assert result.returncode == 2 and "line 40002 is not UTF-8" in result.stderr and not result.stdout
+
+
+def test_a_state_column_beside_other_text_is_not_assumed(batch):
+    for table in [
+        "id,state,message\n1,CA,Lost card\n2,TX,Refund\n",
+        '{"State": "CA"}\n{"State": "TX", "message": "Hi"}',
     ]:
-        contents = f"id,text\n1,{text}\n".encode(encoding)
-        refused = batch(contents, column="text")
-        assert refused.returncode == 2 and "--encoding" in refused.stderr
-        assert states(batch(contents, "--encoding", encoding, column="text")) == [text]
-    assert "read as Windows-1252" in batch(CLEAN.encode("cp1252")).stderr
+        result = batch(table, column=None)
+        assert result.returncode == 2 and "--column" in result.stderr and '"message"' in result.stderr
+        assert states(batch(table, column="state")) == ["CA", "TX"]
+    assert states(batch("id,state,day\n1,Lost card,2024-01-31\n", column=None)) == ["Lost card"]
+    assert states(batch("state,text\nCA,Lost card\n", column=None)) == ["Lost card"]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_an_array_that_lacks_a_character_loses_no_row(batch, indent):
+    text = json.dumps([{"text": letter, "n": [1]} for letter in "abc"], indent=indent)
+    for at in (at for at, character in enumerate(text) if character in '{}[],":'):
+        result = batch(text[:at] + text[at + 1 :], column="text")
+        assert (result.returncode, states(result)) in [(2, []), (0, ["a", "b", "c"])], at
+
+
+def test_a_broken_array_names_its_row(batch):
+    rows = [json.dumps({"text": f"row {i}"}) for i in range(1000)]
+    unclosed = batch("[\n" + ",\n".join([*rows[:10], rows[10][:-1], *rows[11:]]) + "\n]", column="text")
+    assert unclosed.returncode == 2 and "row 11, which starts on line 12, is broken" in unclosed.stderr
+    cut = batch("[\n" + ",\n".join(rows[:500]), column="text")
+    assert cut.returncode == 2 and "rows may be missing" in cut.stderr
+    odd = batch('[{"text": "a"}, 5, [{"text": "b"}], {"text": "c", "text": "d"}, {"text": "e:"}, null]', column="text")
+    assert odd.returncode == 4 and states(odd) == ["a", None, None, None, "e:", None]
+
+
+@pytest.mark.parametrize("delimiter", "\t,;")
+@pytest.mark.parametrize("columns", [["id", "text"], ["text", "id"], ["id", "text", "team"], ["text"]])
+@pytest.mark.parametrize("between", [0, 3])
+def test_two_stray_quotes_join_no_rows(batch, delimiter, columns, between):
+    texts = ["first", '"open', *["middle"] * between, 'a disk of 5"', "last"]
+    lines = [columns, *([text if name == "text" else "7" for name in columns] for text in texts)]
+    table = "".join(delimiter.join(line) + "\n" for line in lines)
+    result = batch(table, column="text", name="table.txt")
+    assert result.returncode == 2 and not result.stdout
+    assert "line 3 has a quote" in result.stderr and "--quoting none" in result.stderr
+    assert states(batch(table, "--quoting", "none", column="text", name="table.txt")) == texts
+    assert len(states(batch(table, "--quoting", "csv", column="text", name="table.txt"))) == 3
+
+
+@pytest.mark.parametrize("texts", [["Hello\nThanks, Ann"], ["Paid\n1,200", "a\nb", "c\n\nd"]])
+@pytest.mark.parametrize("width", [1, 2])
+def test_cells_that_span_lines_need_no_flag(batch, texts, width):
+    assert states(batch(as_csv(row[-width:] for row in [("id", "text"), *enumerate(texts)]), column="text")) == texts
+
+
+def test_an_empty_cell_in_one_column_is_a_row(batch):
+    result = batch(as_csv([["text"], ["a"], [""], ["b"]]), column="text")
+    assert result.returncode == 4 and states(result) == ["a", None, "b"]
+
+
+def test_rows_are_not_left_out_as_a_title(batch):
+    result = batch("id,kind\n1,call\n2,message\n3,call\n", column="message")
+    assert result.returncode == 2 and 'no column "message"; it has "id", "kind"' in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -145,7 +227,6 @@ def test_a_file_that_cannot_be_used_says_why(batch, contents, message):
     [
         (b'2,"never closed,x', "quote"),
         (b"2,one, two,x", "4 cells, and the header 3"),
-        (b"2,caf\xe9,x", "encoding"),
         (b"2, ,x", "is empty"),
         pytest.param(b"2," + b"x" * (17 << 20) + b",x", "16 MiB", id="overlong"),
         pytest.param(b"2" + b",x" * 20000, "16,384 cells", id="wide"),

@@ -92,6 +92,22 @@ def multipart_seeds():
         )
 
 
+def table_seeds():
+    rows = [{"id": 1, "text": 'a, "b"\nc'}, {"id": 2, "text": "é", "more": {"k": [1]}}]
+    texts = [
+        'id,text\n1,"a, ""b""\nc"\n\n2,é\n,\n3\n',
+        'Title;\r\nid;text\r\n1;"open\r\n2;5"\r\nid;text\r\n3;x;y\r\n',
+        'id\ttext\n1\t"open\n2\t5" disk\n3\t"two\nlines"\n',
+        'text\na, b\n""\n"c" d\n',
+        json.dumps(rows),
+        json.dumps(rows, indent=1) + "[]",
+        "".join(json.dumps(row) + "\n" for row in rows),
+        "".join(json.dumps(row, indent=1) for row in rows),
+    ]
+    yield from (bytes([flags]) + text.encode() for text in texts for flags in (0, 1, 2, 4, 8))
+    yield b"\0" + texts[0].encode("utf-16")
+
+
 def request_seeds():
     encoded = base64.b64encode(picture("PNG", "1")).decode()
     url = f"data:image/png;base64,{encoded}"

@@ -25,18 +25,18 @@ static bool refuse_existing(const struct batch_output *output, const char *reaso
     return FAIL(error, ERROR_USAGE, "%s %s; name another file, or give --overwrite", output->path, reason);
 }
 
-static bool hash_settings(struct batch_output *output, struct sweep *sweep, const struct batch_format *format,
-                          struct error *error) {
+static bool hash_settings(char digest[SHA256_TEXT_SIZE], struct sweep *sweep, const struct batch_format *format,
+                          const char *encoding, struct error *error) {
     const struct state_rule *rule = &sweep->rule;
     const onepass_options *options = &sweep->options;
     struct bytes text = {0};
     bytes_printf(&text, "%d %d %d %d %zu %s %d %u %s\n", format->delimiter, format->has_probabilities, format->has_mark,
-                 sweep->table.delimiter, sweep->table.header_line,
-                 sweep->reading.encoding ? sweep->reading.encoding : "", options->truncate, options->max_len,
-                 options->precision ? options->precision : "default");
+                 sweep->table.delimiter, sweep->table.header_line, encoding ? encoding : "", options->truncate,
+                 options->max_len, options->precision ? options->precision : "default");
     if (options->max_image_tokens || options->unmerged_adapters || options->extras) {
         bytes_printf(&text, "%u %d %d\n", options->max_image_tokens, options->unmerged_adapters, options->extras);
     }
+    bytes_append(&text, sweep->reading.quoting == QUOTING_NONE ? STR("no quoting\n") : STR(""));
     bytes_append(&text, bytes_str(&sweep->body_start));
     json_print_string(&text, sweep->image.data ? sweep->image : STR(""));
     json_print_string(&text, bytes_str(&rule->words));
@@ -52,7 +52,7 @@ static bool hash_settings(struct batch_output *output, struct sweep *sweep, cons
     }
     struct sha256 hash = {0};
     sha256_add(&hash, bytes_str(&text));
-    ok = ok && (!text.failed || FAIL_MEMORY(error)) && sha256_peek(output->settings, &hash, error);
+    ok = ok && (!text.failed || FAIL_MEMORY(error)) && sha256_peek(digest, &hash, error);
     sha256_free(&hash);
     bytes_free(&text);
     return ok;
@@ -81,9 +81,33 @@ static bool is_as_recorded(struct batch_output *output, const struct json *recor
     return sha256_peek(digest, &output->hash, &ignored) && has_text(record, "output_sha256", str_of(digest));
 }
 
-static bool read_record(struct batch_output *output, struct sweep *sweep, size_t file_size, struct error *error) {
-    const struct json *record = json_parse_file(output->record_path, &sweep->arena, error);
-    if (!has_text(record, "format", STR(RECORD_FORMAT))) {
+// A record without "encoding" is from a release that read these encodings without being told, and so hashed no name.
+static bool has_settings_of_unnamed_encoding(const struct json *record, struct sweep *sweep,
+                                             const struct batch_format *format) {
+    static const char *const unnamed[] = {"windows-1252", "cp1252", "utf-16le", "utf-16be", NULL};
+    char settings[SHA256_TEXT_SIZE];
+    struct error ignored;
+    return !json_get(record, "encoding") && sweep->reading.encoding &&
+           str_is_among_any_case(str_of(sweep->reading.encoding), unnamed) &&
+           hash_settings(settings, sweep, format, NULL, &ignored) &&
+           has_text(record, "settings_sha256", str_of(settings));
+}
+
+// Sets `*record` to NULL if there is no file in the record's place, and fails if the file there is not a record.
+static bool read_record(const struct json **record, const char *path, struct arena *arena, struct error *error) {
+    struct stat status;
+    const bool exists = lstat(path, &status) == 0;
+    *record = exists ? json_parse_file(path, arena, error) : NULL;
+    return !exists || has_text(*record, "format", STR(RECORD_FORMAT)) ||
+           FAIL(error, ERROR_USAGE,
+                "%s is not the record of a run, and would be replaced by one; move it, or name "
+                "another output",
+                path);
+}
+
+static bool resume(struct batch_output *output, const struct json *record, struct sweep *sweep,
+                   const struct batch_format *format, size_t file_size, struct error *error) {
+    if (!record) {
         return refuse_existing(output, "exists, with no record of a run to go on from", error);
     }
     if (count_in(record, "version") > BATCH_VERSION) {
@@ -92,8 +116,12 @@ static bool read_record(struct batch_output *output, struct sweep *sweep, size_t
     if (!has_text(record, "input_sha256", str_of(sweep->table.digest))) {
         return refuse_existing(output, "was written from another input", error);
     }
-    if (!has_text(record, "settings_sha256", str_of(output->settings))) {
+    if (!has_text(record, "settings_sha256", str_of(output->settings)) &&
+        !has_settings_of_unnamed_encoding(record, sweep, format)) {
         return refuse_existing(output, "was written with other questions or flags", error);
+    }
+    if (count_in(record, "rows") != sweep->table.row_count) {
+        return refuse_existing(output, "was written by a release that found other rows in the input", error);
     }
     sweep->counts =
         (struct sweep_counts){count_in(record, "answered"), count_in(record, "refused"), count_in(record, "cut")};
@@ -110,17 +138,17 @@ bool batch_output_open(struct batch_output *output, struct sweep *sweep, const s
                        struct error *error) {
     output->descriptor = output->path ? -1 : STDOUT_FILENO;
     if (!output->path) {
-        return true;
+        return sweep_check_outputs(sweep, NULL, NULL, error);
     }
-    const char *const inputs[] = {sweep->input_path, sweep->questions_path};
     output->record_path = arena_printf(&sweep->arena, "%s" RECORD_SUFFIX, output->path);
-    if (!(output->record_path || FAIL_MEMORY(error)) || !check_savable(output->path, inputs, COUNT_OF(inputs), error) ||
-        !hash_settings(output, sweep, format, error)) {
+    if (!(output->record_path || FAIL_MEMORY(error)) ||
+        !sweep_check_outputs(sweep, output->path, output->record_path, error) ||
+        !hash_settings(output->settings, sweep, format, sweep->reading.encoding, error)) {
         return false;
     }
-    const bool was_absent = access(output->path, F_OK) != 0;
-    output->descriptor = open(output->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     struct stat status;
+    const bool was_absent = lstat(output->path, &status) != 0;
+    output->descriptor = open(output->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (output->descriptor < 0 || fstat(output->descriptor, &status) != 0) {
         return fail_to_write(output, error);
     }
@@ -132,7 +160,11 @@ bool batch_output_open(struct batch_output *output, struct sweep *sweep, const s
         return FAIL(error, ERROR_USAGE, "another run is writing %s", output->path);
     }
     output->is_new = was_absent && status.st_size == 0;
-    return status.st_size == 0 || output->overwrites || read_record(output, sweep, (size_t)status.st_size, error);
+    const struct json *record;
+    return read_record(&record, output->record_path, &sweep->arena, error) &&
+           check_savable(output->record_path, error) &&
+           (status.st_size == 0 || output->overwrites ||
+            resume(output, record, sweep, format, (size_t)status.st_size, error));
 }
 
 static bool write_record(struct batch_output *output, const struct sweep *sweep, struct error *error) {
@@ -146,12 +178,16 @@ static bool write_record(struct batch_output *output, const struct sweep *sweep,
     struct bytes text = {0};
     bytes_printf(&text, "{\"format\":\"" RECORD_FORMAT "\",\"version\":%d,\"model\":", BATCH_VERSION);
     json_print_string(&text, sweep->answerer.name);
+    bytes_append(&text, STR(",\"fingerprint\":"));
+    json_print_string(&text, sweep->answerer.fingerprint);
+    bytes_append(&text, STR(",\"encoding\":"));
+    json_print_string(&text, str_of(sweep->table.file.encoding ? sweep->table.file.encoding : ""));
     bytes_printf(
         &text,
-        ",\"fingerprint\":\"%s\",\n\"input_sha256\":\"%s\",\n\"settings_sha256\":\"%s\",\n"
+        ",\n\"input_sha256\":\"%s\",\n\"settings_sha256\":\"%s\",\n"
         "\"output_sha256\":\"%s\",\"output_bytes\":%zu,\n\"rows\":%zu,\"answered\":%zu,\"refused\":%zu,\"cut\":%zu}\n",
-        sweep->answerer.fingerprint.data, sweep->table.digest, output->settings, digest, output->size,
-        sweep->table.row_count, sweep->counts.answered, sweep->counts.refused, sweep->counts.cut);
+        sweep->table.digest, output->settings, digest, output->size, sweep->table.row_count, sweep->counts.answered,
+        sweep->counts.refused, sweep->counts.cut);
     const bool ok = (!text.failed || FAIL_MEMORY(error)) && save_file(output->record_path, bytes_str(&text), error);
     bytes_free(&text);
     output->next_record_time = clock_now() + record_interval;
@@ -162,7 +198,7 @@ bool batch_output_start(struct batch_output *output, struct sweep *sweep, const 
                         struct error *error) {
     const struct model_identity earlier_model = {json_string(json_get(output->earlier, "model")),
                                                  json_string(json_get(output->earlier, "fingerprint"))};
-    if (output->earlier && !is_same_model(earlier_model, sweep->answerer)) {
+    if (!sweep_admit_model(sweep, earlier_model)) {
         return refuse_existing(output, "was written by another model", error);
     }
     if (output->path && (ftruncate(output->descriptor, (off_t)output->size) != 0 ||

@@ -1,4 +1,6 @@
-// Who answers a sweep's requests, and what a response means for its row and for the run.
+// Who answers a sweep's requests, and what a response means for its row and for the run. A row is refused only for a
+// fault of its own; any other fault stops the run, which can be resumed. Where a response does not tell which it is, a
+// trial request does: one with the run's questions and a state that no model should refuse.
 #include <unistd.h>
 
 #include "api/session.h"
@@ -9,16 +11,23 @@
 #include "cli/sweep/sweep.h"
 
 enum { USUAL_CONCURRENCY = 64, GPU_CONCURRENCY = 256, MAX_CONCURRENCY = 2048, PAUSE_MICROSECONDS = 20000 };
+enum { MAX_LOCAL_ATTEMPTS = 3 };
 static const double usual_timeout_seconds = 120;
 static const double no_deadline_seconds = 1e8;
 
+// A black square of 64 pixels.
+static const char trial_image[] =
+    "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQAAAACCEkxzAAAAD0lEQVR42mNgGAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC";
+
 // Returns the status, or 0 with an error.
 static int ask_here(struct bytes *text, struct sweep *sweep, struct str body, struct error *error) {
-    int status;
-    while ((status = local_post(text, sweep->session, body, &sweep->is_stopping, error)) == 529) {
-        usleep(PAUSE_MICROSECONDS);
+    for (int failures = 0;; usleep(PAUSE_MICROSECONDS)) {
+        const int status = local_post(text, sweep->session, body, &sweep->is_stopping, error);
+        if (status != 529 && (status != 500 || ++failures == MAX_LOCAL_ATTEMPTS)) {
+            return status;
+        }
     }
-    return status;
 }
 
 static bool has_every_answer(const struct json *response, const struct request *request) {
@@ -31,74 +40,129 @@ static bool has_every_answer(const struct json *response, const struct request *
     return ok;
 }
 
-// False if no row can be answered.
-static bool judge(struct item *item, const struct sweep *sweep, int status, const struct json *response,
-                  struct error *error) {
+struct verdict {
+    int status;
+    const struct json *body; // NULL if it is not JSON
+};
+
+// Sets the item's model, and its response or its refusal. Fails on a status that says nothing of the request.
+static bool post(struct verdict *verdict, struct item *item, struct sweep *sweep, size_t server, void **connection,
+                 struct str body, struct error *error) {
+    struct remote_reply reply = {0};
+    const int status = sweep->session ? ask_here(&reply.body, sweep, body, error)
+                                      : remote_post(&reply, &sweep->remote, server, connection, body, error);
+    const struct str text = bytes_move_to_arena(&reply.body, &item->arena);
+    const char *fingerprint = arena_copy(&item->arena, str_of(reply.fingerprint));
+    if (!status || !((text.data && fingerprint) || FAIL_MEMORY(error))) {
+        return false;
+    }
+    *verdict = (struct verdict){status, json_parse(text, (struct json_rules){0}, &item->arena, error)};
+    item->server = reply.server;
+    item->model = (struct model_identity){json_string(json_get(verdict->body, "model")), str_of(fingerprint)};
     if (status == 200) {
-        item->response = response;
-        item->is_cut = json_get(response, "x_truncated") != NULL;
-        return has_every_answer(response, &sweep->request) ||
+        item->response = verdict->body;
+        item->is_cut = json_get(verdict->body, "x_truncated") != NULL;
+        return has_every_answer(verdict->body, &sweep->request) ||
                FAIL(error, ERROR_NETWORK, "a response does not answer the questions; is that a System One server?");
     }
     struct bytes message = {0};
-    append_refusal(&message, response);
+    append_refusal(&message, verdict->body);
     if (message.size == 0) {
         bytes_printf(&message, "status %d", status);
     }
     item->refusal = bytes_move_to_arena(&message, &item->arena).data;
-    if (!item->refusal) {
-        return FAIL_MEMORY(error);
-    }
-    if (strstr(item->refusal, "reads only text")) {
-        return FAIL(error, ERROR_USAGE, "%s", item->refusal);
-    }
-    return status == 400 || status == 413 || status == 422 || status == 500 || status == 504 ||
-           FAIL(error, ERROR_UNAVAILABLE, "%s%s", sweep->session ? "" : "the server says: ", item->refusal);
+    return (item->refusal || FAIL_MEMORY(error)) &&
+           (status == 400 || status == 413 || status == 422 || status == 500 || status == 504 ||
+            FAIL(error, ERROR_UNAVAILABLE, "%s%s", sweep->session ? "" : "the server says: ", item->refusal));
 }
 
-const struct json *sweep_ask(struct item *item, struct sweep *sweep, void **connection) {
+// Whether the fault's place is the state, or a part of the state that a question names.
+static bool blames_state(struct verdict verdict) {
+    return str_is(refusal_step(verdict.body, 0), "state") || str_is(refusal_step(verdict.body, SIZE_MAX), "over");
+}
+
+static bool is_too_long(struct verdict verdict) {
+    const struct json *type = json_get(json_get(verdict.body, "detail"), "error_type");
+    return verdict.status == 413 || str_is(json_string(type), "max_tokens_exceeded");
+}
+
+// Fails if the trial request meets a fault that every row would meet.
+static bool ask_trial(struct item *trial, struct sweep *sweep, size_t server, void **connection, struct error *error) {
+    struct verdict verdict;
+    if (!post(&verdict, trial, sweep, server, connection, bytes_str(&sweep->trial), error)) {
+        return false;
+    }
+    if (verdict.status >= 500) {
+        return FAIL(error, ERROR_UNAVAILABLE, "%s keeps answering %d: %s",
+                    sweep->session ? "the model" : sweep->remote.urls[trial->server], verdict.status, trial->refusal);
+    }
+    return !trial->refusal || blames_state(verdict) || (sweep->image.data && is_too_long(verdict)) ||
+           FAIL(error, ERROR_USAGE, "%s", trial->refusal);
+}
+
+static bool ask_row(struct item *item, struct sweep *sweep, void **connection, struct error *error) {
+    struct verdict verdict;
+    if (!post(&verdict, item, sweep, ANY_SERVER, connection, bytes_str(&item->body), error)) {
+        return false;
+    }
+    const bool has_failed = verdict.status >= 500;
+    if (!has_failed && (!item->refusal || sweep->session || blames_state(verdict) || is_too_long(verdict))) {
+        return true;
+    }
+    // The server may be failing, or may have been restarted without the model.
+    struct item trial = {0};
+    const bool is_rows_fault = ask_trial(&trial, sweep, item->server, connection, error);
+    item_free(&trial);
+    if (!is_rows_fault) {
+        error->kind = ERROR_UNAVAILABLE;
+        error_prefix(error, "%s no longer answers the questions",
+                     sweep->session ? "the model" : sweep->remote.urls[item->server]);
+        return false;
+    }
+    return !has_failed || sweep->keeps_going ||
+           FAIL(error, ERROR_UNAVAILABLE, "%s: %s %zu keeps getting %d (%s); --keep-going counts such a row as refused",
+                sweep->input_path, sweep->table.kind == TABLE_IMAGES ? "image" : "line", item->row.line, verdict.status,
+                item->refusal);
+}
+
+void sweep_ask(struct item *item, struct sweep *sweep, void **connection) {
     static struct error no_memory = {.kind = ERROR_MEMORY, .message = "out of memory"};
-    struct bytes text = {0};
     struct error error;
-    const int status = sweep->session ? ask_here(&text, sweep, bytes_str(&item->body), &error)
-                                      : remote_post(&text, &sweep->remote, connection, bytes_str(&item->body), &error);
-    const struct str kept = bytes_move_to_arena(&text, &item->arena);
-    bool ok = status && (kept.data || FAIL_MEMORY(&error));
-    const struct json *response = ok ? json_parse(kept, (struct json_rules){0}, &item->arena, &error) : NULL;
-    ok = ok && judge(item, sweep, status, response, &error);
-    if (!ok) {
+    if (!ask_row(item, sweep, connection, &error)) {
         item->failure = ARENA_NEW(&item->arena, struct error, 1);
         item->failure = item->failure ? memcpy(item->failure, &error, sizeof error) : &no_memory;
     }
-    return response;
 }
 
-// With a state of one word, so that what would refuse every row stops the run at once.
+static bool fill_blank(struct str *known, struct str told, struct arena *arena) {
+    const char *copy = known->size == 0 && told.size ? arena_copy(arena, told) : NULL;
+    *known = copy ? (struct str){copy, told.size} : *known;
+    return known->size || told.size == 0;
+}
+
+bool sweep_admit_model(struct sweep *sweep, struct model_identity model) {
+    struct model_identity *known = &sweep->answerer;
+    const bool can_tell = (known->fingerprint.size && model.fingerprint.size) || (known->name.size && model.name.size);
+    return (!can_tell || is_same_model(*known, model)) && fill_blank(&known->name, model.name, &sweep->arena) &&
+           fill_blank(&known->fingerprint, model.fingerprint, &sweep->arena);
+}
+
+// Before any row, so that what would refuse every row stops the run at once.
 static bool try_questions(struct sweep *sweep, struct error *error) {
-    struct item item = {0};
-    bytes_append(&item.body, bytes_str(&sweep->body_start));
-    bytes_append(&item.body, STR("\"test\"}"));
+    bytes_append(&sweep->trial, bytes_str(&sweep->body_start));
+    bytes_append(&sweep->trial, STR("\"test\""));
+    if (sweep->image.data) {
+        bytes_printf(&sweep->trial, ",\"images\":[\"%s\"]", trial_image);
+    }
+    bytes_append_char(&sweep->trial, '}');
+    struct item trial = {0};
     void *connection = NULL;
-    const struct json *response = sweep_ask(&item, sweep, &connection);
+    const bool ok = (!sweep->trial.failed || FAIL_MEMORY(error)) &&
+                    ask_trial(&trial, sweep, ANY_SERVER, &connection, error) &&
+                    (sweep->session || sweep_admit_model(sweep, trial.model) || FAIL_MEMORY(error));
     remote_disconnect(connection);
-    const struct str field = refusal_step(response, 0);
-    const bool depends_on_row = str_is(field, "state") || str_is(field, "images") ||
-                                str_is(refusal_step(response, SIZE_MAX), "over") ||
-                                (sweep->image.data && !str_is(field, "questions"));
-    bool ok = !item.failure;
-    if (!ok) {
-        *error = *item.failure;
-    } else if (item.refusal && !depends_on_row) {
-        ok = FAIL(error, ERROR_USAGE, "%s", item.refusal);
-    }
-    if (!sweep->session) {
-        const struct str name =
-            item.response ? json_string(json_get(response, "model")) : str_of(sweep->model ? sweep->model : "");
-        sweep->answerer = (struct model_identity){{arena_copy(&sweep->arena, name), name.size}, STR("")};
-        ok = ok && (sweep->answerer.name.data || FAIL_MEMORY(error));
-    }
-    say_uncalibrated(response);
-    item_free(&item);
+    say_uncalibrated(trial.response);
+    item_free(&trial);
     return ok;
 }
 
@@ -115,7 +179,7 @@ static bool open_session(struct sweep *sweep, struct error *error) {
         return FAIL(error, kind, "%s", failure.message);
     }
     sweep->answerer.name = str_of(onepass_model_at(sweep->session, 0)->name);
-    sweep->answerer.fingerprint = str_of(sweep->session->calibrations.fingerprints[0]);
+    sweep->answerer.fingerprint = str_of(onepass_model_at(sweep->session, 0)->fingerprint);
     const struct devices *devices = &sweep->session->devices;
     const bool is_cpu = str_starts_with(str_of(devices->backends[0]->description), "cpu");
     const size_t usual = is_cpu ? USUAL_CONCURRENCY : min_size(GPU_CONCURRENCY * devices->count, MAX_CONCURRENCY);
@@ -125,6 +189,7 @@ static bool open_session(struct sweep *sweep, struct error *error) {
 
 static bool open_remote(struct sweep *sweep, struct error *error) {
     struct remote *remote = &sweep->remote;
+    sweep->answerer = (struct model_identity){STR(""), STR("")};
     remote->timeout_seconds = remote->timeout_seconds > 0 ? remote->timeout_seconds : usual_timeout_seconds;
     const size_t wanted = sweep->concurrency ? sweep->concurrency : USUAL_CONCURRENCY;
     sweep->concurrency = (unsigned)remote_allow_threads(remote, wanted);
@@ -157,5 +222,6 @@ void sweep_close(struct sweep *sweep) {
     table_close(&sweep->table);
     bytes_free(&sweep->rule.words);
     bytes_free(&sweep->body_start);
+    bytes_free(&sweep->trial);
     arena_free(&sweep->arena);
 }

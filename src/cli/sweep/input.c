@@ -1,6 +1,9 @@
 // A sweep's questions and table, and each row's request.
+#include <ctype.h>
+
 #include "base/numbers.h"
 #include "cli/image_file.h"
+#include "cli/saving.h"
 #include "cli/sweep/sweep.h"
 #include "text/json_print.h"
 #include "wire/wire.h"
@@ -13,6 +16,12 @@ bool take_delimiter(void *target, const char *value, struct error *error) {
            (strlen(value) == 1 && !strchr("\" \r\n", value[0]) && (unsigned char)value[0] < 0x80) ||
            FAIL(error, ERROR_USAGE, "\"%s\" is not tab, none, or one ASCII character other than a quote or a space",
                 value);
+}
+
+bool take_quoting(void *target, const char *value, struct error *error) {
+    const bool is_none = strcmp(value, "none") == 0;
+    *(enum quoting *)target = is_none ? QUOTING_NONE : QUOTING_CSV;
+    return is_none || strcmp(value, "csv") == 0 || FAIL(error, ERROR_USAGE, "\"%s\" is not csv or none", value);
 }
 
 static const struct json *parse_text_file(const char *path, struct arena *arena, struct error *error) {
@@ -63,17 +72,56 @@ static bool read_questions(struct sweep *sweep, struct error *error) {
     return !sweep->body_start.failed || FAIL_MEMORY(error);
 }
 
-// In this order, since a table of addresses has a state too.
 static const struct str usual_columns[] = {{"text", 4}, {"state", 5}};
 
+// Numbers, dates and times have no letter.
+static bool is_text(const struct json *value) {
+    const struct str text = json_string(value);
+    bool found = value->type == JSON_ARRAY || value->type == JSON_OBJECT;
+    for (size_t at = 0; !found && at < text.size; at++) {
+        found = isalpha((unsigned char)text.data[at]) || (unsigned char)text.data[at] >= 0x80;
+    }
+    return found;
+}
+
+// Sets `*found` if any row has text in a column other than `column` and those that the command needs anyway.
+static bool find_other_text(bool *found, struct sweep *sweep, struct str column, struct error *error) {
+    const struct table_options *reading = &sweep->reading;
+    bool ok = true;
+    *found = false;
+    for (size_t i = 0; ok && !*found && i < sweep->table.row_count; i++) {
+        struct item item = {0};
+        ok = table_next(&item.row, &sweep->table, &item.arena, error);
+        for (size_t j = 0; ok && !*found && j < item.row.fields.count; j++) {
+            const struct json_member *cell = &item.row.fields.members[j];
+            *found = is_text(&cell->value) && names_find(&column, 1, cell->name) == NAME_ABSENT &&
+                     names_find(reading->needed, reading->needed_count, cell->name) == NAME_ABSENT;
+        }
+        item_free(&item);
+    }
+    return ok && table_rewind(&sweep->table, error);
+}
+
+// "text"; or else "state" if nothing else could be meant, since tables of addresses and of tickets have a state too.
 static bool choose_column(struct sweep *sweep, struct error *error) {
     struct table *table = &sweep->table;
     for (size_t i = 0; i < COUNT_OF(usual_columns); i++) {
         const struct str name = usual_columns[i];
-        if (names_find(table->headings, table->column_count, name) != NAME_ABSENT) {
-            say("%s: the state is the column \"%s\"; --column picks another", table->path, name.data);
-            return take_column(&sweep->rule, name.data, error);
+        if (names_find(table->headings, table->column_count, name) == NAME_ABSENT) {
+            continue;
         }
+        bool has_rival = false;
+        if (str_is(name, "state") && !find_other_text(&has_rival, sweep, name, error)) {
+            return false;
+        }
+        if (has_rival) {
+            return FAIL(
+                error, ERROR_USAGE,
+                "%s: \"state\" is not its only column of text, so name the one to ask about with --column; it has %s",
+                table->path, names_list(table->columns, table->column_count, &sweep->arena));
+        }
+        say("%s: the state is the column \"%s\"; --column picks another", table->path, name.data);
+        return take_column(&sweep->rule, name.data, error);
     }
     if (sweep->reading.has_no_header && table->column_count == 1) {
         return take_column(&sweep->rule, table->columns[0].data, error);
@@ -134,18 +182,54 @@ bool sweep_open_questions(struct sweep *sweep, struct operands operands, struct 
     return read_questions(sweep, error);
 }
 
+static struct str image_name(struct item *item, const struct sweep *sweep) {
+    return str_trim(json_string(row_get(&item->row, sweep->image, &item->arena)));
+}
+
+// NULL if memory is out.
+static const char *image_path(struct str name, const struct sweep *sweep, struct arena *arena) {
+    const char *slash = strrchr(sweep->input_path, '/');
+    const size_t folder_size = sweep->table.kind == TABLE_IMAGES      ? strlen(sweep->input_path)
+                               : slash && !str_starts_with(name, "/") ? (size_t)(slash - sweep->input_path) + 1
+                                                                      : 0;
+    const bool needs_slash = folder_size && sweep->input_path[folder_size - 1] != '/';
+    return arena_printf(arena, "%.*s%s%.*s", (int)folder_size, sweep->input_path, needs_slash ? "/" : "",
+                        (int)name.size, name.size ? name.data : "");
+}
+
+static bool spare_images(const struct output_files *outputs, struct sweep *sweep, struct error *error) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < sweep->table.row_count; i++) {
+        struct item item = {0};
+        ok = table_next(&item.row, &sweep->table, &item.arena, error);
+        const char *path = ok ? image_path(image_name(&item, sweep), sweep, &item.arena) : NULL;
+        ok = ok && (path || FAIL_MEMORY(error)) && output_files_spare(outputs, path, error);
+        item_free(&item);
+    }
+    return ok && table_rewind(&sweep->table, error);
+}
+
+static bool spare_text_file(const struct output_files *outputs, const char *path, struct error *error) {
+    return strcmp(path, "-") == 0 ? output_files_spare_stdin(outputs, error) : output_files_spare(outputs, path, error);
+}
+
+bool sweep_check_outputs(struct sweep *sweep, const char *first, const char *second, struct error *error) {
+    struct output_files outputs = standard_output_files();
+    bool ok = output_files_add(&outputs, first, error) && output_files_add(&outputs, second, error) &&
+              spare_text_file(&outputs, sweep->input_path, error) &&
+              spare_text_file(&outputs, sweep->questions_path, error);
+    for (size_t i = 0; ok && i < sweep->options.calibration_count; i++) {
+        ok = output_files_spare(&outputs, sweep->options.calibrations[i], error);
+    }
+    return ok && (!sweep->image.data || outputs.count == 0 || spare_images(&outputs, sweep, error));
+}
+
 static bool add_image(struct item *item, const struct sweep *sweep, struct error *error) {
-    const struct str name = str_trim(json_string(row_get(&item->row, sweep->image, &item->arena)));
+    const struct str name = image_name(item, sweep);
     if (name.size == 0 || memchr(name.data, 0, name.size)) {
         return FAIL(error, ERROR_INVALID, "its \"%.*s\" is not a path", STR_SHOWN(sweep->image));
     }
-    const char *slash = strrchr(sweep->input_path, '/');
-    const size_t folder_size = sweep->table.kind == TABLE_IMAGES ? strlen(sweep->input_path)
-                               : slash && name.data[0] != '/'    ? (size_t)(slash - sweep->input_path) + 1
-                                                                 : 0;
-    const bool needs_slash = folder_size && sweep->input_path[folder_size - 1] != '/';
-    const char *path = arena_printf(&item->arena, "%.*s%s%.*s", (int)folder_size, sweep->input_path,
-                                    needs_slash ? "/" : "", (int)name.size, name.data);
+    const char *path = image_path(name, sweep, &item->arena);
     bytes_append(&item->body, STR(",\"images\":["));
     const bool ok = (path || FAIL_MEMORY(error)) && append_image_file(&item->body, path, error);
     bytes_append_char(&item->body, ']');

@@ -7,9 +7,10 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "cli/endpoint.h"
+#include "http/reply.h"
 #include "http/socket.h"
 
-enum { MAX_SLOW_ATTEMPTS = 3, CONNECT_SECONDS = 10 };
+enum { MAX_FAILED_ATTEMPTS = 8, CONNECT_SECONDS = 10 };
 static const double first_pause = 0.05;
 static const double longest_pause = 2;
 
@@ -57,6 +58,18 @@ static size_t take_piece(char *data, size_t size, size_t count, void *context) {
     return response->failed || response->size > ENDPOINT_MAX_RESPONSE_SIZE ? 0 : size * count;
 }
 
+static size_t take_header(char *data, size_t size, size_t count, void *context) {
+    struct remote_reply *reply = context;
+    const struct str line = {data, size * count};
+    const size_t name_size = strlen(FINGERPRINT_HEADER ":");
+    if (line.size > name_size && str_is_any_case((struct str){data, name_size}, FINGERPRINT_HEADER ":")) {
+        const struct str value = str_trim((struct str){data + name_size, line.size - name_size});
+        snprintf(reply->fingerprint, sizeof reply->fingerprint, "%.*s", (int)value.size, value.data);
+        reply->fingerprint[strspn(reply->fingerprint, "0123456789abcdef")] = '\0';
+    }
+    return line.size;
+}
+
 static int should_abort(void *context, curl_off_t down_total, curl_off_t down, curl_off_t up_total, curl_off_t up) {
     (void)down_total, (void)down, (void)up_total, (void)up;
     return *((struct remote *)context)->is_stopping;
@@ -72,6 +85,7 @@ static CURL *new_connection(struct remote *remote) {
         curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
         curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)ceil(1000 * fmin(remote->timeout_seconds, 1e6)));
         curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_piece);
+        curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
         curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, should_abort);
         curl_easy_setopt(curl, CURLOPT_XFERINFODATA, remote);
         curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
@@ -88,12 +102,15 @@ static size_t next_server(struct remote *remote) {
     return server;
 }
 
-static int post_once(struct bytes *response, CURL *curl, const char *endpoint, struct str body, struct error *error) {
-    bytes_clear(response);
+static int post_once(struct remote_reply *reply, CURL *curl, const char *endpoint, struct str body,
+                     struct error *error) {
+    bytes_clear(&reply->body);
+    reply->fingerprint[0] = '\0';
     curl_easy_setopt(curl, CURLOPT_URL, endpoint);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.data);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, response);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &reply->body);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, reply);
     const CURLcode code = curl_easy_perform(curl);
     long status = 0;
     if (code == CURLE_OK && curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status) == CURLE_OK) {
@@ -104,28 +121,29 @@ static int post_once(struct bytes *response, CURL *curl, const char *endpoint, s
     return (int)status;
 }
 
-int remote_post(struct bytes *response, struct remote *remote, void **connection, struct str body,
+int remote_post(struct remote_reply *reply, struct remote *remote, size_t server, void **connection, struct str body,
                 struct error *error) {
     if (!*connection && !(*connection = new_connection(remote))) {
         return FAIL_MEMORY(error);
     }
     const double start_time = clock_now();
     size_t unreached = 0;
-    size_t slow = 0;
+    size_t failures = 0;
     for (int attempt = 0;; attempt++) {
-        const size_t server = next_server(remote);
-        const int status = post_once(response, *connection, remote->endpoints[server], body, error);
-        const bool is_away =
-            status == 0 || status == 408 || status == 429 || status == 502 || status == 503 || status == 529;
-        // A request that is always too slow is the row's fault.
-        if (!is_away && (status != 504 || ++slow == MAX_SLOW_ATTEMPTS)) {
+        reply->server = server == ANY_SERVER ? next_server(remote) : server;
+        const int status = post_once(reply, *connection, remote->endpoints[reply->server], body, error);
+        if (status != 0 && status != 408 && status != 429 && status < 500) {
             remote->last_answer_time = clock_now();
             return status;
         }
-        remote->shunned_until[server] = clock_now() + longest_pause;
+        remote->shunned_until[reply->server] = clock_now() + longest_pause;
+        const bool is_late = clock_now() > fmax(remote->last_answer_time, start_time) + remote->timeout_seconds;
+        // These two may be the request's own doing, which no wait would cure.
+        if ((status == 500 || status == 504) && (++failures == MAX_FAILED_ATTEMPTS || is_late)) {
+            return status;
+        }
         const bool is_wrong_address = remote->last_answer_time == 0 && status == 0 && ++unreached == remote->url_count;
-        if (is_wrong_address || *remote->is_stopping ||
-            clock_now() > fmax(remote->last_answer_time, start_time) + remote->timeout_seconds) {
+        if (is_wrong_address || *remote->is_stopping || is_late) {
             return 0;
         }
         usleep((useconds_t)(1e6 * fmin(ldexp(first_pause, attempt), longest_pause)));

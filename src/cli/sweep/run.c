@@ -89,6 +89,17 @@ static void count_item(struct sweep *sweep, const struct item *item) {
     show_row_progress(sweep->input_path, sweep->counts.answered + sweep->counts.refused, sweep->table.row_count);
 }
 
+// Every response is checked, since a fleet may be mixed, and a server may be restarted or be a proxy for several.
+static bool check_model(struct sweep *sweep, const struct item *item, struct error *error) {
+    return sweep->session || sweep_admit_model(sweep, item->model) ||
+           FAIL(error, ERROR_UNAVAILABLE,
+                "%s answers with %s\"%.*s\", and the run began with \"%.*s\"; every server must serve the same model",
+                sweep->remote.urls[item->server],
+                item->model.name.size && !str_equal(item->model.name, sweep->answerer.name) ? "" : "other weights of ",
+                STR_SHOWN(item->model.name.size ? item->model.name : sweep->answerer.name),
+                STR_SHOWN(sweep->answerer.name));
+}
+
 static bool take_oldest(struct ring *ring, struct sweep_handler handler, struct error *error) {
     struct item *item = &ring->items[ring->taken % ring->capacity];
     pthread_mutex_lock(&ring->mutex);
@@ -99,6 +110,9 @@ static bool take_oldest(struct ring *ring, struct sweep_handler handler, struct 
     pthread_mutex_unlock(&ring->mutex);
     if (item->failure) {
         *error = *item->failure;
+        return false;
+    }
+    if (!check_model(ring->sweep, item, error)) {
         return false;
     }
     count_item(ring->sweep, item);

@@ -15,6 +15,8 @@ struct item {
     const struct json *response; // a 200's body; NULL if the row was refused
     const char *refusal;         // then: why
     bool is_cut;
+    struct model_identity model; // as far as the response tells it
+    size_t server;               // which of the URLs gave the response
 
     struct arena arena;
     struct bytes body;
@@ -39,6 +41,7 @@ struct sweep {
     const char *image_column;
     struct remote remote;
     unsigned concurrency;
+    bool keeps_going;
 
     // From sweep_open_questions and sweep_open_table.
     struct arena arena;
@@ -50,12 +53,14 @@ struct sweep {
     // From sweep_open_model.
     onepass *session; // NULL if servers answer
     struct model_identity answerer;
+    struct bytes trial; // the body of a request that any model that can do the run answers
 
     struct sweep_counts counts; // the rows counted here before sweep_run are passed over
     atomic_bool is_stopping;    // the requests in flight are to give up
 };
 
 bool take_delimiter(void *target, const char *value, struct error *error); // char
+bool take_quoting(void *target, const char *value, struct error *error);   // enum quoting
 
 // clang-format off
 #define SWEEP_FLAGS(sweep) \
@@ -63,12 +68,14 @@ bool take_delimiter(void *target, const char *value, struct error *error); // ch
     {"column", "NAME", "the state's column (default: text or state); several make an object", take_column, &(sweep).rule}, \
     {"template", "TEXT", "the state as text, such as 'Subject: {subject}\\n{body}'", take_template, &(sweep).rule}, \
     {"image-column", "NAME", "a column of images' paths, from the input's folder", take_text, &(sweep).image_column}, \
-    {"encoding", "NAME", "the input's, as iconv names it (default: found out)", take_text, &(sweep).reading.encoding}, \
+    {"encoding", "NAME", "the input's, as iconv names it (default: UTF-8, or its byte-order mark's)", take_text, &(sweep).reading.encoding}, \
     {"delimiter", "CHARACTER", "between the input's cells; or tab, or none (default: found out)", take_delimiter, &(sweep).reading.delimiter}, \
+    {"quoting", "NAME", "csv: quotes enclose cells; none: they are text (default: csv, unless in doubt)", take_quoting, &(sweep).reading.quoting}, \
     {"no-header", NULL, "the input's first row is data, and its columns are named 1, 2, ...", take_switch, &(sweep).reading.has_no_header}, \
     {"url", "URL", "send the rows to this server; may be repeated", take_url, &(sweep).remote}, \
     {"api-key", "KEY", "the server's bearer token (default: ONEPASS_CLIENT_KEY)", take_api_key, &(sweep).remote.api_key}, \
     {"timeout", "SECONDS", "stop when no server has answered for this long (default: 120)", take_seconds, &(sweep).remote.timeout_seconds}, \
+    {"keep-going", NULL, "refuse a row that alone keeps getting 500 or 504, instead of stopping", take_switch, &(sweep).keeps_going}, \
     {"concurrency", "N", "rows in flight (default: 64; 256 for each GPU)", take_positive, &(sweep).concurrency}, \
     DEVICE_FLAGS((sweep).options), LAYOUT_FLAGS((sweep).options), CACHE_FLAG((sweep).options), CALIBRATION_FLAG((sweep).options), \
     EXTRAS_FLAG((sweep).options)
@@ -80,8 +87,16 @@ bool sweep_open_questions(struct sweep *sweep, struct operands operands, struct 
 // The table must also have the columns of `others`, which get its spelling.
 bool sweep_open_table(struct sweep *sweep, struct str *others, size_t other_count, struct error *error);
 
+// Fails if the files that the run will write, of which either may be NULL, or its standard streams, are one file, or
+// are one that it reads: the table, the questions, a calibration or an image.
+bool sweep_check_outputs(struct sweep *sweep, const char *first, const char *second, struct error *error);
+
 // Loads the model or reaches the servers, and tries the questions once.
 bool sweep_open_model(struct sweep *sweep, struct error *error);
+
+// False if `model` is not the one that answers the run. Otherwise the answerer's name or fingerprint, if it was
+// unknown, is taken from `model`.
+bool sweep_admit_model(struct sweep *sweep, struct model_identity model);
 
 struct sweep_handler {
     // Optional. Before a row is asked about: may set its refusal.
@@ -95,8 +110,7 @@ struct sweep_handler {
 bool sweep_run(struct sweep *sweep, struct sweep_handler handler, struct error *error);
 
 // Sends item->body, and sets the response, the refusal or the failure. Thread-safe, with a connection for each thread.
-// Returns the parsed body of any status, or NULL.
-const struct json *sweep_ask(struct item *item, struct sweep *sweep, void **connection);
+void sweep_ask(struct item *item, struct sweep *sweep, void **connection);
 
 // Makes item->body from the row, or sets the refusal.
 bool sweep_make_body(struct item *item, const struct sweep *sweep, struct error *error);

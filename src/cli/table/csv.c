@@ -1,7 +1,6 @@
 #include "cli/table/csv.h"
 
 #include "base/numbers.h"
-#include "cli/table/encoding.h"
 #include "cli/table/names.h"
 
 enum scan { SCAN_DONE, SCAN_NEEDS_MORE, SCAN_STRAY_QUOTE };
@@ -9,7 +8,7 @@ enum scan { SCAN_DONE, SCAN_NEEDS_MORE, SCAN_STRAY_QUOTE };
 struct cursor {
     struct str text;
     bool is_whole; // the file ends with the text
-    char delimiter;
+    struct csv_dialect dialect;
     size_t at;
 };
 
@@ -20,7 +19,7 @@ static void skip_spaces(struct cursor *cursor) {
 }
 
 static bool is_at_cell_end(const struct cursor *cursor) {
-    return cursor->at == cursor->text.size || cursor->text.data[cursor->at] == cursor->delimiter ||
+    return cursor->at == cursor->text.size || cursor->text.data[cursor->at] == cursor->dialect.delimiter ||
            cursor->text.data[cursor->at] == '\n';
 }
 
@@ -42,7 +41,7 @@ static bool scan_quoted(struct str *inside, struct cursor *cursor) {
 static enum scan scan_cell(struct str *cell, bool *is_quoted, struct cursor *cursor) {
     skip_spaces(cursor);
     const size_t start = cursor->at;
-    const bool opens = start < cursor->text.size && cursor->text.data[start] == '"';
+    const bool opens = cursor->dialect.has_quoting && start < cursor->text.size && cursor->text.data[start] == '"';
     *is_quoted = opens && scan_quoted(cell, cursor);
     if (cursor->at == cursor->text.size && !cursor->is_whole) {
         return SCAN_NEEDS_MORE;
@@ -59,7 +58,7 @@ static enum scan scan_cell(struct str *cell, bool *is_quoted, struct cursor *cur
         return SCAN_NEEDS_MORE;
     }
     // Text such as: "Urgent" it says. Most programs write tabs with no quoting at all.
-    return opens && quotes % 2 && cursor->delimiter != '\t' ? SCAN_STRAY_QUOTE : SCAN_DONE;
+    return opens && quotes % 2 && cursor->dialect.delimiter != '\t' ? SCAN_STRAY_QUOTE : SCAN_DONE;
 }
 
 static enum scan measure_record(size_t *width, struct cursor *cursor) {
@@ -84,29 +83,30 @@ static bool copy_cells(struct csv_record *record, struct cursor cursor, struct a
         for (size_t at = 0; copy && at < cell.size; at += is_quoted && cell.data[at] == '"' ? 2 : 1) {
             copy[size++] = cell.data[at];
         }
-        record->cells[i] = copy ? mend_utf8((struct str){copy, size}, arena) : (struct str){0};
-        if (!record->cells[i].data) {
+        if (!copy) {
             return false;
         }
-        if (record->cells[i].data != copy) {
-            record->fault = "it has bytes that are not in the encoding of the rest of the file; see --encoding";
-        }
+        record->cells[i] = (struct str){copy, size};
+        record->has_raw_cell |=
+            !is_quoted &&
+            (memchr(copy, '"', size) || (cursor.dialect.delimiter == CSV_NO_DELIMITER && memchr(copy, ',', size)));
         record->count = str_trim(record->cells[i]).size ? i + 1 : record->count;
     }
     return record->cells != NULL;
 }
 
-static bool read_record(struct csv_record *record, struct text_file *file, char delimiter, struct arena *arena,
-                        struct error *error) {
+static bool read_record(struct csv_record *record, struct text_file *file, struct csv_dialect dialect,
+                        struct arena *arena, struct error *error) {
     for (;;) {
-        const struct cursor start = {text_file_window(file), file->ended, delimiter, 0};
+        const struct cursor start = {text_file_window(file), file->ended, dialect, 0};
         struct cursor end = start;
         const enum scan scan = measure_record(&record->width, &end);
         if (scan == SCAN_DONE && record->width <= MAX_COLUMNS) {
             const bool ok = copy_cells(record, start, arena) || FAIL_MEMORY(error);
             text_file_skip(file, end.at);
             if (end.at > MAX_ROW_SIZE) {
-                *record = (struct csv_record){record->line, .fault = "it is over the limit of 16 MiB"};
+                record->count = 0;
+                record->fault = "it is over the limit of 16 MiB";
             }
             return ok;
         }
@@ -123,7 +123,7 @@ static bool read_record(struct csv_record *record, struct text_file *file, char 
     }
 }
 
-bool csv_next(struct csv_record *record, struct text_file *file, char delimiter, struct arena *arena,
+bool csv_next(struct csv_record *record, struct text_file *file, struct csv_dialect dialect, struct arena *arena,
               struct error *error) {
     for (;;) {
         if (!text_file_skip_blanks(file, "", error)) {
@@ -133,14 +133,16 @@ bool csv_next(struct csv_record *record, struct text_file *file, char delimiter,
         *record = (struct csv_record){.line = window.size ? file->line : 0};
         // A sheet may end in a million rows of bare delimiters, which should take no memory.
         size_t bare = 0;
-        while (bare < window.size && window.data[bare] != '\n' && window.data[bare] == delimiter) {
+        while (bare < window.size && window.data[bare] != '\n' && window.data[bare] == dialect.delimiter) {
             bare++;
         }
+        // In a table of one column, "" is how writers keep an empty cell from being a blank line.
+        const bool is_empty_cell = dialect.delimiter == CSV_NO_DELIMITER && str_starts_with(window, "\"");
         if (bare < window.size && window.data[bare] == '\n') {
             text_file_skip(file, bare);
-        } else if (window.size && !read_record(record, file, delimiter, arena, error)) {
+        } else if (window.size && !read_record(record, file, dialect, arena, error)) {
             return false;
-        } else if (!window.size || record->count || record->fault) {
+        } else if (!window.size || record->count || record->fault || is_empty_cell) {
             return true;
         }
     }

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 
 #include "base/numbers.h"
+#include "base/utf8.h"
 #include "cli/cli.h"
-#include "cli/table/encoding.h"
 #include "cli/table/table.h"
 
 enum { MAX_DEPTH = 32 };
@@ -90,18 +90,39 @@ bool image_table_open(struct table *table, struct error *error) {
     return ok;
 }
 
+// A copy with U+FFFD for each byte that is not UTF-8, or the text itself if there is none. No data if memory is out.
+static struct str mend_utf8(struct str text, struct arena *arena) {
+    struct bytes mended = {0};
+    size_t copied = 0;
+    for (size_t at = 0; at < text.size;) {
+        uint32_t code_point;
+        const size_t length = utf8_decode(&code_point, text.data + at, text.size - at);
+        if (length == 0) {
+            bytes_append(&mended, (struct str){text.data + copied, at - copied});
+            bytes_append(&mended, STR("\xEF\xBF\xBD"));
+            copied = at + 1;
+        }
+        at += max_size(length, 1);
+    }
+    if (copied == 0) {
+        return text;
+    }
+    bytes_append(&mended, (struct str){text.data + copied, text.size - copied});
+    return bytes_move_to_arena(&mended, arena);
+}
+
 bool image_table_next(struct row *row, struct table *table, struct arena *arena, struct error *error) {
-    if (table->next_image == table->row_count) {
+    if (row->number > table->row_count) {
         return true;
     }
-    const char *path = ((const char **)table->images.data)[table->next_image++];
+    const char *path = ((const char **)table->images.data)[row->number - 1];
     const struct str file = mend_utf8(str_of(path), arena);
     if (!file.data) {
         return FAIL_MEMORY(error);
     }
     const char *slash = memrchr(file.data, '/', file.size);
     const struct str cells[] = {file, {file.data, slash ? (size_t)(slash - file.data) : 0}};
-    row->line = table->next_image;
+    row->line = row->number;
     row->fault = file.data == path ? NULL : "its name is not UTF-8";
     return row_of_cells(row, table, cells, COUNT_OF(cells), arena, error);
 }

@@ -82,21 +82,22 @@ static bool count_rows(struct table *table, struct error *error) {
         more = row.line > 0;
         table->row_count += more;
     }
+    if (table->kind == TABLE_CSV && !csv_table_check_quotes(table, error)) {
+        return false;
+    }
     if (table->column_count == 0) {
         return FAIL(error, ERROR_USAGE, "no row can be read%s%s", first_fault.kind ? ": " : "", first_fault.message);
     }
-    return text_file_rewind(&table->file, error);
+    return table_rewind(table, error);
 }
 
 static bool open_file(struct table *table, const struct table_options *options, struct error *error) {
+    table->file.has_encoding_flag = true;
     if (!text_file_open(&table->file, table->path, options->encoding, error) || !find_kind(table, error) ||
         (table->kind == TABLE_CSV && !csv_table_open(table, options, error)) || !count_rows(table, error)) {
         return false;
     }
     memcpy(table->digest, table->file.digest, sizeof table->digest);
-    if (table->file.is_guessed) {
-        say("%s is not UTF-8, and is read as Windows-1252; --encoding names another", table->path);
-    }
     if (table->short_rows) {
         say("%s: %zu rows, the first on line %zu, have fewer cells than the header; the rest are taken as empty",
             table->path, table->short_rows, table->first_short_line);
@@ -119,10 +120,16 @@ bool table_open(struct table *table, const char *path, const struct table_option
 }
 
 bool table_next(struct row *row, struct table *table, struct arena *arena, struct error *error) {
-    *row = (struct row){.fields.type = JSON_OBJECT};
+    *row = (struct row){.number = ++table->rows_read, .fields.type = JSON_OBJECT};
     return table->kind == TABLE_CSV      ? csv_table_next(row, table, arena, error)
            : table->kind == TABLE_IMAGES ? image_table_next(row, table, arena, error)
                                          : json_table_next(row, table, arena, error);
+}
+
+bool table_rewind(struct table *table, struct error *error) {
+    table->rows_read = 0;
+    table->is_in_array = false;
+    return table->kind == TABLE_IMAGES || text_file_rewind(&table->file, error);
 }
 
 bool table_find_column(struct str *name, struct table *table, struct error *error) {

@@ -7,8 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/numbers.h"
+#include "base/utf8.h"
 #include "cli/table/encoding.h"
+
+enum { MAX_GROWTH = 12 }; // bytes of UTF-8 for one byte of any encoding: TSCII has up to four letters in one
 
 static bool fail_to_read(struct error *error) {
     return FAIL(error, ERROR_FILE, "cannot read it: %s", strerror(errno));
@@ -51,30 +53,23 @@ static void drop_start(struct bytes *bytes, size_t size) {
     }
 }
 
-static bool survey(struct text_file *file, struct error *error) {
+static bool read_mark_and_digest(struct text_file *file, struct error *error) {
     bool ok = read_piece(file, error) && refuse_binary(bytes_str(&file->undecoded), error);
-    if (!file->encoding) {
-        file->encoding = encoding_of_start(bytes_str(&file->undecoded));
-    }
-    struct byte_census census = {0};
+    const char *marked = encoding_of_mark(bytes_str(&file->undecoded));
+    file->encoding = marked ? marked : file->encoding;
     struct sha256 hash = {0};
     while (ok && file->undecoded.size) {
-        const size_t taken = census_add(&census, bytes_str(&file->undecoded), feof(file->stream));
-        sha256_add(&hash, (struct str){file->undecoded.data, taken});
-        drop_start(&file->undecoded, taken);
+        sha256_add(&hash, bytes_str(&file->undecoded));
+        bytes_clear(&file->undecoded);
         ok = read_piece(file, error);
     }
     ok = ok && sha256_peek(file->digest, &hash, error);
     sha256_free(&hash);
-    if (ok && !file->encoding) {
-        file->encoding = encoding_of_census(&census, error);
-        file->is_guessed = file->encoding && strcmp(file->encoding, "UTF-8") != 0;
-    }
-    return ok && file->encoding;
+    return ok;
 }
 
 bool text_file_open(struct text_file *file, const char *path, const char *encoding, struct error *error) {
-    file->encoding = encoding;
+    file->encoding = encoding ? encoding : "UTF-8";
     file->stream = strcmp(path, "-") == 0 ? fdopen(dup(STDIN_FILENO), "r") : fopen(path, "re");
     struct stat status;
     if (!file->stream || fstat(fileno(file->stream), &status) != 0) {
@@ -84,7 +79,7 @@ bool text_file_open(struct text_file *file, const char *path, const char *encodi
         return FAIL(error, ERROR_USAGE, "it is not a file or a pipe");
     }
     const bool is_whole_file = S_ISREG(status.st_mode) && ftell(file->stream) == 0;
-    if (!(is_whole_file || copy_to_temporary(file, error)) || !survey(file, error)) {
+    if (!(is_whole_file || copy_to_temporary(file, error)) || !read_mark_and_digest(file, error)) {
         return false;
     }
     file->converter = iconv_open("UTF-8", file->encoding);
@@ -119,10 +114,27 @@ static void unify_line_ends(struct text_file *file, size_t start) {
         file->after_return = character == '\r';
     }
     file->window.size = kept;
+    file->window.data[kept] = '\0';
 }
 
-static size_t unit_size(const char *encoding) {
-    return strcasestr(encoding, "UTF-16") ? 2 : strcasestr(encoding, "UTF-32") ? 4 : 1;
+// How much of the text, which iconv wrote, is Unicode. glibc lets code points above U+10FFFF through.
+static size_t valid_size(struct str text) {
+    size_t at = 0;
+    uint32_t code_point;
+    for (size_t length = 1; length && at < text.size; at += length) {
+        length = utf8_decode(&code_point, text.data + at, text.size - at);
+    }
+    return at;
+}
+
+// The fault lies at the window's end.
+static bool fail_to_decode(struct text_file *file, struct error *error) {
+    text_file_skip(file, text_file_window(file).size);
+    return FAIL(
+        error, ERROR_USAGE, "line %zu is not %s text; %s", file->line, file->encoding,
+        file->has_encoding_flag
+            ? "name the file's encoding with --encoding, such as windows-1252, windows-1250, shift_jis or utf-16le"
+            : "save the file as UTF-8");
 }
 
 static bool decode_piece(struct text_file *file, struct error *error) {
@@ -133,26 +145,26 @@ static bool decode_piece(struct text_file *file, struct error *error) {
     const size_t start = window->size;
     char *input = file->undecoded.data;
     size_t left = file->undecoded.size;
-    for (bool is_cut = false; left > 0 && !is_cut;) {
-        size_t room = 4 * left + 16;
-        if (!bytes_reserve(window, room + 1)) {
-            return FAIL_MEMORY(error);
-        }
-        char *output = window->data + window->size;
-        const bool stopped = iconv(file->converter, &input, &left, &output, &room) == (size_t)-1;
-        is_cut = stopped && errno == EINVAL && !feof(file->stream);
-        if (stopped && !is_cut && errno != E2BIG) {
-            const size_t skipped = min_size(unit_size(file->encoding), left);
-            *output++ = '\xFF';
-            input += skipped;
-            left -= skipped;
-        }
-        window->size = (size_t)(output - window->data);
+    size_t room = MAX_GROWTH * (left + 1);
+    if (!bytes_reserve(window, room + 1)) {
+        return FAIL_MEMORY(error);
     }
+    // The next piece may finish a character that this one cuts. At the end, a converter gives up what it held back.
+    char *output = window->data + start;
+    file->ended = feof(file->stream);
+    bool ok = iconv(file->converter, &input, &left, &output, &room) != (size_t)-1 || (errno == EINVAL && !file->ended);
+    ok = ok && (!file->ended || iconv(file->converter, NULL, NULL, &output, &room) != (size_t)-1);
+    window->size += valid_size((struct str){window->data + start, (size_t)(output - window->data) - start});
+    ok = ok && window->data + window->size == output;
     drop_start(&file->undecoded, file->undecoded.size - left);
     unify_line_ends(file, start);
-    file->ended = feof(file->stream);
-    return true;
+    // UTF-16 without a mark can be valid UTF-8, but has zero bytes from its first line on.
+    const size_t first_line_size = file->line == 1 && start == 0 ? strcspn(bytes_str(window).data, "\n") : window->size;
+    if (first_line_size < window->size && window->data[first_line_size] == '\0') {
+        window->size = first_line_size;
+        ok = false;
+    }
+    return ok || fail_to_decode(file, error);
 }
 
 bool text_file_extend(struct text_file *file, struct error *error) {

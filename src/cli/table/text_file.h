@@ -1,5 +1,5 @@
-// A file in any encoding, seen through a moving window as UTF-8 with "\n" for every line end. What cannot be decoded
-// appears as bytes that are not UTF-8, so that only its row is lost.
+// A text file, seen through a moving window as UTF-8 with "\n" for every line end. The file is UTF-8 unless its
+// byte-order mark or the caller names another encoding. Reading fails at the first byte that is not in that encoding.
 #pragma once
 
 #include <iconv.h>
@@ -13,7 +13,7 @@ enum { TEXT_PIECE_SIZE = 64 << 10, MAX_ROW_SIZE = 16 << 20 };
 struct text_file {
     FILE *stream;
     const char *encoding;
-    bool is_guessed; // a code page, for want of a mark
+    bool has_encoding_flag; // set before opening, if --encoding applies to this file
     char digest[SHA256_TEXT_SIZE];
     size_t line; // of the window's start, from 1
     bool ended;  // the window reaches the end of the file
@@ -27,7 +27,7 @@ struct text_file {
 };
 
 // Reads it through once. "-" is standard input, and a pipe is first copied to a temporary file. `encoding` may be
-// NULL. Takes a zeroed struct, which must be closed even if this fails.
+// NULL, and a byte-order mark overrides it. Takes a zeroed struct, which must be closed even if this fails.
 bool text_file_open(struct text_file *file, const char *path, const char *encoding, struct error *error);
 
 bool text_file_rewind(struct text_file *file, struct error *error);
