@@ -11,6 +11,7 @@
 struct tokenizing {
     const struct tokenizer *tokenizer;
     bool offsets;
+    bool keeps_control_as_text;
 };
 
 // The tokenizer counts bytes, and users code points: `before[i]` characters start before byte i.
@@ -43,8 +44,9 @@ static bool tokenize_line(struct bytes *out, struct str line, struct arena *aren
         return FAIL(error, ERROR_INVALID, "each line must be a JSON string, and this is %s", json_type_name(value));
     }
     struct tokens tokens;
-    if (!tokenizer_encode(&tokens, task->tokenizer, json_string(value),
-                          (struct encode_options){.ranges = task->offsets}, arena, error)) {
+    struct encode_options options = task->keeps_control_as_text ? (struct encode_options){0} : encode_all_trusted();
+    options.ranges = task->offsets;
+    if (!tokenizer_encode(&tokens, task->tokenizer, json_string(value), options, arena, error)) {
         return false;
     }
     bytes_append(out, task->offsets ? STR("{\"ids\":[") : STR("["));
@@ -60,6 +62,8 @@ static int run(const struct command *command, int argc, char **argv) {
     const struct flag flags[] = {
         {"offsets", NULL, "print {\"ids\":[...],\"offsets\":[[start,end],...]}, in code points", take_switch,
          &task.offsets},
+        {"no-parse-special", NULL, "encode a spelled control token as plain text, as in a request", take_switch,
+         &task.keeps_control_as_text},
         {0},
     };
     struct operands operands;

@@ -53,7 +53,7 @@ static void put_question(struct inquiry *inquiry, struct writer *writer, const s
         writer_add(writer, ": ");
         write_option(writer, question, i);
     }
-    writer_add(writer, "\n\nReply with only the code of the best option." QWEN_ANSWERS);
+    writer_add_control(writer, "\n\nReply with only the code of the best option." QWEN_ANSWERS);
     inquiry->endings[0] = writer_encode(writer);
     inquiry->temperature = d3->temperature;
 }

@@ -134,15 +134,17 @@ bool files_open_tokenizer(struct layout *layout, struct source *source, const ch
 }
 
 bool files_encode(struct tokens *out, const struct layout *layout, const char *text, struct settings *settings) {
-    return tokenizer_encode(out, layout->tokenizer, str_of(text), (struct encode_options){0}, settings->arena,
+    return tokenizer_encode(out, layout->tokenizer, str_of(text), encode_all_trusted(), settings->arena,
                             settings->error);
 }
 
 bool files_require_tokens(const struct layout *layout, const char *const *tokens, struct error *error) {
     for (; *tokens; tokens++) {
-        if (tokenizer_id_of(layout->tokenizer, str_of(*tokens)) < 0) {
+        const int32_t id = tokenizer_id_of(layout->tokenizer, str_of(*tokens));
+        if (id < 0) {
             return FAIL(error, ERROR_FILE, "tokenizer.json lacks %s, which the model's prompts need", *tokens);
         }
+        tokenizer_mark_control(layout->tokenizer, id);
     }
     return true;
 }
@@ -153,8 +155,7 @@ static struct str special_text(struct settings_scope config, const char *key) {
     return json_string(json_is(token, JSON_OBJECT) ? json_get(token, "content") : token);
 }
 
-static bool read_special(int32_t *id, const struct tokenizer *tokenizer, struct settings_scope config,
-                         const char *key) {
+static bool read_special(int32_t *id, struct tokenizer *tokenizer, struct settings_scope config, const char *key) {
     const struct str text = special_text(config, key);
     if (text.size == 0) {
         return FAIL(config.settings->error, ERROR_FILE, "%s: %s must name a token", config.file, key);
@@ -164,6 +165,7 @@ static bool read_special(int32_t *id, const struct tokenizer *tokenizer, struct 
         return FAIL(config.settings->error, ERROR_FILE, "%s: %s is \"%.*s\", which tokenizer.json lacks", config.file,
                     key, STR_SHOWN(text));
     }
+    tokenizer_mark_control(tokenizer, *id);
     settings_record(config.settings, key, config.file, "%.*s (%d)", STR_SHOWN(text), *id);
     return true;
 }

@@ -33,10 +33,10 @@ double files_number(const struct json *value, struct arena *arena);
 bool files_open_tokenizer(struct layout *layout, struct source *source, const char *name,
                           struct tokenizer_options options, size_t embedding_rows, struct error *error);
 
-// A text that is the same in every prompt, by the layout's tokenizer.
+// A text that is the same in every prompt, by the layout's tokenizer. It may spell control tokens.
 bool files_encode(struct tokens *out, const struct layout *layout, const char *text, struct settings *settings);
 
-// Fails unless the layout's tokenizer has each of the tokens, which end with NULL.
+// Fails unless the layout's tokenizer has each of the tokens, which end with NULL. They become control tokens.
 bool files_require_tokens(const struct layout *layout, const char *const *tokens, struct error *error);
 
 // As files_open_tokenizer, for an encoder's "<folder>tokenizer.json", with its special tokens.

@@ -127,7 +127,7 @@ static void put_question(struct inquiry *inquiry, struct writer *writer, const s
             writer_add(writer, writer->decoder->labels[i]);
             write_candidate(writer, question, inquiry->says_yes_first ? 1 - i : i);
         }
-        writer_add(writer, CLOSING);
+        writer_add_control(writer, CLOSING);
         inquiry->endings[0] = writer_encode(writer);
         return;
     }

@@ -92,7 +92,7 @@ static bool arrange_images(struct arrangement *arrangement, const struct decisio
         if (request->spots[i].place == IMAGE_IN_QUESTION) {
             return image_text_refuse_in_question(request, &request->spots[i], error);
         }
-        texts[i] = STR(VISION_MARKER);
+        texts[i] = STR(IMAGE_SPOT);
         indexes[i] = request->spots[i].image;
     }
     *arrangement =

@@ -52,7 +52,7 @@ static size_t match_marker(struct str text) {
     return end > 2 && str_starts_with((struct str){text.data + end, text.size - end}, "|>") ? end + 2 : 0;
 }
 
-// Writes "name: value", or the one that there is. A marker that they spell gets broken bars, so that it stays text.
+// Writes "name: value", or the one that there is. A marker that they spell gets broken bars, as in the author's code.
 static void write_named(struct writer *writer, struct str name, const struct json *value) {
     struct bytes *out = &writer->prompt.text;
     struct bytes plain = {0};
@@ -84,11 +84,11 @@ static void write_value(struct writer *writer, const struct json *value) {
 
 static void put_branches(struct branching *branching, const struct question *question) {
     struct writer *writer = &branching->writer;
-    writer_add(writer, QUESTION_MARK);
+    writer_add_control(writer, QUESTION_MARK);
     write_value(writer, question->instructions);
     for (size_t i = 0; i < question->option_count; i++) {
         const struct question_option *option = &question->options[i];
-        writer_add(writer, OPTION_MARK);
+        writer_add_control(writer, OPTION_MARK);
         if (question->kind == QUESTION_SCORE) {
             write_value(writer, option->description);
         } else if (question->kind == QUESTION_NOUL) {
@@ -96,11 +96,11 @@ static void put_branches(struct branching *branching, const struct question *que
         } else {
             write_named(writer, option->name.size ? option->name : STR(""), option->description);
         }
-        writer_add(writer, OPTION_END_MARK);
+        writer_add_control(writer, OPTION_END_MARK);
         branch_encode(branching);
         branch_pick(branching, 0, POINTER_KEY);
     }
-    writer_add(writer, DECISION_MARK);
+    writer_add_control(writer, DECISION_MARK);
     branch_encode(branching);
     branch_pick(branching, 0, POINTER_QUERY);
     branch_end(branching);

@@ -22,7 +22,8 @@ static void write_heading(struct writer *writer, const struct question *question
     struct bytes *text = &writer->prompt.text;
     struct bytes description = {0};
     write_description(&description, question);
-    writer_add(writer, "<|startoftext|><|im_start|>system\nExtract the attributes from the text. Return only a JSON "
+    writer_add_control(writer,
+                       "<|startoftext|><|im_start|>system\nExtract the attributes from the text. Return only a JSON "
                        "object matching this schema. Use the exact allowed values. No explanation or markdown.\n"
                        "{\"type\": \"object\", \"properties\": {\"answer\": {\"type\": \"string\", \"description\": ");
     json_print_string(text, bytes_str(&description));
@@ -33,7 +34,8 @@ static void write_heading(struct writer *writer, const struct question *question
         writer_add(writer, i ? ", " : "");
         json_print_string(text, question->options[i].name);
     }
-    writer_add(writer, "]}}, \"required\": [\"answer\"], \"additionalProperties\": false}<|im_end|>\n<|im_start|>");
+    writer_add_control(writer,
+                       "]}}, \"required\": [\"answer\"], \"additionalProperties\": false}<|im_end|>\n<|im_start|>");
 }
 
 // Each of the name's tokens is predicted at the token before it.

@@ -17,7 +17,7 @@ static void write_value(struct writer *writer, const struct json *value) {
 }
 
 static void end_row(struct branching *branching, const char *ending) {
-    writer_add(&branching->writer, ending);
+    writer_add_control(&branching->writer, ending);
     branch_encode(branching);
     branch_pick(branching, 0, 0);
     branch_end(branching);

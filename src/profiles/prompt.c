@@ -11,6 +11,33 @@ void prompt_add_value(struct prompt *prompt, const struct json *value) {
     }
 }
 
+void prompt_add_control(struct prompt *prompt, struct str text) {
+    if (text.size == 0) {
+        return;
+    }
+    if (prompt->trusted_count == prompt->trusted_capacity) {
+        const size_t capacity = 2 * prompt->trusted_capacity + 4;
+        struct token_range *larger = ARENA_NEW(prompt->arena, struct token_range, capacity);
+        if (!larger) {
+            prompt->text.failed = true;
+            return;
+        }
+        for (size_t i = 0; i < prompt->trusted_count; i++) {
+            larger[i] = prompt->trusted[i];
+        }
+        prompt->trusted = larger;
+        prompt->trusted_capacity = capacity;
+    }
+    const size_t start = prompt->text.size;
+    bytes_append(&prompt->text, text);
+    prompt->trusted[prompt->trusted_count++] = (struct token_range){(uint32_t)start, (uint32_t)prompt->text.size};
+}
+
+void prompt_clear(struct prompt *prompt) {
+    bytes_clear(&prompt->text);
+    prompt->trusted_count = 0;
+}
+
 // In place, in one pass. Returns the new size.
 static size_t blank_masks(char *text, size_t size, struct str mask) {
     size_t read = 0;
@@ -36,7 +63,8 @@ static size_t blank_masks(char *text, size_t size, struct str mask) {
 static bool encode_enough(struct tokens *out, const struct prompt *prompt, size_t enough) {
     enum { SAMPLE_BYTES = 1 << 20 };
     const struct tokenizer *tokenizer = prompt->vocabulary->tokenizer;
-    const struct encode_options options = {.enough = enough};
+    const struct encode_options options = {
+        .enough = enough, .trusted = prompt->trusted, .trusted_count = prompt->trusted_count};
     const struct str text = bytes_str(&prompt->text);
     if (enough > 0 && text.size > SAMPLE_BYTES) {
         const struct str sample = {text.data, utf8_start(text, SAMPLE_BYTES)};
@@ -55,10 +83,10 @@ bool prompt_encode(struct tokens *out, struct prompt *prompt, size_t enough) {
     if (prompt->text.failed) {
         return FAIL_MEMORY(prompt->error);
     }
-    if (prompt->vocabulary->mask_text.size > 0) {
+    if (prompt->vocabulary->mask_text.size > 0 && prompt->trusted_count == 0) { // blanking would move the ranges
         prompt->text.size = blank_masks(prompt->text.data, prompt->text.size, prompt->vocabulary->mask_text);
     }
     const bool encoded = encode_enough(out, prompt, enough);
-    bytes_clear(&prompt->text);
+    prompt_clear(prompt);
     return encoded;
 }

@@ -1,4 +1,5 @@
-// Turns pieces of a request into text, and that text into token ids.
+// Turns pieces of a request into text, and that text into token ids. Whatever is written to a prompt stays text: only
+// what the layout adds with prompt_add_control can become a control token.
 #pragma once
 
 #include "base/bytes.h"
@@ -20,6 +21,9 @@ struct prompt {
     const struct vocabulary *vocabulary;
     struct arena *arena; // holds the ids
     struct error *error;
+    struct token_range *trusted; // the bytes of `text` from prompt_add_control, in the arena
+    size_t trusted_count;
+    size_t trusted_capacity;
 };
 
 // Whether a description says anything: it is neither absent nor "".
@@ -30,8 +34,14 @@ static inline bool prompt_has_text(const struct json *value) {
 // A string as it is, other JSON as Python prints it, and nothing for NULL.
 void prompt_add_value(struct prompt *prompt, const struct json *value);
 
-// Encodes the text and empties it. A mask token that the text spells becomes a space, so that only the layout places
-// masks. `enough` is as in encode_options.
+// Adds the layout's own text, whose control tokens count. Until the prompt is encoded, the text up to here must not
+// move.
+void prompt_add_control(struct prompt *prompt, struct str text);
+
+void prompt_clear(struct prompt *prompt);
+
+// Encodes the text and empties it. A mask token that the text spells becomes a space, as in Laya's own package.
+// `enough` is as in encode_options.
 bool prompt_encode(struct tokens *out, struct prompt *prompt, size_t enough);
 
 // Takes up to `count` ids off the end, and returns them.

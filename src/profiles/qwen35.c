@@ -17,7 +17,7 @@ static void put_question(struct inquiry *inquiry, struct writer *writer, const s
         writer_add(writer, ". ");
         writer_add_option(writer, question, i);
     }
-    writer_add(writer, "\n\nAnswer with the label only." QWEN_ANSWERS);
+    writer_add_control(writer, "\n\nAnswer with the label only." QWEN_ANSWERS);
     inquiry->endings[0] = writer_encode(writer);
 }
 
@@ -27,6 +27,7 @@ static const struct decoder_style style = {
     .before_state = "State:\n",
     .after_state = "\n\nQuestion",
     .max_len = 32768,
+    .keeps_file_split = true,
     .put_question = put_question,
 };
 

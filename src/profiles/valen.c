@@ -19,8 +19,9 @@ static void write_state(struct writer *writer, const struct json *state) {
     }
 }
 
+// Ends the text with the layout's own, and encodes it.
 static void encode(struct branching *branching, const char *text) {
-    writer_add(&branching->writer, text);
+    writer_add_control(&branching->writer, text);
     branch_encode(branching);
 }
 

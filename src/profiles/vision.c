@@ -56,6 +56,9 @@ static bool read_marks(struct layout *layout, struct settings *settings) {
         return FAIL(settings->error, ERROR_FILE,
                     "tokenizer.json lacks a token of " VISION_MARKER ", which images need");
     }
+    for (size_t i = 0; i < marker.count; i++) {
+        tokenizer_mark_control(layout->tokenizer, marker.ids[i]);
+    }
     marks->start = marker.ids[0];
     marks->end = marker.ids[2];
     for (size_t i = 0; i < IMAGE_MAX_TOKENS; i++) {
@@ -147,9 +150,7 @@ bool vision_take_front(struct pictured *out, struct tokens *text, const struct d
     }
     // A text that was not encoded to its end may have too few, and will be refused as too long.
     if (found > order.count || (found < order.count && !text->stopped_early)) {
-        error_set(error, ERROR_INVALID, "%s",
-                  found > order.count ? "Beside images, the state must not spell <|image_pad|>, which stands for one"
-                                      : "An image is in a part of the state that the model does not read");
+        error_set(error, ERROR_INVALID, "An image is in a part of the state that the model does not read");
         error_at_name(error, STR("state"));
         return false;
     }

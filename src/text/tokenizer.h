@@ -1,4 +1,8 @@
 // A BPE tokenizer driven by tokenizer.json. Once open it is read-only, and any number of threads may encode.
+//
+// A control token is one that gives a prompt its structure: an added token that tokenizer.json flags as special, or one
+// that the model's layout marks. Text yields a control token only inside the ranges that the caller trusts. Anywhere
+// else its spelling is cut out and encoded as plain text, as by Transformers' `sanitize_control_tokens`.
 #pragma once
 
 #include <stdint.h>
@@ -25,7 +29,16 @@ struct tokens {
 struct encode_options {
     bool ranges;
     size_t enough; // encoding may stop once it has more ids than this; 0 for never
+    // The bytes that may spell control tokens, in order and not overlapping. A spelling must lie within one range.
+    const struct token_range *trusted;
+    size_t trusted_count;
 };
+
+// For a text of which no byte comes from a request.
+static inline struct encode_options encode_all_trusted(void) {
+    static const struct token_range all = {0, UINT32_MAX};
+    return (struct encode_options){.trusted = &all, .trusted_count = 1};
+}
 
 // Transformers' Qwen classes keep only the file's vocabulary, and bring their own NFC and split pattern.
 enum tokenizer_split {
@@ -38,6 +51,7 @@ struct tokenizer_options {
     enum tokenizer_split split;
     const struct json *added_tokens_decoder; // tokenizer_config.json's, to join the file's added tokens; may be NULL
     const struct json *left_out;             // an object whose members' names stop being added tokens; may be NULL
+    bool tags_are_control; // added tokens of the form <...>, such as <think>, whether or not they are flagged special
 };
 
 // A setting that we cannot follow exactly is refused, by name.
@@ -45,7 +59,10 @@ struct tokenizer *tokenizer_open(const char *path, struct error *error);
 struct tokenizer *tokenizer_open_with(const char *path, struct tokenizer_options options, struct error *error);
 void tokenizer_close(struct tokenizer *tokenizer);
 
-// `text` is valid UTF-8. No special token is added; one that the text spells becomes its id.
+// Makes a token a control token. Call it before any other thread encodes. An id that the tokenizer lacks is ignored.
+void tokenizer_mark_control(struct tokenizer *tokenizer, int32_t id);
+
+// `text` is valid UTF-8. No token is added before or after it.
 bool tokenizer_encode(struct tokens *out, const struct tokenizer *tokenizer, struct str text,
                       struct encode_options options, struct arena *arena, struct error *error);
 

@@ -160,8 +160,8 @@ static void stopping_early_gives_the_start_and_says_so(void **state) {
     assert_true(tokenizer_encode(&all, *state, str_of(text), (struct encode_options){.ranges = true}, &arena, &error));
     for (size_t enough = 1; enough <= all.count + 1; enough++) {
         struct tokens some;
-        assert_true(
-            tokenizer_encode(&some, *state, str_of(text), (struct encode_options){true, enough}, &arena, &error));
+        assert_true(tokenizer_encode(&some, *state, str_of(text),
+                                     (struct encode_options){.ranges = true, .enough = enough}, &arena, &error));
         assert_int_equal(some.count, enough < all.count ? enough + 1 : all.count);
         assert_int_equal(some.stopped_early, some.count < all.count);
         assert_memory_equal(some.ids, all.ids, some.count * sizeof *all.ids);

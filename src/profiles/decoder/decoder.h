@@ -50,21 +50,25 @@ struct writer {
     const struct decoder *decoder;
     const struct request *request;
     struct window window;
-    bool is_chained; // each question follows the one before it, in a single prompt
+    bool is_chained;      // each question follows the one before it, in a single prompt
+    bool has_image_spots; // the state's text has an IMAGE_SPOT wherever an image stands
     bool failed;
 };
+
+// Holds an image's place in the text of a state. It is not UTF-8, so no request can spell it.
+#define IMAGE_SPOT "\xFF"
 
 // How a prompt shows a request's images.
 struct arrangement {
     const struct request *text; // the request with words, or nothing, in its images' places; NULL if memory ran out
     struct image_order order;
-    // The state has a VISION_MARKER for each image in it, and those before it are written at its start.
+    // The state has an IMAGE_SPOT for each image in it, and those before it are written at its start.
     bool is_in_state;
 };
 
 struct decoder_style {
     const char *opening; // the same in every prompt
-    // Encoded with the state, whose ends may join them.
+    // Encoded with the state, whose ends may join them. Of the two, only `after_state` may spell control tokens.
     const char *before_state;
     const char *after_state;
 
@@ -72,6 +76,7 @@ struct decoder_style {
     size_t question_room;     // what truncation leaves of max_len for the question, however short that is
     bool has_own_tokenizer;   // an adapter's, in place of its base's
     bool has_plain_tokenizer; // tokenizer.json is taken as it is, and not as Transformers' class would amend it
+    bool keeps_file_split;    // only tokenizer.json's split pattern is taken as it is
     bool counts_shared_once;  // in usage.input_tokens; otherwise, and with images, each prompt counts whole
 
     void (*write_heading)(struct writer *writer, const struct question *question); // may be NULL
@@ -131,13 +136,18 @@ static inline void writer_add(struct writer *writer, const char *text) {
     bytes_append(&writer->prompt.text, str_of(text));
 }
 
+// The only way to write a control token: see prompt_add_control.
+static inline void writer_add_control(struct writer *writer, const char *text) {
+    prompt_add_control(&writer->prompt, str_of(text));
+}
+
 // Encodes the text and empties it. After a fault it gives no tokens.
 struct tokens writer_encode(struct writer *writer);
 
 // No tokens where the model has no headings.
 struct tokens writer_encode_heading(struct writer *writer, const struct question *question);
 
-// Adds the state and the style's after_state to the text, and encodes that as far as the window needs.
+// Encodes the state between the style's before_state and after_state, as far as the window needs.
 bool writer_encode_state(struct tokens *out, struct writer *writer);
 
 // Gives the listing room for the question's options. False after a fault.

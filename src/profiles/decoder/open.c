@@ -4,7 +4,8 @@
 #include "base/numbers.h"
 #include "profiles/files.h"
 
-// AutoTokenizer builds the class that the config names, and Qwen's classes override the file's split pattern.
+// The tuned models were trained through the class that the config names, and Qwen's classes override the file's split
+// pattern.
 static enum tokenizer_split read_split(struct settings_scope config) {
     static const char *const classes[] = {"Qwen3_5Tokenizer",
                                           "Qwen3_5TokenizerFast",
@@ -40,14 +41,16 @@ static bool check_cuts(const struct layout *layout, struct settings *settings) {
     return true;
 }
 
-static bool read_tokenizer(struct layout *layout, struct source *source, bool is_plain, struct settings *settings) {
-    struct tokenizer_options options = {0};
+static bool read_tokenizer(struct layout *layout, struct source *source, const struct decoder_style *style,
+                           struct settings *settings) {
+    const bool is_plain = style->has_plain_tokenizer;
+    struct tokenizer_options options = {.tags_are_control = true};
     if (!is_plain) {
         struct settings_scope config;
         if (!files_read_config(&config, source, "tokenizer_config.json", settings)) {
             return false;
         }
-        options.split = read_split(config);
+        options.split = style->keeps_file_split ? TOKENIZER_SPLIT_AS_FILE : read_split(config);
         options.added_tokens_decoder = settings_child(config, "added_tokens_decoder").object;
     }
     return !settings->failed &&
@@ -81,7 +84,7 @@ struct decoder *decoder_open(struct layout *layout, struct source *source, const
     layout->details = decoder;
     const size_t positions = read_network(&layout->net, config);
     if (settings->failed || !window_open_decoder(&decoder->window, options, positions, config, style->max_len) ||
-        !read_tokenizer(layout, style->has_own_tokenizer ? source : base, style->has_plain_tokenizer, settings) ||
+        !read_tokenizer(layout, style->has_own_tokenizer ? source : base, style, settings) ||
         !files_encode(&decoder->opening, layout, style->opening, settings) ||
         !files_encode(&decoder->after_state, layout, style->after_state, settings)) {
         return NULL;

@@ -25,10 +25,7 @@ static bool arrange_images(struct arrangement *arrangement, const struct decisio
 static bool encode_state(const struct decision *decision, const struct arrangement *arrangement,
                          struct writer *writer) {
     struct progress *progress = decision->progress;
-    writer_add(writer, progress->decoder->style->before_state);
-    for (size_t i = 0; arrangement->is_in_state && i < decision->request->spot_count; i++) {
-        writer_add(writer, decision->request->spots[i].place == IMAGE_BEFORE_STATE ? VISION_MARKER : "");
-    }
+    writer->has_image_spots = arrangement->is_in_state;
     if (!writer_encode_state(&progress->state, writer)) {
         return false;
     }

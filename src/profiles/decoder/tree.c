@@ -22,7 +22,6 @@ struct tree {
 
 static bool encode_state(struct tree *tree) {
     struct writer *writer = &tree->branching.writer;
-    writer_add(writer, tree->style->frame.before_state);
     if (!writer_encode_state(&tree->state, writer)) {
         return false;
     }

@@ -14,7 +14,7 @@ struct tokens writer_encode(struct writer *writer) {
     struct tokens tokens = {0};
     writer->failed = writer->failed || !prompt_encode(&tokens, &writer->prompt, window_counted(&writer->window)) ||
                      !window_spend(&writer->window, tokens.count, writer->prompt.error);
-    bytes_clear(&writer->prompt.text);
+    prompt_clear(&writer->prompt);
     return writer->failed ? (struct tokens){0} : tokens;
 }
 
@@ -26,14 +26,41 @@ struct tokens writer_encode_heading(struct writer *writer, const struct question
     return writer_encode(writer);
 }
 
-bool writer_encode_state(struct tokens *out, struct writer *writer) {
-    const struct decoder_style *style = writer->decoder->style;
-    if (style->write_state) {
-        style->write_state(writer, writer->request->state);
-    } else {
-        prompt_add_value(&writer->prompt, writer->request->state);
+// Writes the text again, with an image's marker for each IMAGE_SPOT.
+static void mark_images(struct prompt *prompt) {
+    struct bytes text = prompt->text;
+    prompt->text = (struct bytes){.failed = text.failed};
+    struct str rest = bytes_str(&text);
+    for (const char *spot; (spot = memchr(rest.data, *IMAGE_SPOT, rest.size));) {
+        const size_t before = (size_t)(spot - rest.data);
+        bytes_append(&prompt->text, (struct str){rest.data, before});
+        prompt_add_control(prompt, STR(VISION_MARKER));
+        rest = (struct str){spot + 1, rest.size - before - 1};
     }
-    writer_add(writer, style->after_state);
+    bytes_append(&prompt->text, rest);
+    bytes_free(&text);
+}
+
+static void write_state(void *context, const struct json *state) {
+    struct writer *writer = context;
+    const struct decoder_style *style = writer->decoder->style;
+    writer_add(writer, style->before_state);
+    for (size_t i = 0; writer->has_image_spots && i < writer->request->spot_count; i++) {
+        writer_add(writer, writer->request->spots[i].place == IMAGE_BEFORE_STATE ? IMAGE_SPOT : "");
+    }
+    if (style->write_state) {
+        style->write_state(writer, state);
+    } else {
+        prompt_add_value(&writer->prompt, state);
+    }
+    if (writer->has_image_spots) {
+        mark_images(&writer->prompt);
+    }
+    writer_add_control(writer, style->after_state);
+}
+
+bool writer_encode_state(struct tokens *out, struct writer *writer) {
+    write_state(writer, writer->request->state);
     return prompt_encode(out, &writer->prompt, window_enough_state(&writer->window));
 }
 

@@ -81,7 +81,7 @@ static struct tokens encode_question(struct writer *writer, const struct questio
         writer_add_described(writer, question);
     }
     python_rstrip_from(&writer->prompt.text, 0);
-    writer_add(writer, QWEN_THINKS);
+    writer_add_control(writer, QWEN_THINKS);
     return writer_encode(writer);
 }
 

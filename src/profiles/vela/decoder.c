@@ -63,10 +63,10 @@ static bool open_decoder(struct vela *vela, struct layout *layout, struct source
     decoder->window = settings_size(spans, "window", 1800, 1, decoder->longest_repeat);
     decoder->stride = settings_size(spans, "stride", 1536, 1, decoder->window);
     const size_t max_len = settings_size(config, "max_length", 16384, 1, PATH_MAX_TOKENS);
-    const bool ok = !settings->failed &&
-                    window_open_decoder(&vela->window, options, net->qwen35.max_positions, config, max_len) &&
-                    files_open_tokenizer(layout, source, "tokenizer.json", (struct tokenizer_options){0},
-                                         net->qwen35.vocabulary_size, settings->error);
+    const bool ok =
+        !settings->failed && window_open_decoder(&vela->window, options, net->qwen35.max_positions, config, max_len) &&
+        files_open_tokenizer(layout, source, "tokenizer.json", (struct tokenizer_options){.tags_are_control = true},
+                             net->qwen35.vocabulary_size, settings->error);
     net->max_path = vela->window.max_len;
     return ok && encode_frames(decoder, layout, settings);
 }

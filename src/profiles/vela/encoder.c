@@ -81,12 +81,18 @@ static bool open_encoder(struct vela *vela, struct layout *layout, struct source
     encoder->scoring = settings_choice(config, "readout", (const char *const[]){"both", "cosine", "mlp", NULL});
     open_head(net, encoder);
     vela->calibration.has_broad_head = false;
-    return !settings->failed &&
-           window_open(&vela->window, options, net->modernbert.max_positions, config, "max_length",
-                       SEGMENT_MAX_TOKENS) &&
-           files_open_tokenizer(layout, source, "tokenizer.json",
-                                (struct tokenizer_options){.left_out = markers.object}, net->modernbert.vocabulary_size,
-                                settings->error);
+    if (settings->failed ||
+        !window_open(&vela->window, options, net->modernbert.max_positions, config, "max_length", SEGMENT_MAX_TOKENS) ||
+        !files_open_tokenizer(layout, source, "tokenizer.json", (struct tokenizer_options){.left_out = markers.object},
+                              net->modernbert.vocabulary_size, settings->error)) {
+        return false;
+    }
+    for (size_t i = 0; i < MARK_COUNT; i++) {
+        tokenizer_mark_control(layout->tokenizer, encoder->markers[i]);
+    }
+    tokenizer_mark_control(layout->tokenizer, encoder->bos);
+    tokenizer_mark_control(layout->tokenizer, encoder->eos);
+    return true;
 }
 
 static bool read_scales(struct vela *vela, const struct weights *weights, struct arena *arena, struct error *error) {

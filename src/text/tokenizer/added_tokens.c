@@ -27,6 +27,7 @@ struct reading {
     struct added_tokens *tokens;
     const struct bpe *bpe;
     const struct steps *normalizer;
+    bool tags_are_control;
     struct step_memory memory;
     struct arena arena;
     struct entry *entry;
@@ -61,7 +62,9 @@ static bool read_entry(struct reading *reading, const struct json *config) {
     struct error *error = reading->error;
     struct str content;
     bool normalized = false;
+    bool special = false;
     if (!field_string(&content, config, "content", error) || !field_flag(&normalized, config, "normalized", error) ||
+        !field_flag(&special, config, "special", error) ||
         !field_flag(&entry->node.single_word, config, "single_word", error) ||
         !field_flag(&entry->node.strips_left, config, "lstrip", error) ||
         !field_flag(&entry->node.strips_right, config, "rstrip", error)) {
@@ -79,6 +82,9 @@ static bool read_entry(struct reading *reading, const struct json *config) {
     if (entry->sought.size == 0 || entry->sought.size > ADDED_MAX_SIZE) {
         return FAIL(error, ERROR_FILE, "\"%.*s\" must have 1 to %d bytes%s", STR_SHOWN(content), ADDED_MAX_SIZE,
                     normalized ? " once normalized" : "");
+    }
+    if (special || (reading->tags_are_control && content.data[0] == '<' && content.data[content.size - 1] == '>')) {
+        added_tokens_mark_control(reading->tokens, entry->node.id);
     }
     entry->node.is_token = true;
     entry->set = normalized ? &reading->tokens->normalized : &reading->tokens->raw;
@@ -127,12 +133,13 @@ static bool build_set(struct added_set *set, const struct entry *entries, size_t
 }
 
 bool added_tokens_read(struct added_tokens *out, const struct json *list, const struct bpe *bpe,
-                       const struct steps *normalizer, struct error *error) {
+                       const struct steps *normalizer, bool tags_are_control, struct error *error) {
     if (list && list->type != JSON_ARRAY) {
         return FAIL(error, ERROR_FILE, "added_tokens must be an array, but is %s", json_type_name(list));
     }
     const size_t count = list ? list->count : 0;
-    struct reading reading = {.tokens = out, .bpe = bpe, .normalizer = normalizer, .error = error};
+    struct reading reading = {
+        .tokens = out, .bpe = bpe, .normalizer = normalizer, .tags_are_control = tags_are_control, .error = error};
     struct entry *entries = ARENA_NEW(&reading.arena, struct entry, count);
     bool ok = entries ? text_table_init(&out->ids, count, error) : FAIL_MEMORY(error);
     for (size_t i = 0; ok && i < count; i++) {
@@ -203,15 +210,51 @@ static bool touches_word(struct str text, struct match match) {
            (match.end < text.size && unicode_is_word(character_around(text, match.end)));
 }
 
+enum trust { TRUST_NONE, TRUST_PART, TRUST_WHOLE };
+
+// How much of these bytes of the original text lies in one trusted range.
+static enum trust trust_in(struct token_range bytes, const struct encode_options *options) {
+    size_t low = 0;
+    for (size_t high = options->trusted_count; low < high;) {
+        const size_t middle = low + (high - low) / 2;
+        if (options->trusted[middle].end <= bytes.start) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    if (low == options->trusted_count || options->trusted[low].start >= bytes.end) {
+        return TRUST_NONE;
+    }
+    const struct token_range range = options->trusted[low];
+    return range.start <= bytes.start && bytes.end <= range.end ? TRUST_WHOLE : TRUST_PART;
+}
+
 // As in `tokenizers`, the search goes on from a token's own end, and so may find another in the space that it took.
-bool added_set_cut(struct token_list *list, const struct added_set *set, struct piece piece, piece_sink *sink,
-                   void *context) {
+bool added_set_cut(struct token_list *list, const struct added_tokens *tokens, const struct added_set *set,
+                   struct piece piece, piece_sink *sink, void *context) {
     const struct str text = piece.text;
     struct match match = {0, 0};
     size_t done = 0;
     size_t spaces_end = 0; // remembered, so that no run is walked twice
     for (const struct added_node *token; set->node_count > 1 && (token = find_next(&match, set, text));) {
         if (token->single_word && touches_word(text, match)) {
+            continue;
+        }
+        const enum trust trust = added_tokens_is_control(tokens, token->id)
+                                     ? trust_in(piece_origin(piece, match.start, match.end), &list->options)
+                                     : TRUST_WHOLE;
+        if (trust == TRUST_PART) { // it must not swallow a trusted token that starts inside it
+            match.end = match.start + 1;
+            continue;
+        }
+        if (trust == TRUST_NONE) {
+            const size_t first = max_size(match.start, done);
+            if ((done < first && !sink(context, piece_slice(piece, done, first))) ||
+                (first < match.end && !sink(context, piece_slice(piece, first, match.end)))) {
+                return false;
+            }
+            done = max_size(done, match.end);
             continue;
         }
         size_t start = token->strips_left ? max_size(match.start, done) : match.start;

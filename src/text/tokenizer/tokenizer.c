@@ -31,7 +31,8 @@ static bool read_stages(struct tokenizer *out, const struct json *root, struct t
            within("normalizer", steps_read_normalizer(&out->normalizer, parts.normalizer, error), error) &&
            within("pre_tokenizer", steps_read_pre_tokenizer(&out->pre_tokenizer, parts.pre_tokenizer, error), error) &&
            within("model", bpe_read(&out->bpe, model, out->pre_tokenizer.byte_level, error), error) &&
-           added_tokens_read(&out->added, parts.added_tokens, &out->bpe, &out->normalizer, error);
+           added_tokens_read(&out->added, parts.added_tokens, &out->bpe, &out->normalizer, options.tags_are_control,
+                             error);
 }
 
 struct tokenizer *tokenizer_open(const char *path, struct error *error) {
@@ -61,17 +62,52 @@ void tokenizer_close(struct tokenizer *tokenizer) {
     }
 }
 
+void tokenizer_mark_control(struct tokenizer *tokenizer, int32_t id) {
+    if (id >= 0 && (size_t)id < tokenizer_id_limit(tokenizer)) {
+        added_tokens_mark_control(&tokenizer->added, id);
+    }
+}
+
 struct encoding {
     const struct tokenizer *tokenizer;
+    bool is_all_trusted;
     struct token_list list;
     struct step_memory normalizer;
     struct step_memory pre_tokenizer;
     struct bpe_memory bpe;
 };
 
+// The unknown token is flagged special, and yet it is the only way to say a character that the vocabulary lacks.
+static bool has_control_token(const struct tokenizer *tokenizer, const struct tokens *tokens, size_t first) {
+    for (size_t i = first; i < tokens->count; i++) {
+        if (added_tokens_is_control(&tokenizer->added, tokens->ids[i]) && tokens->ids[i] != tokenizer->bpe.unknown_id) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// A control token may be in the BPE vocabulary too, where merges can reach it. An untrusted word that comes to one is
+// encoded again, one character at a time.
 static bool encode_word(void *context, struct piece word) {
     struct encoding *encoding = context;
-    return bpe_encode(&encoding->list, &encoding->tokenizer->bpe, word, &encoding->bpe);
+    struct token_list *list = &encoding->list;
+    const struct bpe *bpe = &encoding->tokenizer->bpe;
+    const size_t first = list->tokens.count;
+    bool ok = bpe_encode(list, bpe, word, &encoding->bpe);
+    if (encoding->is_all_trusted || !(ok || list->tokens.stopped_early) ||
+        !has_control_token(encoding->tokenizer, &list->tokens, first)) {
+        return ok;
+    }
+    list->tokens.count = first;
+    list->tokens.stopped_early = false;
+    ok = true;
+    for (size_t at = 0, next; ok && at < word.text.size; at = next) {
+        uint32_t code_point;
+        next = character_read(&code_point, word.text, at);
+        ok = bpe_encode(list, bpe, piece_slice(word, at, next), &encoding->bpe);
+    }
+    return ok;
 }
 
 static bool pre_tokenize(void *context, struct piece piece) {
@@ -82,7 +118,8 @@ static bool pre_tokenize(void *context, struct piece piece) {
 
 static bool cut_normalized(void *context, struct piece piece) {
     struct encoding *encoding = context;
-    return added_set_cut(&encoding->list, &encoding->tokenizer->added.normalized, piece, pre_tokenize, encoding);
+    const struct added_tokens *added = &encoding->tokenizer->added;
+    return added_set_cut(&encoding->list, added, &added->normalized, piece, pre_tokenize, encoding);
 }
 
 static bool normalize(void *context, struct piece piece) {
@@ -110,15 +147,24 @@ static bool check_text(struct str text, struct error *error) {
 
 bool tokenizer_encode(struct tokens *out, const struct tokenizer *tokenizer, struct str text,
                       struct encode_options options, struct arena *arena, struct error *error) {
-    const bool tracks_origins = options.ranges || tokenizer->pre_tokenizer.needs_origins;
+    const bool is_all_trusted =
+        options.trusted_count == 1 && options.trusted->start == 0 && options.trusted->end >= text.size;
+    if (is_all_trusted) { // normalized text may be the longer
+        options.trusted = encode_all_trusted().trusted;
+    }
+    // Only its origin says whether a token that is found in normalized text is trusted.
+    const bool tracks_origins =
+        options.ranges || tokenizer->pre_tokenizer.needs_origins ||
+        (options.trusted_count > 0 && !is_all_trusted && tokenizer->added.normalized.node_count > 1);
     struct encoding encoding = {.tokenizer = tokenizer,
+                                .is_all_trusted = is_all_trusted,
                                 .list = {.options = options, .arena = arena, .error = error},
                                 .normalizer.tracks_origins = tracks_origins,
                                 .pre_tokenizer.tracks_origins = tracks_origins};
     const size_t likely_count = min_size(text.size / 3, options.enough ? options.enough : SIZE_MAX) + 8;
-    const bool ok =
-        check_text(text, error) && token_list_reserve(&encoding.list, likely_count) &&
-        added_set_cut(&encoding.list, &tokenizer->added.raw, (struct piece){.text = text}, normalize, &encoding);
+    const bool ok = check_text(text, error) && token_list_reserve(&encoding.list, likely_count) &&
+                    added_set_cut(&encoding.list, &tokenizer->added, &tokenizer->added.raw,
+                                  (struct piece){.text = text}, normalize, &encoding);
     step_memory_free(&encoding.normalizer, &tokenizer->normalizer);
     step_memory_free(&encoding.pre_tokenizer, &tokenizer->pre_tokenizer);
     bpe_memory_free(&encoding.bpe);
