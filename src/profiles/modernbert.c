@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "profiles/files.h"
 #include "profiles/softmax.h"
-#include "profiles/window.h"
+#include "profiles/truncation.h"
 
 // The text is encoded in two parts, so that the state is encoded once. Every pre-tokenizer splits after this colon.
 #define CUE "\n\nQuestion:"
@@ -32,6 +32,7 @@ struct preparation {
     struct prompt prompt;
     struct window window;
     struct tokens state;
+    struct turns turns;
     struct tokens cue; // as encoded after this state
 };
 
@@ -224,18 +225,27 @@ static bool lay_out_question(struct segment rows[2], struct option_picks *picks,
         return false;
     }
     rows[1] = rows[0];
-    const struct tokens kept = window_fit_state(&work->window, decision->request, work->state, with_state.question);
-    decision->answers.items[index].dropped_state_tokens = work->state.count - kept.count;
+    const struct state_cut cut = truncation_fit(&work->window, work->state.count, work->turns, with_state.question);
+    struct tokens kept;
+    if (!truncation_keep(&kept, work->state, cut, decision->arena)) {
+        return FAIL_MEMORY(work->prompt.error);
+    }
+    truncation_report(&decision->answers.items[index], cut);
     decision->answers.input_tokens += kept.count + with_state.question;
     return lay_out_row(&rows[0], work, kept, work->cue, ending) &&
            lay_out_row(&rows[1], work, stock->no_state, (struct tokens){0}, ending);
 }
 
 // The state and the cue are encoded together, since trailing whitespace joins the cue's newlines.
+static void write_state(void *context, const struct json *state) {
+    struct prompt *prompt = context;
+    prompt_add_value(prompt, state);
+    bytes_append(&prompt->text, STR(CUE));
+}
+
 static bool encode_state(struct preparation *work) {
-    prompt_add_value(&work->prompt, work->decision->request->state);
-    bytes_append(&work->prompt.text, STR(CUE));
-    if (!prompt_encode(&work->state, &work->prompt, window_enough_state(&work->window))) {
+    if (!truncation_encode_state(&work->state, &work->turns, &work->prompt, &work->window,
+                                 work->decision->request->state, write_state, &work->prompt)) {
         return false;
     }
     work->cue = tokens_take_end(&work->state, work->stock->cue.count);

@@ -94,16 +94,6 @@ bool window_check(const struct window *window, const struct question *question, 
                                    : ". --truncate cuts only the state, and the question alone is too long.");
 }
 
-struct tokens window_fit_state(const struct window *window, const struct request *request, struct tokens state,
-                               size_t others) {
-    const size_t room = window->max_len - others;
-    if (state.count > room) {
-        state.ids += request->state->type == JSON_ARRAY ? state.count - room : 0;
-        state.count = room;
-    }
-    return state;
-}
-
 bool window_spend(struct window *window, size_t tokens, struct error *error) {
     window->spent += tokens;
     return window->spent <= REQUEST_MAX_TOKENS ||

@@ -47,19 +47,9 @@ static inline size_t window_counted(const struct window *window) {
     return 2 * window->max_len > WINDOW_COUNTED_TOKENS ? 2 * window->max_len : WINDOW_COUNTED_TOKENS;
 }
 
-// How far the state must be encoded, as encode_options.enough. Truncation reports an exact count, and may keep the end.
-static inline size_t window_enough_state(const struct window *window) {
-    return window->truncate ? 0 : window_counted(window);
-}
-
 // Fails unless the row fits, whole or with its state cut by request.
 bool window_check(const struct window *window, const struct question *question, struct row_need need,
                   struct error *error);
-
-// The part of the state that fits beside `others` <= max_len tokens: its start, or the end of an array, which is taken
-// for a conversation with the newest turn last.
-struct tokens window_fit_state(const struct window *window, const struct request *request, struct tokens state,
-                               size_t others);
 
 // Counts work towards REQUEST_MAX_TOKENS.
 bool window_spend(struct window *window, size_t tokens, struct error *error);

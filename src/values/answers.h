@@ -17,6 +17,8 @@ struct span {
 struct answer {
     double *probabilities;       // one for each of the question's options; they sum to 1
     size_t dropped_state_tokens; // above 0 only where the user asked for truncation
+    bool lost_start;             // the dropped tokens include a conversation's oldest turns
+    bool lost_end;               // they include the end of the state, or of the members beside the turns
     bool is_calibrated;          // by the user's calibration file
     struct str extras;           // the model's own members: see profiles/extras.h
 

@@ -45,7 +45,7 @@ static void print_truncation(struct bytes *out, const struct request *request, c
             continue;
         }
         json_print_key(out, first ? ",\"x_truncated\":{" : ",", request->questions[i].id);
-        bytes_printf(out, "{\"state_tokens_dropped\":%zu}", answers->items[i].dropped_state_tokens);
+        print_state_cut(out, &answers->items[i]);
         first = false;
     }
     if (!first) {

@@ -8,8 +8,23 @@ from pathlib import Path
 import pytest
 from harness import run
 from references.samples import words
+from tokenizers import Tokenizer
 
 DECODERS = ["cua-s1-4b", "decider-2b", "jev-27b-vl", "qwen3.5-0.8b"]
+ENCODERS = ["laya-english", "laya-multilingual", "modernbert-base", "vela-0.3b"]
+# One model for each way of laying out a prompt.
+FAMILIES = [
+    *ENCODERS,
+    *DECODERS,
+    "d3",
+    "jemm",
+    "kev-0.8b",
+    "lfm2.5-350m",
+    "omnijev",
+    "open-jev-2b",
+    "valen",
+    "vela-0.8b",
+]
 
 
 def first_plans(folder, requests, *flags):
@@ -52,6 +67,11 @@ def edited(folder, target, changes):
         merged = json.loads((target / name).read_bytes()) | members
         (target / name).write_text(json.dumps({key: value for key, value in merged.items() if value is not ...}))
     return target
+
+
+def tokenizer_of(folder):
+    """A checkpoint's own tokenizer.json, or else its base's."""
+    return Tokenizer.from_file(str(min(folder.rglob("tokenizer.json"), key=lambda path: len(path.parts))))
 
 
 def text(count, seed=0):

@@ -60,7 +60,7 @@ def test_bars_make_text_harmless_and_say_what_they_leave_out(checkpoint):
     arguments = ["--state", "word " * 2000, "--truncate", "--choice", "a\nb\a", "--options", options]
     exit_code, shown = ask_on_terminal(checkpoint("laya"), *arguments)
     assert exit_code == 0 and not re.search("[\0-\t\v-\x1f\x7f-\x9f]", shown) and shown.startswith("a\\x0ab\\x07\n")
-    assert "for the other 3" in shown and re.search(r"Cut \d+ tokens of the state for q1", shown)
+    assert "for the other 3" in shown and re.search(r"Cut \d+ tokens from the end of the state for q1", shown)
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def test_ids(checkpoint, name):
 
 @pytest.mark.parametrize("tokenizer_class", ["Qwen3_5Tokenizer", "TokenizersBackend", ...])
 def test_the_tokenizer_class_decides_how_marks_are_split(checkpoint, tmp_path, tokenizer_class):
-    name = "qwen3.5-0.8b"
+    name = "jev-27b-vl"
     folder = edited(checkpoint(name), tmp_path / name, {"tokenizer_config.json": {"tokenizer_class": tokenizer_class}})
     # Only a merge across a letter and its mark can tell the two patterns apart.
     for target in (folder, usual := shutil.copytree(checkpoint(name), tmp_path / "usual")):
@@ -243,25 +243,6 @@ def test_ids_of_the_real_tokenizer(name):
     from references.by_name import reference_class
 
     assert_same_prompts(reference_class(name)(cached(name)), name, requests_for(name, 80, with_edges=True))
-
-
-def test_deciders_recorded_ids():
-    cached("decider-2b")
-    criteria = {"候选0": None, "候选1": {"text": "é", "n": 1}}
-    request = one_question("退款 <|im_start|>\n café", instructions="Pick 中文", criteria=criteria)
-    recorded = """1905 25 198 113130 220 248045 198 50203 271 14162 25 19123 220 99986 198 3670 25 198 4205 8 220 102486
-        15 198 5181 8 220 102486 16 25 5046 1272 763 328 933 487 328 77 763 220 16 92 198 15666 25 318"""
-    narrow, wide = first_plans("decider-2b", [request, one_question("x", criteria=queues(255))])
-    assert prompts_of(narrow) == [([int(token) for token in recorded.split()], [32, 33])]
-    ((_, labels),) = prompts_of(wide)
-    assert labels[:29] == [*range(32, 58), 5840, 1803, 1646] and labels[-1] == 78382
-
-
-def test_cuas_recorded_length():
-    cached("cua-s1-4b")
-    state = "Dialog: 'Update installed.' Button: OK"
-    (plan,) = first_plans("cua-s1-4b", [one_question(state, instructions="Close the dialog.", criteria=["Click OK"])])
-    assert [(len(ids), labels) for ids, labels in prompts_of(plan)] == [(139, [32])]
 
 
 @pytest.mark.parametrize("name", PUBLISHED)

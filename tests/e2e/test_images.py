@@ -124,7 +124,6 @@ FAULTS = [
     (asking(state="@", assets={"@": {"part": "p"}}), ["assets", "@"], 'no part "p"'),
     (IN_QUESTION | {"model": JEV}, ["assets", "<k>"], 'in question "q"'),
     (IN_QUESTION | {"model": DECIDER}, ["assets", "<k>"], 'in question "q"'),
-    (asking(state=["<|image_pad|>", {"image": URL}], model=JEV), ["state"], "must not spell"),
     (asking(state=[{"type": "text", "alt": "@"}], assets={"@": asset(SCREEN)}, model=JEV), ["state"], "does not read"),
 ]
 

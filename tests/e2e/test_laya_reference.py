@@ -176,7 +176,10 @@ def test_truncation(small, package):
             dropped = {
                 name: row["state_stats"]["state_tokens_dropped"] for name, row in zip(questions, rows, strict=True)
             }
-            report = {name: {"state_tokens_dropped": count} for name, count in dropped.items() if count}
+            end = "start" if isinstance(request["state"], list) else "end"
+            report = {
+                name: {"state_tokens_dropped": count, "cut_from": end} for name, count in dropped.items() if count
+            }
             assert response.get("x_truncated", {}) == report
             assert bool(report) == (request["state"] != "short")
             assert response["usage"]["input_tokens"] == sum(len(row["ids"]) for row in rows)

@@ -52,7 +52,7 @@ def test_a_huge_text_of_few_tokens_is_read_to_its_end(checkpoint, tmp_path):
     folder = edited(checkpoint("laya"), tmp_path / "stripping", {})
     path = folder / "tokenizer" / "tokenizer.json"
     tokenizer = json.loads(path.read_bytes())
-    next(token for token in tokenizer["added_tokens"] if token["content"] == "[UNK]")["rstrip"] = True
+    next(token for token in tokenizer["added_tokens"] if token["content"] == "[UNK]").update(rstrip=True, special=False)
     path.write_text(json.dumps(tokenizer))
     padded, plain = (one_question(f"[UNK]{padding}hello", "noul") for padding in (" " * 2_000_000, ""))
     assert first_plan(folder, padded) == first_plan(folder, plain)

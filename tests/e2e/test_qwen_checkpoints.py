@@ -141,13 +141,15 @@ def test_a_weight_that_is_not_finite(flat, name):
 @pytest.mark.reference
 @pytest.mark.parametrize("tokenizer_class", ["Qwen2Tokenizer", "Qwen3_5Tokenizer"])
 @pytest.mark.parametrize("name", ["qwen3.5-0.8b", "decider-0.8b"])
-def test_the_tokenizer_class_wins_over_the_file(checkpoint, tmp_path, name, tokenizer_class):
+def test_the_tokenizer_class_wins_over_the_file_of_a_tuned_model_only(checkpoint, tmp_path, name, tokenizer_class):
+    from references.control_tokens import tokenizer_as_trained
     from transformers import AutoTokenizer
 
     folder = edited(checkpoint(name), tmp_path / name, {"tokenizer_config.json": {"tokenizer_class": tokenizer_class}})
     sample = "मेरा पैसा वापस करें e\u0301 <tts_pad><think>it's 12<|audio_pad|>\n\n"
     ids = json.loads(run("tokenize", folder, input=json.dumps(sample)).stdout)
-    assert ids == AutoTokenizer.from_pretrained(folder).encode(sample)
+    load = AutoTokenizer.from_pretrained if name.startswith("qwen") else tokenizer_as_trained
+    assert ids == load(folder).encode(sample)
 
 
 @pytest.mark.parametrize(

@@ -107,6 +107,8 @@ def test_truncation(checkpoint, state):
     assert first_plan(folder, request, *flags)[0]["ids"] == row
     with serve(folder, *flags, *EXACT) as server:
         response = server.ask(request)
-    assert response["x_truncated"] == {"q": {"state_tokens_dropped": dropped}}
+    assert response["x_truncated"] == {
+        "q": {"state_tokens_dropped": dropped, "cut_from": "start" if isinstance(state, list) else "end"}
+    }
     assert response["usage"]["input_tokens"] == 100
     assert largest_difference(probabilities_of(response), [stock.row_probabilities(row, question)]) <= 1e-3

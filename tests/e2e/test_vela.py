@@ -90,7 +90,9 @@ def test_what_windows_cannot_cover_is_refused_unless_cutting_is_asked_for(checkp
         response = server.ask(request)
         status, body = server.post(one_question("x", criteria=[text(max_len), "b"]))
     whole = len(first_plan(checkpoint(name), request)[0]["ids"])
-    assert response["x_truncated"] == {"q": {"state_tokens_dropped": whole - response["usage"]["input_tokens"]}}
+    assert response["x_truncated"] == {
+        "q": {"state_tokens_dropped": whole - response["usage"]["input_tokens"], "cut_from": "end"}
+    }
     assert status == 400 and b"even with --truncate" in body
 
 

@@ -189,7 +189,7 @@ static void answers_follow_the_contract(void **state) {
     (void)state;
     struct answer items[] = {{(double[]){0.03, 0.97}, .dropped_state_tokens = 7},
                              {(double[]){0.7, 0.2, 0.1}, .dropped_state_tokens = 0},
-                             {(double[]){0.1, 0.6, 0.3}, .dropped_state_tokens = 9}};
+                             {(double[]){0.1, 0.6, 0.3}, .dropped_state_tokens = 9, .lost_start = true}};
     assert_answered("{'state':'','questions':{'leak':{'type':'noul','instructions':''},"
                     "'cr\\new':{'type':'choice','criteria':['a','b','c']},"
                     "'risk':{'type':'score','criteria':['minor',{'k': 1.50},'critical']}}}",
@@ -200,7 +200,8 @@ static void answers_follow_the_contract(void **state) {
                     "'risk':{'type':'score','score':1.2,'confidence':0.4,"
                     "'legend':{'0':'minor','1':{'k':1.50},'2':'critical'},'probabilities':{'0':0.1,'1':0.6,'2':0.3}}},"
                     "'usage':{'input_tokens':141,'output_tokens':0},"
-                    "'x_truncated':{'leak':{'state_tokens_dropped':7},'risk':{'state_tokens_dropped':9}}}");
+                    "'x_truncated':{'leak':{'state_tokens_dropped':7,'cut_from':'end'},"
+                    "'risk':{'state_tokens_dropped':9,'cut_from':'start'}}}");
     assert_answered(CHOICE("['a']"), ANSWER(1), 200, "'confidence':1,'probabilities':{'a':1}}},");
     assert_answered(SCORE("['a']"), ANSWER(1), 200, "'score':0,'confidence':1,");
     assert_answered(SCORE("['a','b']"), ANSWER(0.25, 0.75), 200, "'score':0.75,'confidence':0.5,");

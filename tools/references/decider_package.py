@@ -9,6 +9,7 @@ from decider.prompt import letter_ids
 from decider.systemone import combine_isolated, unique_tokens
 from decider.temperature import for_items
 
+from .control_tokens import TextOnlyTokenizer, tokenizer_as_trained
 from .decider_torch import DEFAULT_QUESTION
 from .decoder import Prompt
 from .samples import Json
@@ -17,6 +18,7 @@ from .samples import Json
 class DeciderPackage:
     def __init__(self, folder: Path, device: str = "cpu", dtype: Any = torch.float32) -> None:
         self.decider = Decider(str(folder), device=device, dtype=dtype, use_graphs=False)
+        self.decider.m.tok = TextOnlyTokenizer(tokenizer_as_trained(folder), tags=True)
         self.decider.neutralize_none = False  # as the package's server has it
         if self.decider.name == "decider-dev":
             raise ValueError(f"the package did not read {folder}/decider_config.json")

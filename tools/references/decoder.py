@@ -8,9 +8,10 @@ from string import ascii_uppercase
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from .adapters import checked
+from .control_tokens import TextEncoder, tokenizer_as_trained
 from .samples import Json, text_of
 
 
@@ -86,10 +87,20 @@ class DecoderReference(ABC):
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        return AutoTokenizer.from_pretrained(self.base_folder())
+        return tokenizer_as_trained(self.base_folder())
+
+    @functools.cached_property
+    def encoder(self) -> TextEncoder:
+        return TextEncoder(self.tokenizer, tags=True)
 
     def encode(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False))
+        return self.encoder.text(text).ids
+
+    def encode_layout(self, text: str) -> list[int]:
+        return self.encoder.layout(text).ids
+
+    def user_turn(self, text: str) -> str:
+        return self.encoder.quote(text)
 
     def is_label(self, text: str) -> bool:
         return len(self.encode(text)) == 1
@@ -103,8 +114,8 @@ class DecoderReference(ABC):
         return [self.encode(label)[0] for label in self.labels[:count]]
 
     def chat(self, system: str, user: str, thinking: bool) -> list[int]:
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
-        return self.encode(
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": self.user_turn(user)}]
+        return self.encode_layout(
             self.tokenizer.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=True, enable_thinking=thinking
             )

@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 from transformers import Qwen3_5TextModel
 
 from .adapters import base_folder, with_adapter
+from .control_tokens import TextEncoder
 from .decoder import options_of
 from .samples import Json
 from .scorer import Row, Scorer, point
@@ -32,7 +33,7 @@ class Kev(Scorer):
         super().__init__(folder, device, dtype)
         self.saved = torch.load(folder / "head.pt", map_location="cpu")
         self.temperature = self.saved["temperature"]
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.encoder = TextEncoder(Tokenizer.from_file(str(folder / "tokenizer.json")), tags=True)
 
     def load(self) -> Any:
         if not (self.folder / "adapter_config.json").exists():
@@ -42,11 +43,7 @@ class Kev(Scorer):
 
     def marked(self, marker: str, text: str = "") -> list[int]:
         text = re.sub(r"<\|([A-Za-z0-9_]+)\|>", r"<¦\1¦>", text)
-        return [
-            token
-            for piece in (f"<|{marker}|>", text)
-            for token in self.tokenizer.encode(piece, add_special_tokens=False).ids
-        ]
+        return self.encoder.layout(f"<|{marker}|>").ids + self.encoder.text(text).ids
 
     def question_rows(self, request: Json, question: Json) -> list[Row]:
         ids = self.marked("fim_prefix", outline(request["state"]))

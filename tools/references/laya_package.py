@@ -8,6 +8,7 @@ import laya
 import torch
 from laya.common import collate_items, temp_bucket
 
+from .control_tokens import TextOnlyTokenizer
 from .samples import Json
 
 
@@ -16,6 +17,7 @@ class LayaPackage:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "laya: this checkpoint ships invalid temperatures")
             self.agent = laya.load(str(folder.resolve()), device="cpu")
+        self.agent.tok = TextOnlyTokenizer(self.agent.tok, tags=False)
         if {parameter.dtype for parameter in self.agent.model.parameters()} != {torch.float32}:
             raise ValueError(f"the package did not load {folder} in FP32")
 

@@ -7,6 +7,7 @@ import torch
 from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM
 
+from .control_tokens import TextEncoder
 from .decoder import options_of
 from .samples import Json, text_of
 from .scorer import Row, Scorer
@@ -19,14 +20,14 @@ SYSTEM = (
 
 class Lfm2(Scorer):
     @functools.cached_property
-    def tokenizer(self) -> Any:
-        return Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+    def encoder(self) -> TextEncoder:
+        return TextEncoder(Tokenizer.from_file(str(self.folder / "tokenizer.json")), tags=True)
 
     def load(self) -> Any:
         return AutoModelForCausalLM.from_pretrained(self.folder, dtype=self.dtype)
 
     def encode(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
+        return self.encoder.text(text).ids
 
     def prefix(self, request: Json, question: Json) -> list[int]:
         criteria = dict(options_of(question))
@@ -38,10 +39,11 @@ class Lfm2(Scorer):
             "required": ["answer"],
             "additionalProperties": False,
         }
-        return self.encode(
-            f"<|startoftext|><|im_start|>system\n{SYSTEM}\n{text_of(schema)}<|im_end|>\n"
-            f"<|im_start|>user\n{text_of(request['state'])}<|im_end|>\n<|im_start|>assistant\n{{\n"
-        )
+        quote = self.encoder.quote
+        return self.encoder.layout(
+            f"<|startoftext|><|im_start|>system\n{SYSTEM}\n{quote(text_of(schema))}<|im_end|>\n"
+            f"<|im_start|>user\n{quote(text_of(request['state']))}<|im_end|>\n<|im_start|>assistant\n{{\n"
+        ).ids
 
     def question_rows(self, request: Json, question: Json) -> list[Row]:
         start = self.prefix(request, question) + self.encode('  "answer": ')

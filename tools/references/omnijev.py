@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch.nn.functional import gelu, linear, softplus
-from transformers import AutoTokenizer
 
 from .adapters import base_of
+from .control_tokens import tokenizer_as_trained
 from .cua_s1 import BASE
 from .decoder import Network, Prompt, options_of
 from .samples import Json, text_of
@@ -50,7 +50,7 @@ class OmniJev(Seeing):
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        return AutoTokenizer.from_pretrained(self.folder)
+        return tokenizer_as_trained(self.folder)
 
     @functools.cached_property
     def heads(self) -> Json:
@@ -69,9 +69,12 @@ class OmniJev(Seeing):
         return request, request["state"]["images"]
 
     def question_prompts(self, request: Json, question: Json) -> list[Prompt]:
-        turn = {"role": "user", "content": MARKER + text_of(question.get("instructions"))}
+        quote = self.encoder.quote
+        turn = {"role": "user", "content": MARKER + quote(text_of(question.get("instructions")))}
         start = self.tokenizer.apply_chat_template([turn], tokenize=False, add_generation_prompt=True)
-        return [Prompt(self.encode(f"{start}<|opt|>{text}<|/opt|>"), []) for text in option_texts(question)]
+        return [
+            Prompt(self.encode_layout(f"{start}<|opt|>{quote(text)}<|/opt|>"), []) for text in option_texts(question)
+        ]
 
     def layer(self, name: str, values: Any) -> Any:
         return linear(values, self.heads[f"{name}.weight"], self.heads[f"{name}.bias"])
@@ -82,7 +85,7 @@ class OmniJev(Seeing):
     def run_row(self, prompt: Prompt) -> tuple[Any, Any, Any]:
         """The question's vector, the option's, and its features, where the fourth is still its likelihood."""
         ids = self.show(prompt).ids
-        opening = ids.index(self.encode("<|opt|>")[0])
+        opening = ids.index(self.encode_layout("<|opt|>")[0])
         words = ids[opening + 1 : -1]
         with torch.inference_mode():
             output = self.network.model(
@@ -123,6 +126,6 @@ class OmniJev(Seeing):
 
     def input_tokens(self, request: Json) -> int:
         rows = [prompt.ids for prompt in self.prompts(request)]
-        opening = self.encode("<|opt|>")[0]
+        opening = self.encode_layout("<|opt|>")[0]
         common = len(os.path.commonprefix([row[: row.index(opening) - 1] for row in rows]))
         return common + sum(len(row) - common for row in rows)

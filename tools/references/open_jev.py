@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from checkpoints.recipe import read_json
-from transformers import AutoTokenizer
 
 from .adapters import base_folder, with_adapter
+from .control_tokens import TextEncoder, tokenizer_as_trained
 from .decoder import options_of
 from .samples import Json
 from .scorer import Row, Scorer
@@ -27,7 +27,8 @@ class OpenJev(Scorer):
         config = read_json(self.folder / "model.json")
         self.base = base_folder(folder, config["model_id"], config["revision"])
         self.temperature = read_json(self.folder / "temperature.json")["temperature"]
-        self.tokenizer = AutoTokenizer.from_pretrained(self.base)
+        self.tokenizer = tokenizer_as_trained(self.base)
+        self.encoder = TextEncoder(self.tokenizer, tags=True)
 
     def load(self) -> Any:
         return with_adapter(self.load_qwen(self.base).language_model, self.folder / "adapter")
@@ -54,9 +55,12 @@ class OpenJev(Scorer):
         for ending in endings:
             user = f"Context:\n{render(request['state'])}\n\nQuestion: {asked}\n{ending} Answer Yes or No."
             text = self.tokenizer.apply_chat_template(
-                [{"role": "user", "content": user}], tokenize=False, add_generation_prompt=True, enable_thinking=False
+                [{"role": "user", "content": self.encoder.quote(user)}],
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
             )
-            ids = self.tokenizer.encode(text, add_special_tokens=False)
+            ids = self.encoder.layout(text).ids
             rows.append(Row(ids, [len(ids) - 1]))
         return rows
 

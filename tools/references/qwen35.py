@@ -1,5 +1,10 @@
 """Stock Qwen3.5's prompt, through the checkpoint's own chat template."""
 
+import functools
+from typing import Any
+
+from transformers import PreTrainedTokenizerFast
+
 from .decoder import DecoderReference, Prompt, option_texts
 from .samples import Json, text_of
 
@@ -7,6 +12,11 @@ SYSTEM = "Read the state and answer the question about it. Reply with the label 
 
 
 class StockQwen(DecoderReference):
+    @functools.cached_property
+    def tokenizer(self) -> Any:
+        """With the split pattern of tokenizer.json."""
+        return PreTrainedTokenizerFast.from_pretrained(self.folder)
+
     def question_prompts(self, request: Json, question: Json) -> list[Prompt]:
         options = option_texts(question)
         lines = "\n".join(f"{label}. {option}" for label, option in zip(self.labels, options, strict=False))

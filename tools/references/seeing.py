@@ -17,6 +17,7 @@ from .qwen35 import StockQwen
 from .samples import Json
 
 MARKER = "<|vision_start|><|image_pad|><|vision_end|>"
+SPOT = "\ufdd1"  # a noncharacter that holds an image's place in a text
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class Seeing(DecoderReference):
     def load(self) -> Network:
         return Network(self.folder, self.device, self.dtype, with_vision=True)
 
-    def chat(self, system: str, user: str, thinking: bool) -> list[int]:
-        return super().chat(system, MARKER * len(self.urls) + user, thinking)
+    def user_turn(self, text: str) -> str:
+        return MARKER * len(self.urls) + super().user_turn(text)
 
     def without_images(self, request: Json) -> tuple[Json, list[str]]:
         return request, request.get("images", [])
@@ -56,7 +57,7 @@ class Seeing(DecoderReference):
         limits = dict(zip(["min_pixels", "max_pixels"], self.pixel_range or [], strict=False))
         inputs = self.processor(images=list(map(opened, self.urls)), return_tensors="pt", **limits)
         counts = iter((inputs["image_grid_thw"].prod(-1) // 4).tolist())
-        pad = self.encode(MARKER)[1]
+        pad = self.encode_layout(MARKER)[1]
         ids = [copy for token in prompt.ids for copy in [token] * (next(counts) if token == pad else 1)]
         return Shown(ids, prompt.labels, inputs)
 
@@ -64,7 +65,10 @@ class Seeing(DecoderReference):
         shown = self.show(prompt)
         inputs = {"input_ids": torch.tensor([shown.ids])}
         if shown.inputs:
-            inputs |= {**shown.inputs, "mm_token_type_ids": (inputs["input_ids"] == self.encode(MARKER)[1]).long()}
+            inputs |= {
+                **shown.inputs,
+                "mm_token_type_ids": (inputs["input_ids"] == self.encode_layout(MARKER)[1]).long(),
+            }
         return {name: tensor.to(self.device) for name, tensor in inputs.items()}
 
     def logits(self, prompt: Prompt) -> Any:
@@ -100,9 +104,12 @@ class SeeingJev(Seeing, JevVl):
     def load(self) -> Network:
         return JevVl.load(self)
 
+    def encode(self, text: str) -> list[int]:
+        return self.encode_layout(self.encoder.quote(text).replace(SPOT, MARKER))
+
     def without_images(self, request: Json) -> tuple[Json, list[str]]:
         urls = [item["image"] for item in request["state"] if isinstance(item, dict)]
-        return request | {"state": [MARKER if isinstance(item, dict) else item for item in request["state"]]}, urls
+        return request | {"state": [SPOT if isinstance(item, dict) else item for item in request["state"]]}, urls
 
 
 class SeeingDecider(Seeing, DeciderTorch):
@@ -136,7 +143,7 @@ class SeeingDecider(Seeing, DeciderTorch):
 
     def prompt(self, state: Any, text: str, options: list[str]) -> Prompt:
         prompt = super().prompt(state, text, options)
-        return replace(prompt, ids=self.encode(MARKER * len(self.urls)) + prompt.ids)
+        return replace(prompt, ids=self.encode_layout(MARKER * len(self.urls)) + prompt.ids)
 
     def input_tokens(self, request: Json) -> int:
         return DecoderReference.input_tokens(self, request)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from transformers import AutoTokenizer, ModernBertForMaskedLM
 
+from .control_tokens import TextEncoder
 from .samples import Json, text_of
 
 TEMPERATURE = 0.75
@@ -29,11 +30,12 @@ class Stock:
     def __init__(self, folder: Path, device: str = "cpu") -> None:
         self.device = device
         self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        self.encoder = TextEncoder(self.tokenizer, tags=False)
         self.model = ModernBertForMaskedLM.from_pretrained(folder, dtype=torch.float32).to(device).eval()
         self.known_logits: dict[tuple[int, ...], Any] = {}  # of "N/A" rows
 
     def encode(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text.replace(self.tokenizer.mask_token, " "), add_special_tokens=False))
+        return self.encoder.text(text.replace(self.tokenizer.mask_token, " ")).ids
 
     def row(self, state: Any, question: Json) -> list[int]:
         prompt = self.encode(f"{text_of(state)}\n\nQuestion: {text_of(question.get('instructions'))}\nAnswer:")

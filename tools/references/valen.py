@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from checkpoints.recipe import read_json
-from transformers import AutoImageProcessor, AutoTokenizer
+from transformers import AutoImageProcessor
 
 from .adapters import base_folder, checked
+from .control_tokens import TextEncoder, tokenizer_as_trained
 from .decoder import options_of
 from .pictures import opened
 from .samples import Json, text_of
@@ -25,7 +26,7 @@ class Valen(Scorer):
         self.base = base_folder(
             folder, read_json(folder / "config.json").get("base_model_name_or_path", BASE[0]), BASE[1]
         )
-        self.tokenizer = AutoTokenizer.from_pretrained(self.base)
+        self.encoder = TextEncoder(tokenizer_as_trained(self.base), tags=True)
 
     @functools.cached_property
     def weights(self) -> Any:
@@ -47,7 +48,7 @@ class Valen(Scorer):
         return checked(model)
 
     def encode(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False))
+        return self.encoder.text(text).ids
 
     def picture(self, request: Json) -> Any:
         state = request["state"]
@@ -57,10 +58,10 @@ class Valen(Scorer):
         return processor(images=[opened(state["image"])], min_pixels=65536, max_pixels=1048576, return_tensors="pt")
 
     def state_ids(self, request: Json) -> list[int]:
-        content = text_of(request["state"]).strip()
+        content = self.encoder.quote(text_of(request["state"]).strip())
         if picture := self.picture(request):
             content = f"<|vision_start|>{PAD * int(picture['image_grid_thw'].prod() // 4)}<|vision_end|>"
-        return self.encode(f"<|im_start|>user\n{content}<|im_end|>\n")
+        return self.encoder.layout(f"<|im_start|>user\n{content}<|im_end|>\n").ids
 
     def question_rows(self, request: Json, question: Json) -> list[Row]:
         kind, options = question["type"], options_of(question)
@@ -71,7 +72,7 @@ class Valen(Scorer):
         listed = [f"{name}: {name if text is None else text_of(text)}" for name, text in options]
         rows = []
         for candidates in [[text_of(text)] for _, text in options] if kind == "score" else [listed]:
-            ids = self.state_ids(request) + self.encode("<|im_start|>user\n")
+            ids = self.state_ids(request) + self.encoder.layout("<|im_start|>user\n").ids
             ids += self.encode(f"Task: {kind}\nQuestion: {text_of(question.get('instructions'))}\nCandidates:\n")
             reads = []
             for candidate in candidates:
@@ -88,7 +89,7 @@ class Valen(Scorer):
         for row in rows:
             inputs = dict(self.picture(request))
             if inputs:
-                inputs["mm_token_type_ids"] = (torch.tensor([row.ids]) == self.encode(PAD)[0]).long()
+                inputs["mm_token_type_ids"] = (torch.tensor([row.ids]) == self.encoder.layout(PAD).ids[0]).long()
             parts.append(point(self.hidden(row, **inputs), key, query))
         return parts[0].flip(0) if question["type"] == "noul" else torch.cat(parts)
 

@@ -169,8 +169,12 @@ void bars_print(struct bytes *out, const struct request *request, const struct j
     }
     const struct json *cut = json_get(response, "x_truncated");
     for (size_t i = 0; cut && i < cut->count; i++) {
-        bytes_printf(out, "%sCut %.0f tokens of the state for ", i ? "" : "\n",
-                     number_of(json_get(&cut->members[i].value, "state_tokens_dropped")));
+        const struct str end = json_string(json_get(&cut->members[i].value, "cut_from"));
+        bytes_printf(out, "%sCut %.0f tokens from %s of the state for ", i ? "" : "\n",
+                     number_of(json_get(&cut->members[i].value, "state_tokens_dropped")),
+                     str_is(end, "start")  ? "the start"
+                     : str_is(end, "both") ? "both ends"
+                                           : "the end");
         print_text(out, cut->members[i].name);
         bytes_append_char(out, '\n');
     }

@@ -9,8 +9,8 @@
 #pragma once
 
 #include "profiles/prompt.h"
+#include "profiles/truncation.h"
 #include "profiles/vision.h"
-#include "profiles/window.h"
 
 enum {
     DECODER_MAX_LABELS = 256,
@@ -148,7 +148,7 @@ struct tokens writer_encode(struct writer *writer);
 struct tokens writer_encode_heading(struct writer *writer, const struct question *question);
 
 // Encodes the state between the style's before_state and after_state, as far as the window needs.
-bool writer_encode_state(struct tokens *out, struct writer *writer);
+bool writer_encode_state(struct tokens *out, struct turns *turns, struct writer *writer);
 
 // Gives the listing room for the question's options. False after a fault.
 bool writer_start_listing(struct listing *listing, struct writer *writer, const struct question *question);

@@ -52,7 +52,11 @@ static bool plan_context(struct planning *planning, const struct asked *asked) {
     }
     const struct progress *progress = planning->progress;
     parent = add_pictured(planning, parent, &progress->state_front);
-    struct segment *state = add_segment(planning, parent, progress->state.ids, context->state_length);
+    struct tokens kept;
+    if (!truncation_keep(&kept, progress->state, context->cut, planning->decision->arena)) {
+        return FAIL_MEMORY(planning->error);
+    }
+    struct segment *state = add_segment(planning, parent, kept.ids, context->state_length);
     state->worth_keeping = context < progress->contexts + MARKED_CONTEXTS &&
                            (pictured_length(progress) == 0 || context->state_length > FEW_TOKENS);
     context->end = state;
@@ -101,10 +105,9 @@ static void draft_ending(struct ending *ending, const struct progress *progress,
     ending->part_count = 0;
     ending->length = 0;
     const size_t shared = asked->context->state_length;
-    add_part(ending, progress->state.ids + shared, asked->state_length - shared);
-    // The whole state's last characters may have joined what follows it.
-    const bool is_whole = asked->state_length == progress->state.count;
-    const struct tokens *after_state = is_whole ? &progress->after_state : &progress->decoder->after_state;
+    add_part(ending, progress->state.ids + shared, asked->cut.length - shared);
+    // The state's last characters may have joined what follows it.
+    const struct tokens *after_state = asked->cut.loses_end ? &progress->decoder->after_state : &progress->after_state;
     add_part(ending, after_state->ids, after_state->count);
     if (asked->inquiry.listing.options) {
         list_options(ending, progress->decoder, asked, question, index);
@@ -117,8 +120,8 @@ static void draft_ending(struct ending *ending, const struct progress *progress,
 static void count_usage(struct planning *planning, const struct asked *asked, const struct segment *ending) {
     const struct progress *progress = planning->progress;
     const bool is_first = planning->ending_count++ == 0;
-    const bool shares =
-        progress->is_chained || (progress->decoder->style->counts_shared_once && pictured_length(progress) == 0);
+    const bool shares = progress->is_chained || (progress->decoder->style->counts_shared_once &&
+                                                 pictured_length(progress) == 0 && progress->context_count == 1);
     size_t *total = &planning->decision->answers.input_tokens;
     *total += ending->length;
     if (is_first || !shares) {

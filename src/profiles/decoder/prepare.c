@@ -26,27 +26,37 @@ static bool encode_state(const struct decision *decision, const struct arrangeme
                          struct writer *writer) {
     struct progress *progress = decision->progress;
     writer->has_image_spots = arrangement->is_in_state;
-    if (!writer_encode_state(&progress->state, writer)) {
+    if (!writer_encode_state(&progress->state, &progress->turns, writer)) {
         return false;
     }
     if (arrangement->is_in_state && !vision_take_front(&progress->state_front, &progress->state, decision,
                                                        progress->layout, arrangement->order, writer->prompt.error)) {
         return false;
     }
+    const size_t front = progress->state_front.id_count;
+    progress->turns =
+        (struct turns){max_size(progress->turns.start, front) - front, max_size(progress->turns.end, front) - front};
     progress->after_state = tokens_take_end(&progress->state, progress->decoder->after_state.count);
     return true;
 }
 
-static struct context *find_context(struct progress *progress, struct tokens heading) {
+// Whether the cut keeps the state's first tokens and no others.
+static bool is_prefix(struct state_cut cut) {
+    return cut.head == cut.resume || cut.head == cut.length;
+}
+
+static struct context *find_context(struct progress *progress, struct tokens heading, struct state_cut cut) {
     for (size_t i = 0; i < min_size(progress->context_count, CONTEXTS_SOUGHT); i++) {
         const struct tokens *known = &progress->contexts[i].heading;
-        if (known->count == heading.count &&
+        const struct state_cut known_cut = progress->contexts[i].cut;
+        if ((known_cut.length == cut.length || (is_prefix(known_cut) && is_prefix(cut))) &&
+            known->count == heading.count &&
             (heading.count == 0 || memcmp(known->ids, heading.ids, heading.count * sizeof *heading.ids) == 0)) {
             return &progress->contexts[i];
         }
     }
     struct context *context = &progress->contexts[progress->context_count++];
-    *context = (struct context){.heading = heading, .state_length = SIZE_MAX};
+    *context = (struct context){.heading = heading, .cut = cut, .state_length = SIZE_MAX};
     return context;
 }
 
@@ -84,7 +94,7 @@ static size_t longest_ending(const struct asked *asked, const struct question *q
 static bool put_question(struct asked *asked, struct progress *progress, struct writer *writer,
                          const struct question *question) {
     const struct decoder *decoder = progress->decoder;
-    asked->context = find_context(progress, writer_encode_heading(writer, question));
+    asked->heading = writer_encode_heading(writer, question);
     asked->inquiry.first_output = decoder->first_label;
     asked->inquiry.temperature = 1;
     decoder->style->put_question(&asked->inquiry, writer, question);
@@ -95,15 +105,16 @@ static bool put_question(struct asked *asked, struct progress *progress, struct 
 
 // Cuts the state, if the user asked for that, to leave room for `others` tokens.
 static void keep_state(struct decision *decision, size_t question, size_t others) {
-    const struct progress *progress = decision->progress;
+    struct progress *progress = decision->progress;
     const struct window *window = &progress->window;
     struct asked *asked = &progress->questions[question];
     // A window that the user has narrowed does not set room aside.
     const struct decoder_style *style = progress->decoder->style;
     const size_t set_aside = window->truncate && window->max_len >= style->max_len ? style->question_room : 0;
-    asked->state_length = min_size(progress->state.count, window->max_len - max_size(others, set_aside));
-    asked->context->state_length = min_size(asked->context->state_length, asked->state_length);
-    decision->answers.items[question].dropped_state_tokens = progress->state.count - asked->state_length;
+    asked->cut = truncation_fit(window, progress->state.count, progress->turns, max_size(others, set_aside));
+    asked->context = find_context(progress, asked->heading, asked->cut);
+    asked->context->state_length = min_size(asked->context->state_length, asked->cut.length);
+    truncation_report(&decision->answers.items[question], asked->cut);
 }
 
 static bool put_questions(struct decision *decision, struct writer *writer) {
@@ -119,14 +130,16 @@ static bool put_questions(struct decision *decision, struct writer *writer) {
         if (!put_question(asked, progress, writer, question)) {
             return false;
         }
-        others = (progress->is_chained ? others : frame) + asked->context->heading.count;
+        others = (progress->is_chained ? others : frame) + asked->heading.count;
         others += longest_ending(asked, question);
         const bool at_least = progress->state.stopped_early || others > window_counted(&progress->window);
         const struct row_need need = {progress->state.count, others, at_least};
         if (!window_check(&progress->window, question, need, writer->prompt.error)) {
             return false;
         }
-        keep_state(decision, i, others);
+        if (!progress->is_chained) {
+            keep_state(decision, i, others);
+        }
     }
     for (size_t i = 0; progress->is_chained && i < request->question_count; i++) {
         keep_state(decision, i, others);

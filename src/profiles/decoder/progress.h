@@ -6,7 +6,8 @@
 // A heading and the state, which one or more questions continue.
 struct context {
     struct tokens heading;
-    size_t state_length;       // as much of it as all of its questions keep
+    struct state_cut cut;      // of its first question. Another's differs only if both keep a prefix of the state
+    size_t state_length;       // as much of the state as all of its questions keep
     const struct segment *end; // in the plan that is being made, or NULL
 };
 
@@ -15,8 +16,9 @@ enum stage { STAGE_ONLY, STAGE_GROUPS, STAGE_FINAL, STAGE_ANSWERED };
 
 struct asked {
     struct inquiry inquiry;
+    struct tokens heading;
     struct context *context;
-    size_t state_length; // as kept for this question
+    struct state_cut cut;
     enum stage stage;
     size_t group_count;
     uint8_t winners[DECODER_MIN_LABELS];
@@ -32,6 +34,7 @@ struct progress {
     struct pictured leading_images;
     struct pictured state_front; // up to the state's last image
     struct tokens state;         // the rest of it
+    struct turns turns;          // in that rest
     struct tokens after_state;   // as encoded after the whole state
     struct asked *questions;
     struct context *contexts;

@@ -15,6 +15,7 @@ struct tree {
     const struct segment *opening; // its end, after any images
     size_t opening_length;
     struct tokens state;
+    struct turns turns;
     struct tokens after_state;         // as encoded after the whole state
     const struct segment *whole_state; // its end, once a question with no heading has laid it out
     const struct segment **branches;   // each question's first
@@ -22,7 +23,7 @@ struct tree {
 
 static bool encode_state(struct tree *tree) {
     struct writer *writer = &tree->branching.writer;
-    if (!writer_encode_state(&tree->state, writer)) {
+    if (!writer_encode_state(&tree->state, &tree->turns, writer)) {
         return false;
     }
     tree->after_state = tokens_take_end(&tree->state, writer->decoder->after_state.count);
@@ -35,11 +36,9 @@ static struct segment segment_of(struct tokens tokens, const struct segment *par
 
 // Returns the tokens that the slots hold.
 static size_t fill_slots(struct segment *slots, struct tree *tree, size_t question, struct tokens heading,
-                         size_t kept) {
-    const bool is_whole = kept == tree->state.count;
-    const bool is_shared = is_whole && heading.count == 0;
-    struct tokens state = {.ids = tree->state.ids, .count = kept};
-    struct tokens after_state = is_whole ? tree->after_state : tree->branching.writer.decoder->after_state;
+                         struct tokens state, bool loses_end) {
+    const bool is_shared = state.count == tree->state.count && heading.count == 0;
+    struct tokens after_state = loses_end ? tree->branching.writer.decoder->after_state : tree->after_state;
     const struct segment *parent = tree->opening;
     if (is_shared && tree->whole_state) {
         state.count = after_state.count = 0;
@@ -87,12 +86,16 @@ static bool add_question(struct tree *tree, size_t index, struct error *error) {
                       error)) {
         return false;
     }
-    const size_t kept = min_size(tree->state.count, writer->window.max_len - trunk - longest);
-    const size_t laid = fill_slots(slots, tree, index, heading, kept);
+    const struct state_cut cut = truncation_fit(&writer->window, tree->state.count, tree->turns, trunk + longest);
+    struct tokens kept;
+    if (!truncation_keep(&kept, tree->state, cut, tree->decision->arena)) {
+        return FAIL_MEMORY(error);
+    }
+    const size_t laid = fill_slots(slots, tree, index, heading, kept, cut.loses_end);
     struct answers *answers = &tree->decision->answers;
-    answers->items[index].dropped_state_tokens = tree->state.count - kept;
+    truncation_report(&answers->items[index], cut);
     answers->input_tokens +=
-        total + (frame->counts_shared_once ? laid + stem : (size_t)(branching->next - first) * (trunk + kept));
+        total + (frame->counts_shared_once ? laid + stem : (size_t)(branching->next - first) * (trunk + kept.count));
     return window_spend(&writer->window, laid - heading.count, error);
 }
 

@@ -59,9 +59,9 @@ static void write_state(void *context, const struct json *state) {
     writer_add_control(writer, style->after_state);
 }
 
-bool writer_encode_state(struct tokens *out, struct writer *writer) {
-    write_state(writer, writer->request->state);
-    return prompt_encode(out, &writer->prompt, window_enough_state(&writer->window));
+bool writer_encode_state(struct tokens *out, struct turns *turns, struct writer *writer) {
+    return truncation_encode_state(out, turns, &writer->prompt, &writer->window, writer->request->state, write_state,
+                                   writer);
 }
 
 bool writer_start_listing(struct listing *listing, struct writer *writer, const struct question *question) {

@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "profiles/laya/laya.h"
 #include "profiles/softmax.h"
+#include "profiles/truncation.h"
 
 enum {
     FRAME_TOKENS = 4,       // CLS and three SEPs
@@ -30,6 +31,7 @@ struct progress {
     struct window window;
     size_t head_max_len;
     struct tokens state;
+    struct turns turns;
     struct contest *contests; // [questions]
 };
 
@@ -166,10 +168,11 @@ static bool lay_out_row(struct segment *row, struct decision *decision, size_t q
     const struct contest *contest = &progress->contests[question];
     const struct laya_question *text = &contest->text;
     const size_t others = FRAME_TOKENS + text->heading.count + group_cost(contest, first, size);
-    const struct tokens state = window_fit_state(&progress->window, decision->request, progress->state, others);
-    int32_t *ids = ARENA_NEW(decision->arena, int32_t, others + state.count);
+    const struct state_cut cut = truncation_fit(&progress->window, progress->state.count, progress->turns, others);
+    struct tokens state;
+    int32_t *ids = ARENA_NEW(decision->arena, int32_t, others + cut.length);
     uint32_t *markers = ARENA_NEW(decision->arena, uint32_t, size);
-    if (!ids || !markers) {
+    if (!ids || !markers || !truncation_keep(&state, progress->state, cut, decision->arena)) {
         return false;
     }
     ids[0] = vocabulary->cls;
@@ -193,8 +196,7 @@ static bool lay_out_row(struct segment *row, struct decision *decision, size_t q
         .picks = progress->laya->picks,
         .pick_count = (uint32_t)size,
     };
-    struct answer *answer = &decision->answers.items[question];
-    answer->dropped_state_tokens = max_size(answer->dropped_state_tokens, progress->state.count - state.count);
+    truncation_report(&decision->answers.items[question], cut);
     decision->answers.input_tokens += row->length;
     return !progress->laya->action || laya_read_first_token(row, progress->laya->action, decision->arena);
 }
@@ -239,8 +241,8 @@ bool laya_prepare(struct decision *decision, const struct layout *layout, struct
         return false;
     }
     struct prompt prompt = {.vocabulary = &laya->vocabulary, .arena = decision->arena, .error = error};
-    prompt_add_value(&prompt, request->state);
-    bool ok = prompt_encode(&progress->state, &prompt, window_enough_state(&progress->window));
+    bool ok = truncation_encode_state(&progress->state, &progress->turns, &prompt, &progress->window, request->state,
+                                      NULL, NULL);
     for (size_t i = 0; ok && i < request->question_count; i++) {
         ok = enter_question(&contests[i], progress, &prompt, &request->questions[i]);
     }

@@ -20,11 +20,16 @@ static bool is_read(const struct vela_run *run, const struct vela_pass *pass, en
     return found;
 }
 
-// Down to one token at most.
-static size_t cut(struct vela_pass *pass, size_t *excess, enum role role) {
-    const size_t count = min_size(*excess, max_size(pass->slices[role].count, 1) - 1);
-    pass->slices[role].count -= count;
+// Down to `least` tokens at most.
+static size_t cut(struct vela_pass *pass, size_t *excess, const struct vela_run *run, enum role role, size_t least) {
+    struct slice *slice = &pass->slices[role];
+    const size_t count = min_size(*excess, max_size(slice->count, least) - least);
+    const struct turns turns = {0, max_size(run->state.parts[role].turns.end, slice->first) - slice->first};
+    const struct state_cut made = truncation_cut(slice->count, turns, slice->count - count);
+    *slice = (struct slice){slice->first + made.resume, made.length};
     pass->dropped += count;
+    pass->loses_start |= made.loses_start;
+    pass->loses_end |= made.loses_end;
     *excess -= count;
     return count;
 }
@@ -33,13 +38,19 @@ bool vela_fit(struct vela_pass *pass, size_t *excess, const struct vela_run *run
     *excess = max_size(fixed + vela_state_length(pass), limit) - limit;
     for (enum role role = 0; role < ROLE_COUNT; role++) {
         if (run->state.parts[role].is_present && !is_read(run, pass, role)) {
-            cut(pass, excess, role);
+            cut(pass, excess, run, role, 1);
             break;
         }
     }
     size_t read_cut = 0;
+    // Old turns go before another part is cut, down to half of the room. A span's own part may yet be read in windows.
+    for (enum role role = 0; !pass->span && role < ROLE_COUNT; role++) {
+        if (run->state.parts[role].turns.end > 0 && is_read(run, pass, role)) {
+            read_cut += cut(pass, excess, run, role, (max_size(limit, fixed) - fixed) / 2 + 1);
+        }
+    }
     for (enum role role = 0; role < ROLE_COUNT; role++) {
-        read_cut += is_read(run, pass, role) ? cut(pass, excess, role) : 0;
+        read_cut += is_read(run, pass, role) ? cut(pass, excess, run, role, 1) : 0;
     }
     return read_cut > 0;
 }
@@ -66,9 +77,10 @@ struct slice vela_words_of(const struct vela_run *run, const struct vela_pass *p
     return (struct slice){first, words_from_token(words, pass->slices[role].first + pass->slices[role].count) - first};
 }
 
-static void note_dropped(struct vela_run *run, const struct asked *asked, size_t dropped) {
-    struct answer *answer = &run->decision->answers.items[asked - run->questions];
-    answer->dropped_state_tokens = max_size(answer->dropped_state_tokens, dropped);
+static void note_dropped(struct vela_run *run, const struct asked *asked, const struct vela_pass *pass) {
+    truncation_report(
+        &run->decision->answers.items[asked - run->questions],
+        (struct state_cut){.dropped = pass->dropped, .loses_start = pass->loses_start, .loses_end = pass->loses_end});
 }
 
 bool vela_add_pass(struct vela_run *run, struct vela_pass pass) {
@@ -80,16 +92,16 @@ bool vela_add_pass(struct vela_run *run, struct vela_pass pass) {
                     VELA_MAX_WINDOWS);
     }
     for (size_t i = 0; pass.has_plain && i < run->plain_count; i++) {
-        note_dropped(run, run->plain[i], pass.dropped);
+        note_dropped(run, run->plain[i], &pass);
     }
     if (pass.span) {
         const size_t all = run->state.parts[pass.span->target.first].words.count;
-        const size_t held = vela_words_of(run, &pass).count;
-        const size_t covered = pass.is_window ? all : held;
+        const struct slice held = vela_words_of(run, &pass);
+        const size_t covered = pass.is_window ? all : held.first + held.count;
         // A window that was cut leaves words unread, and they take room too.
         run->word_labels += (covered - pass.span->word_count) * pass.span->question->option_count;
         pass.span->word_count = covered;
-        note_dropped(run, pass.span, pass.dropped);
+        note_dropped(run, pass.span, &pass);
     }
     run->passes[run->pass_count++] = pass;
     return run->word_labels <= VELA_MAX_WORD_LABELS ||

@@ -102,6 +102,15 @@ static bool encode_part(struct vela_run *run, enum role role, struct error *erro
                     "The state has more than %d tokens, the limit for one request. Send it in pieces.",
                     REQUEST_MAX_TOKENS);
     }
+    if (part->turns_end > 0 && run->window.truncate) {
+        const struct str rest = {part->text.data + part->turns_end, part->text.size - part->turns_end};
+        struct tokens after;
+        if (!tokenizer_encode(&after, run->vela->vocabulary.tokenizer, rest, (struct encode_options){0}, arena,
+                              error)) {
+            return false;
+        }
+        part->turns.end = part->tokens.count - min_size(after.count, part->tokens.count);
+    }
     return !options.ranges || words_find(&part->words, part->text, part->tokens, arena) || FAIL_MEMORY(error);
 }
 

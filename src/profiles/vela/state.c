@@ -38,7 +38,8 @@ void append_text_of(struct bytes *out, const struct json *value) {
     }
 }
 
-static bool write_part(struct state *state, enum role role, const struct json *object, struct arena *arena) {
+static bool write_part(struct state *state, enum role role, const struct json *object, const struct json *turns,
+                       struct arena *arena) {
     size_t count = 0;
     bool has_unknown_key = false;
     for (size_t i = 0; i < object->count; i++) {
@@ -61,6 +62,7 @@ static bool write_part(struct state *state, enum role role, const struct json *o
         const size_t start = text.size;
         append_text_of(&text, &member->value);
         state->fields[state->field_count++] = (struct field){member->name, role, start, text.size};
+        part->turns_end = &member->value == turns ? text.size : part->turns_end;
         part->is_present = true;
     }
     part->text = bytes_move_to_arena(&text, arena);
@@ -83,9 +85,10 @@ bool state_read(struct state *state, const struct json *value, struct arena *are
     const struct json whole = {JSON_OBJECT, 1, .members = &(struct json_member){STR("request"), *value}};
     const struct json *object = value->type == JSON_OBJECT && value->count > 0 ? value : &whole;
     *state = (struct state){.fields = ARENA_NEW(arena, struct field, object->count)};
+    const struct json *turns = value->type == JSON_ARRAY ? &whole.members->value : truncation_turns_of(value);
     size_t size = 0;
     for (enum role role = 0; role < ROLE_COUNT; role++) {
-        if (!state->fields || !write_part(state, role, object, arena)) {
+        if (!state->fields || !write_part(state, role, object, turns, arena)) {
             return FAIL_MEMORY(error);
         }
         size += state->parts[role].text.size;

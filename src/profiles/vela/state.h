@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "profiles/truncation.h"
 #include "profiles/vela/words.h"
 #include "values/request.h"
 
@@ -13,6 +14,8 @@ struct state_part {
     bool is_present;
     struct str text;
     struct tokens tokens;
+    size_t turns_end;   // the byte at which a conversation's turns end; 0 if the part holds none
+    struct turns turns; // the same in tokens. The part is cut as one run, so they start at 0
     struct words words; // only if a span question reads it
 };
 

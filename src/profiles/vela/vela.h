@@ -39,7 +39,9 @@ struct vela_pass {
     bool has_plain;
     struct asked *span;
     bool is_window;
-    size_t dropped; // tokens that vela_fit cut
+    size_t dropped;   // tokens that vela_fit cut
+    bool loses_start; // these two as in struct state_cut
+    bool loses_end;
 };
 
 // A request on its way.
@@ -114,8 +116,9 @@ bool vela_add_text(struct vela_run *run);
 
 // passes.c
 
-// The authors' rule, which keeps the start of each part. `fixed` is the cost of all but the parts. Returns whether a
-// part that the pass's questions read was cut, and sets `excess` to what still does not fit.
+// The authors' rule, which keeps the start of each part, except that a conversation keeps its newest turns.
+// `fixed` is the cost of all but the parts. Returns whether a part that the pass's questions read was cut, and sets
+// `excess` to what still does not fit.
 bool vela_fit(struct vela_pass *pass, size_t *excess, const struct vela_run *run, size_t fixed, size_t limit);
 
 // The tokens of the pass's slices, and how many parts there are.

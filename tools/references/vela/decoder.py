@@ -9,6 +9,7 @@ import torch
 from tokenizers import Tokenizer
 from transformers import Qwen3_5TextConfig, Qwen3_5TextModel
 
+from ..control_tokens import TextEncoder
 from .model import Vela, Work, is_alias
 from .request import Question, Row, Slices, text_of
 
@@ -24,8 +25,8 @@ ENDS = {
 
 class VelaDecoder(Vela):
     @functools.cached_property
-    def tokenizer(self) -> Any:
-        return Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+    def encoder(self) -> TextEncoder:
+        return TextEncoder(Tokenizer.from_file(str(self.folder / "tokenizer.json")), tags=True)
 
     @functools.cached_property
     def backbone(self) -> Any:

@@ -10,16 +10,17 @@ from checkpoints.recipe import read_json
 from tokenizers import Tokenizer
 from transformers import ModernBertConfig, ModernBertModel
 
+from ..control_tokens import TextEncoder
 from .model import Vela, Work
 from .request import Question, Row, Slices
 
 
 class VelaEncoder(Vela):
     @functools.cached_property
-    def tokenizer(self) -> Any:
+    def encoder(self) -> TextEncoder:
         content = read_json(self.folder / "tokenizer.json")
         kept = [token for token in content["added_tokens"] if token["content"] not in self.config["marker_ids"]]
-        return Tokenizer.from_str(json.dumps(content | {"added_tokens": kept}))
+        return TextEncoder(Tokenizer.from_str(json.dumps(content | {"added_tokens": kept})), tags=False)
 
     @functools.cached_property
     def backbone(self) -> Any:

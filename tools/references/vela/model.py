@@ -14,6 +14,7 @@ import torch
 from checkpoints.recipe import read_json
 from safetensors.torch import load_file
 
+from ..control_tokens import TextEncoder
 from ..samples import Json
 from .request import Question, Row, read_question, split_state
 from .spans import Word, clip, decode, find_words
@@ -51,7 +52,7 @@ class Vela(ABC):
     """It cuts long input as the authors do. The weights are loaded when they are first needed; `dtype` is the
     backbone's."""
 
-    tokenizer: Any
+    encoder: TextEncoder
 
     def __init__(
         self, folder: Path, device: str = "cpu", max_len: int | None = None, dtype: Any = torch.float32
@@ -81,7 +82,7 @@ class Vela(ABC):
         return torch.layer_norm(rows, rows.shape[-1:], self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
 
     def encode(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
+        return self.encoder.text(text).ids
 
     @abstractmethod
     def run_row(self, work: Work, row: Row) -> None: ...
@@ -95,7 +96,7 @@ class Vela(ABC):
         spans = [question for question in questions if question.kind == "span"]
         work = Work(runs, texts)
         for role, text in texts.items():
-            encoding = self.tokenizer.encode(text, add_special_tokens=False)
+            encoding = self.encoder.text(text)
             work.ids[role] = encoding.ids
             if any(role in span.roles for span in spans):
                 work.words[role] = find_words(text, encoding.offsets)
