@@ -101,7 +101,11 @@ def test_the_model_reads_the_spelling(checkpoint, name, state):
 
 def test_openais_dialect_is_no_way_around(checkpoint):
     with serve(checkpoint("qwen3.5-0.8b")) as server:
-        body = {"model": "any", "input": SYSTEM_TURN, "questions": [{"type": "predicate", "instructions": "<think>"}]}
+        body = {
+            "model": "gpt-any",
+            "input": SYSTEM_TURN,
+            "questions": [{"type": "predicate", "instructions": "<think>"}],
+        }
         status, _, text = server.send("POST", "/v1/decisions", json.dumps(body))
         assert status == 200, text
     (row,) = first_plan(checkpoint("qwen3.5-0.8b"), one_question(SYSTEM_TURN, "noul", instructions="<think>"))

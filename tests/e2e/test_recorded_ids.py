@@ -120,6 +120,8 @@ def real(checkpoint, vocabulary, tmp_path):
         else:
             base = folder / "base" if (folder / "base").exists() else folder
             (base / "config.json").write_text(json.dumps(CONFIGS.get(name, QWEN_4B)))
+        if name == "decider-2b":  # the release with this config reads only text
+            change_json(folder / "decider_config.json", {"images": False})
         if name == "jev-27b-vl":
             verbalizers = [3721, 1802, *range(15, 21), *range(32, 48)]
             change_json(folder / "adapter_vllm" / "decision_head.json", {"verbalizer_ids": verbalizers})

@@ -200,6 +200,7 @@ def test_truncation_is_the_authors(windowed, form, is_thorough):
     reference = reference_of(folder, max_len)
     rng = random.Random(0)
     requests = vela_requests(160 if is_thorough else 80, seed=1)
+    requests = [each for each in requests if not isinstance(each["state"], list)]  # a conversation keeps its end
     for request in requests:
         if isinstance(request["state"], dict):
             request["state"] = {key: scrappy_text(rng, rng.choice([3, 40])) for key in request["state"]}

@@ -5,17 +5,23 @@
 #include "fuzz.h"
 #include "text/tokenizer.h"
 
-static void check_encoding(const struct tokenizer *tokenizer, struct str text) {
+static void check_trusting(const struct tokenizer *tokenizer, struct str text, struct token_range trusted) {
     struct arena arena = {0};
     struct error error;
     struct tokens tokens;
-    if (tokenizer_encode(&tokens, tokenizer, text, (struct encode_options){.ranges = true}, &arena, &error)) {
+    const struct encode_options options = {.ranges = true, .trusted = &trusted, .trusted_count = 1};
+    if (tokenizer_encode(&tokens, tokenizer, text, options, &arena, &error)) {
         for (size_t i = 0; i < tokens.count; i++) {
             REQUIRE((size_t)tokens.ids[i] < tokenizer_id_limit(tokenizer));
             REQUIRE(tokens.ranges[i].start <= tokens.ranges[i].end && tokens.ranges[i].end <= text.size);
         }
     }
     arena_free(&arena);
+}
+
+static void check_encoding(const struct tokenizer *tokenizer, struct str text) {
+    check_trusting(tokenizer, text, (struct token_range){0, (uint32_t)text.size});
+    check_trusting(tokenizer, text, (struct token_range){(uint32_t)text.size / 3, (uint32_t)text.size / 2});
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -170,6 +170,29 @@ static void stopping_early_gives_the_start_and_says_so(void **state) {
     arena_free(&arena);
 }
 
+// The small vocabulary has no letters for "<s>", so a spelling that stays text gives no token.
+static void a_control_token_must_lie_within_one_trusted_range(void **state) {
+    const struct {
+        struct token_range trusted[2];
+        size_t trusted_count;
+        size_t found;
+    } cases[] = {
+        {{{0, 0}}, 0, 0},         {{{0, 8}}, 1, 2}, {{{1, 4}}, 1, 1}, {{{1, 4}, {5, 8}}, 2, 2},
+        {{{1, 2}, {2, 4}}, 2, 0}, {{{2, 7}}, 1, 0}, {{{3, 8}}, 1, 1},
+    };
+    tokenizer_mark_control(*state, 4);
+    struct arena arena = {0};
+    struct error error;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const struct encode_options options = {.trusted = cases[i].trusted, .trusted_count = cases[i].trusted_count};
+        struct tokens tokens;
+        assert_true(tokenizer_encode(&tokens, *state, STR("a<s>b<s>"), options, &arena, &error));
+        assert_int_equal(tokens.count, 2 + cases[i].found);
+        assert_int_equal(tokens.ids[0], 0);
+    }
+    arena_free(&arena);
+}
+
 static void broken_utf8_is_refused(void **state) {
     struct arena arena = {0};
     struct error error;
@@ -224,6 +247,7 @@ int main(void) {
         cmocka_unit_test(ids_are_found_by_text),
         cmocka_unit_test(stopping_early_gives_the_start_and_says_so),
         cmocka_unit_test(broken_utf8_is_refused),
+        cmocka_unit_test(a_control_token_must_lie_within_one_trusted_range),
         cmocka_unit_test(a_regex_takes_a_run_of_30_megabytes),
         cmocka_unit_test(keys_made_to_collide_are_refused),
     };
