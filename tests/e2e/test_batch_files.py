@@ -189,6 +189,13 @@ def test_two_stray_quotes_join_no_rows(batch, delimiter, columns, between):
     assert len(states(batch(table, "--quoting", "csv", column="text", name="table.txt"))) == 3
 
 
+@pytest.mark.parametrize("delimiter", "\t,")
+def test_a_ragged_row_does_not_hide_stray_quotes(batch, delimiter):
+    for table in ['id,text\n1,"open\n2,hello, world\n3\n4,d\n5,a disk of 5"\n', 'id,text\n1,"open\n2",b,c\n3,d\n']:
+        result = batch(table.replace(",", delimiter), column="text")
+        assert result.returncode == 2 and "line 2 has a quote" in result.stderr
+
+
 @pytest.mark.parametrize("texts", [["Hello\nThanks, Ann"], ["Paid\n1,200", "a\nb", "c\n\nd"]])
 @pytest.mark.parametrize("width", [1, 2])
 def test_cells_that_span_lines_need_no_flag(batch, texts, width):

@@ -92,6 +92,12 @@ def test_an_output_that_is_another_file_of_the_run_is_refused(shell, tmp_path, l
     assert result.returncode == 2 and message in result.stderr and contents(tmp_path) == before
 
 
+def test_a_filter_does_not_append_to_its_input(shell, checkpoint, tmp_path):
+    before = contents(tmp_path)
+    result = shell(f'"$ONEPASS" tokenize {checkpoint("laya")} < requests.jsonl >> requests.jsonl')
+    assert result.returncode == 2 and "is an input" in result.stderr and contents(tmp_path) == before
+
+
 def test_a_file_in_the_records_place_is_kept(shell, tmp_path):
     write(tmp_path / "out.csv.onepass", as_csv(ROWS))
     before = contents(tmp_path)

@@ -33,6 +33,11 @@ static size_t line_ends_in(struct str text) {
     return count;
 }
 
+static bool is_at_line_end(const struct text_file *file) {
+    const struct str window = text_file_window(file);
+    return window.size == 0 || window.data[0] == '\n';
+}
+
 // Marks the lines that each row covers. In delimited text, a row covers a further line for each line end in its cells.
 static void read_rows(bool *is_covered, size_t line_count, struct table *table) {
     for (size_t number = 1, previous = 0; number <= table->row_count + 1; number++) {
@@ -48,6 +53,9 @@ static void read_rows(bool *is_covered, size_t line_count, struct table *table) 
             require_json(bytes_str(&quoted));
             bytes_free(&quoted);
             previous += line_ends_in(json_string(&row.fields.members[i].value));
+        }
+        if (row.fault && table->kind == TABLE_CSV && is_at_line_end(&table->file)) {
+            previous = table->file.line; // a row that is refused for its width does not keep all of its cells
         }
         REQUIRE(previous <= line_count);
         for (size_t line = row.line; line <= previous; line++) {

@@ -173,10 +173,10 @@ static struct line_shapes shapes_of(const struct csv_record *record, const struc
 static void weigh_quotes(struct table *table, const struct csv_record *record) {
     struct quote_evidence *quotes = &table->quotes;
     const struct line_shapes shapes = shapes_of(record, table);
-    // Text seldom has tabs, so a few ragged rows do not clear a cell that has them.
-    const bool lines_fit = table->delimiter == '\t' ? 2 * shapes.full > shapes.lines : shapes.full == shapes.lines;
+    const bool lines_fit = 2 * shapes.full > shapes.lines; // a file with stray quotes may have ragged rows too
     quotes->has_raw_cell |= record->has_raw_cell;
-    if (shapes.lines > 1 && lines_fit && (shapes.has_tight_delimiter || table->column_count == 1)) {
+    const bool is_too_wide = record->count > table->column_count && record->line > table->header_line;
+    if (shapes.lines > 1 && (is_too_wide || (lines_fit && (shapes.has_tight_delimiter || table->column_count == 1)))) {
         quotes->first_line = quotes->like_rows++ ? quotes->first_line : record->line;
     } else if (shapes.lines > 1) {
         quotes->like_text++;

@@ -32,7 +32,7 @@ enum table_kind { TABLE_CSV, TABLE_JSON_LINES, TABLE_JSON_VALUES, TABLE_IMAGES }
 
 // What a delimited file shows of its quoted cells that span lines. Two stray quotes look like one such cell.
 struct quote_evidence {
-    size_t like_rows;  // records whose lines would each be a row, if the quotes were text
+    size_t like_rows;  // records whose lines would mostly be rows, if the quotes were text; or too wide
     size_t first_line; // of the first of those
     size_t like_text;  // the other records that span lines
     bool has_raw_cell;
