@@ -18,6 +18,16 @@ ENGLISH = [
     "Pump 4 is leaking.",
     "José Muñoz from São Paulo says the invoice was never sent to pedidos@la.empresa.es",
     "We can’t log in and it’s urgent",
+    "Oil prices tumble as Opec lifts output",
+    "Lufthansa Pilots Strike Grounds Flights",
+    "Nakamura beats Rodriguez in Madrid final",
+    "set timer ten minutes",
+    "dim kitchen lights",
+    "play La Vie En Rose by Edith Piaf",
+    "WHERE IS MY PARCEL",
+    "card declined",
+    "Thanks for the quick reply, it works now.\nJuan de la Cruz\nCalle de los Olivos 4, Las Palmas",
+    {"text": "my card was declined", "country": "de", "currency": "eur"},
     {"asunto": "Where is my parcel?", "id": 7, "tags": ["vip", "eu-west"]},
 ]
 OTHERS = [
@@ -33,9 +43,21 @@ OTHERS = [
     "as compras do site",
     "Ich wurde zweimal belastet",
     "mijn pakket is in de war",
+    "NO PUEDO PAGAR CON LA TARJETA",
+    "Aggiungi Dancing In The Dark alla playlist",
+    "Spiel The Sound Of Silence in der Kueche",
+    "annuler ma commande",
+    "nie dziala logowanie",
+    "siparisim hala gelmedi",
+    "tolong batalkan pesanan",
+    "stang av lampan",
+    "tilaukseni myohastyi",
+    "mera order abhi tak nahi aaya",
+    "Problème de connexion",
     "С меня дважды списали деньги",
     "the 請求が二重になっています",
     {"subject": "This is the ticket that you have asked for and they need it", "body": "no puedo pagar con la tarjeta"},
+    {"subject": "This is the ticket that you have asked for and they need it", "body": "NO PUEDO PAGAR CON LA TARJETA"},
     {"amount": 12},
     "",
 ]
@@ -59,13 +81,18 @@ def routing(server, **fields):
     request = {"questions": QUESTIONS, **fields}
     response = server.ask(request)
     variant = response["x_routing"]["model"]
-    alone = server.ask(request | {"model": "laya" if variant == "english" else "multilingual"})
+    alone = server.ask(request | {"task": None, "model": "laya" if variant == "english" else "multilingual"})
     assert response["answers"] == alone["answers"] and response["model"] == "both" and "x_routing" not in alone
     return variant, response["x_routing"]["reason"]
 
 
 def test_only_english_goes_to_the_english_weights(server):
     assert [state for state in ENGLISH + OTHERS if routing(server, state=state)[0] == "english"] == ENGLISH
+
+
+def test_odd_words_are_routed_like_any_other(server):
+    for state in ["x" * 40 + "ing", "'s", "a's'd", "é" * 40, "it’", "n't " + "o'" * 30, "-" * 50]:
+        assert routing(server, state=state)[1] in ("English text", "another language", "undecided")
 
 
 @pytest.mark.parametrize(

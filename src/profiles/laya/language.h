@@ -1,5 +1,6 @@
 // Tells English from everything else. The two mistakes differ in cost: the multilingual weights read English well, and
-// the English ones read little else. So text is English only on evidence, and undecided without it.
+// the English ones read little else. So text is English only where its words lean that way, and undecided
+// where they lean neither way.
 #pragma once
 
 #include "text/json.h"

@@ -1,100 +1,153 @@
+// Looks words up in the lists of word_lists.h. A word that is in none is judged by its letter triples, each of which is
+// more or less typical of English.
 #include "profiles/laya/words.h"
 
 #include <pthread.h>
 
 #include "base/numbers.h"
+#include "profiles/laya/word_lists.h"
 #include "text/hash.h"
 
-// Each word ends with a space. "a", "no", "me", "do", "as", "so", "he" and "has" are in no list: they are as common in
-// Spanish or Portuguese as in English.
-static const char english[] =
-    "the and that this with you your have not from they their them there these those which what when where who why how "
-    "would could should been were being does did doesn didn isn wasn aren won't don't can't cannot it its it's i'm "
-    "i've "
-    "she his our but about after before because into only other than then some any every each very just still again "
-    "while without within through between since until must might need needs want wants please thanks thank here now "
-    "today yesterday tomorrow never always already nothing something anything out up off get got make made too more ";
-static const char shared[] =
-    "is in to of on at by for an be am are was will can my we i if or all had her him us also over ";
+// Common words that word_lists.h lacks, without accents. Each ends with a space.
+static const char more_foreign_words[] =
+    // Of requests and complaints in Spanish, Portuguese, French, Italian and German
+    "necesito quiero puedo hola gracias ayuda cuenta pago dinero llego funciona usted cancelar pedido preciso quero "
+    "posso obrigado obrigada ola oi ajuda conta chegou consigo merci bonjour grazie ciao bitte danke "
+    // Irish, Welsh
+    "agus ar ag bhi bhfuil nil seo sin ach leis ata chun faoi gach nach idir ina siad aon anois freisin cathair baile "
+    "cuir raibh nuair "
+    "mae yn ac yr ddim wedi gan mewn gyda hefyd sydd oedd beth "
+    // Afrikaans; Swiss, Bavarian and Austrian German
+    "vir ek hy sy baie isch nod nid gsi hend hesch chan chasch wott gits hut bitti mues uf wia ned koa mei heit heid "
+    "heint hob gib suech suach spiel fir vun hosd mog mecht moang oan oans gibts werds wern "
+    // Basque, Galician, Latin, Albanian, Estonian
+    "eta ez dut dira baina unha coa polo pola xa moi cum sunt quae quod sed etiam atque dhe eshte nje nuk kas oli "
+    // Malay, Tagalog, Hindi, Swahili
+    "lagu gratis sila boleh tolong ang ng mga ako hindi ko po naman lang yung hai hain nahi nahin mera meri mujhe kya "
+    "karo kar raha aur kwa katika ";
 
-// Without accents, as people type them.
-static const char foreign[] =
-    // Spanish
-    "el la los las un una unos unas de del al y en que por para con es esta estan este esto estoy ese esa eso mi mis "
-    "su "
-    "sus tu lo le les se te nos yo pero muy mas como cuando donde porque cual ya si hay fue ser tengo tiene puedo "
-    "puede "
-    "quiero necesito hola gracias favor ayuda nada todo todos desde hasta sobre entre tambien ahora hoy ayer hace otra "
-    "otro vez veces cuenta pago dinero llego funciona buenos buenas dias usted han ni debe "
-    // Portuguese
-    "o os um uma da das dos na nas ao aos e em eu ele ela voce voces meu minha seu sua nao sim mais muito foi estou "
-    "estao sao tem tenho posso pode quero preciso obrigado obrigada ola oi isso isto esse essa pelo pela sem ainda ja "
-    "quando onde hoje ontem agora tambem fazer conta chegou consigo bom boa dia ou pra deve ajuda "
-    // French, Italian, Romanian
-    "je il elle nous vous ils une des du au aux et est sont pas ne mon ma mes votre avec dans sur ce cette qui mais "
-    "tres merci bonjour suis di che gli sono ho della nel questo anche grazie ciao mio mia sunt nu cu pentru "
-    // German, Dutch, Nordic
-    "der das und ist nicht ich ein eine mit zu von auf fur wir sie mein meine bitte wurde habe kann nach bei oder wird "
-    "het een niet ik van mijn voor zijn naar geen wordt och jag inte att det ikke jeg og er av til "
-    // Polish, Czech, Turkish, Indonesian, Tagalog, Hindi
-    "nie jest sie jak czy jsem neni bir ve bu icin degil yang tidak saya ini untuk dengan ang ng mga ako hai nahi "
-    "mera ";
+enum { SLOTS = 32768, SYMBOLS = 27, LEAST_STEM = 3, FOREIGN_TRIPLE_POINTS = -2 };
 
-static const char english_endings[] = "ing ed ly ght ould ness ship ful ";
-static const char foreign_endings[] =
-    "cion ciones cao coes mente ado ados ada adas ido idos ida idas ando endo amos emos imos dad dade miento mento "
-    "aron ivo iva avel ivel zione ung keit lich lijk eux ";
+// Open addressing. An entry points into its list.
+static const char *entries[SLOTS];
+static uint8_t entry_hints[SLOTS];
+static int8_t triple_points[SYMBOLS * SYMBOLS * SYMBOLS];
 
-enum { SLOTS = 2048, LEAST_STEM = 3 };
-
-static struct entry {
-    struct str word;
-    enum word_hint hint;
-} entries[SLOTS];
-
-static struct entry *slot_of(struct str word) {
-    size_t slot = hash_text(word) % SLOTS;
-    while (entries[slot].word.data && !str_equal(entries[slot].word, word)) {
-        slot = (slot + 1) % SLOTS;
-    }
-    return &entries[slot];
-}
-
-static struct str first_word(const char *list) {
+static struct str first_entry(const char *list) {
     return (struct str){list, strcspn(list, " ")};
 }
 
+static size_t slot_of(struct str word) {
+    size_t slot = hash_text(word) % SLOTS;
+    while (entries[slot] && !str_equal(first_entry(entries[slot]), word)) {
+        slot = (slot + 1) % SLOTS;
+    }
+    return slot;
+}
+
+// Moves a triple on by one character. What is not a letter is a word's edge.
+static size_t next_triple(size_t triple, char character) {
+    return (triple * SYMBOLS + (character >= 'a' ? (size_t)(character - 'a' + 1) : 0)) % COUNT_OF(triple_points);
+}
+
 static void enter_words(const char *list, enum word_hint hint) {
-    for (struct str word; (word = first_word(list)).size > 0; list += word.size + 1) {
-        *slot_of(word) = (struct entry){word, hint};
+    for (struct str word; (word = first_entry(list)).size > 0; list += word.size + 1) {
+        const size_t slot = slot_of(word);
+        entries[slot] = list;
+        entry_hints[slot] = (uint8_t)hint;
     }
 }
 
-static void enter_all_words(void) {
-    _Static_assert(sizeof english + sizeof shared + sizeof foreign < 2 * SLOTS, "a word takes two bytes or more");
-    enter_words(english, WORD_ENGLISH);
-    enter_words(shared, WORD_SHARED);
-    enter_words(foreign, WORD_FOREIGN);
+static void enter_triples(const char *list, int8_t points) {
+    for (; *list; list += 4) {
+        triple_points[next_triple(next_triple(next_triple(0, list[0]), list[1]), list[2])] = points;
+    }
 }
 
-static bool has_ending(struct str word, const char *list) {
-    for (struct str ending; (ending = first_word(list)).size > 0; list += ending.size + 1) {
-        if (word.size >= ending.size + LEAST_STEM &&
-            memcmp(word.data + word.size - ending.size, ending.data, ending.size) == 0) {
+static void enter_lists(void) {
+    _Static_assert(sizeof english_words + sizeof mostly_english_words + sizeof shared_words + sizeof foreign_words +
+                           sizeof more_foreign_words <
+                       3 * (size_t)SLOTS,
+                   "an entry takes three bytes or more");
+    enter_words(foreign_words, WORD_FOREIGN);
+    enter_words(more_foreign_words, WORD_FOREIGN);
+    enter_words(shared_words, WORD_SHARED);
+    enter_words(mostly_english_words, WORD_MOSTLY_ENGLISH);
+    enter_words(english_words, WORD_ENGLISH);
+    memset(triple_points, FOREIGN_TRIPLE_POINTS, sizeof triple_points);
+    enter_triples(doubtful_triples, -1);
+    enter_triples(shared_triples, 0);
+    enter_triples(english_triples, 1);
+    enter_triples(very_english_triples, 2);
+}
+
+static bool is_english(struct str word) {
+    const size_t slot = slot_of(word);
+    return entries[slot] && entry_hints[slot] == WORD_ENGLISH;
+}
+
+static bool has_ending(struct str word, const char *ending) {
+    const size_t size = strlen(ending);
+    return word.size > size && memcmp(word.data + word.size - size, ending, size) == 0;
+}
+
+static bool is_inflected_english(struct str word) {
+    static const char *const contractions[] = {"n't", "'m", "'ve", "'ll", "'re"};
+    for (size_t i = 0; i < COUNT_OF(contractions); i++) {
+        if (has_ending(word, contractions[i])) {
+            return true;
+        }
+    }
+    static const struct {
+        const char *text;
+        bool drops_e; // as "making" does
+    } endings[] = {{"s", false}, {"es", false}, {"ly", false}, {"ed", true}, {"ing", true}};
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        if (!has_ending(word, endings[i].text)) {
+            continue;
+        }
+        char stem[WORD_MAX_SIZE];
+        const size_t size = word.size - strlen(endings[i].text);
+        memcpy(stem, word.data, size);
+        stem[size] = 'e';
+        if (size >= LEAST_STEM && (is_english((struct str){stem, size}) ||
+                                   (endings[i].drops_e && is_english((struct str){stem, size + 1})))) {
             return true;
         }
     }
     return false;
 }
 
+static enum word_hint spelling_hint(struct str word) {
+    // The stems before these are often English too, and their triples would outweigh the ending's.
+    static const char *const foreign_endings[] = {"cion", "ciones", "cao", "coes", "zione", "mente", "aigh"};
+    for (size_t i = 0; i < COUNT_OF(foreign_endings); i++) {
+        if (has_ending(word, foreign_endings[i])) {
+            return WORD_SPELLED_VERY_FOREIGN;
+        }
+    }
+    int points = 0;
+    size_t triple = next_triple(0, word.data[0]);
+    for (size_t i = 1; i <= word.size; i++) {
+        triple = next_triple(triple, i < word.size ? word.data[i] : '_');
+        points += triple_points[triple];
+    }
+    return points >= 3    ? WORD_SPELLED_VERY_ENGLISH
+           : points >= 1  ? WORD_SPELLED_ENGLISH
+           : points == 0  ? WORD_SPELLED_EITHER_WAY
+           : points >= -3 ? WORD_SPELLED_FOREIGN
+                          : WORD_SPELLED_VERY_FOREIGN;
+}
+
 enum word_hint word_hint(struct str word) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, enter_all_words);
-    const enum word_hint hint = slot_of(word)->hint;
-    if (hint != WORD_UNKNOWN || word.size <= LEAST_STEM + 1) {
-        return hint;
+    pthread_once(&once, enter_lists);
+    word.size -= has_ending(word, "'s") || has_ending(word, "'d") ? 2 : 0;
+    if (word.size == 1) {
+        return WORD_LETTER;
     }
-    return has_ending(word, english_endings)   ? WORD_ENGLISH_ENDING
-           : has_ending(word, foreign_endings) ? WORD_FOREIGN_ENDING
-                                               : WORD_UNKNOWN;
+    const size_t slot = slot_of(word);
+    return entries[slot]                ? (enum word_hint)entry_hints[slot]
+           : is_inflected_english(word) ? WORD_INFLECTED_ENGLISH
+                                        : spelling_hint(word);
 }
