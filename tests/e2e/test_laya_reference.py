@@ -1,6 +1,7 @@
 """Laya against the authors' package. The frameworks are imported late, so that deselecting these tests is free."""
 
 import random
+import shutil
 
 import pytest
 from comparisons import EXACT, PRECISIONS, assert_agrees, difference_from, use_one_torch_thread
@@ -238,12 +239,26 @@ def test_rounds_equal_the_package_s_tournament_where_that_cuts_nothing(small, pa
     final = laya.predict_tournament(package.agent, request["state"], request["questions"])["answers"]["q"]
     assert answer["choice"] == final["choice"]
     assert list(answer["probabilities"]) == list(queues(count))
-    finalists = {name: value for name, value in answer["probabilities"].items() if value > 0}
-    assert finalists == pytest.approx(final["probabilities"], abs=1e-3)
+    finalists = {name: answer["probabilities"][name] for name in final["probabilities"]}
+    odds = {name: value / sum(finalists.values()) for name, value in finalists.items()}
+    assert odds == pytest.approx(final["probabilities"], abs=1e-3)
+    assert min(answer["probabilities"].values()) > 0 and sum(answer["probabilities"].values()) == pytest.approx(1)
+
+
+def test_in_rounds_of_nothing_but_ties_the_first_option_wins_and_all_share_alike(small, tmp_path):
+    from safetensors.numpy import load_file, save_file
+
+    folder = shutil.copytree(small, tmp_path / "flat")
+    weights = load_file(folder / "model.safetensors")
+    save_file(weights | {"scorer.3.weight": 0 * weights["scorer.3.weight"]}, folder / "model.safetensors")
+    with serve(folder) as server:
+        answer = server.ask(one_question(text(20), criteria=queues(70)))["answers"]["q"]
+    assert answer["choice"] == next(iter(queues(70)))
+    assert answer["probabilities"] == pytest.approx(dict.fromkeys(queues(70), 1 / 70))
 
 
 def replay_rounds(package, request):
-    """docs/laya.md's rounds. Returns the rows of each round, and the final's probabilities by name."""
+    """docs/laya.md's rounds. Returns the rows of each round, and every option's probability by name."""
     question = request["questions"]["q"]
 
     def row_of(names):
@@ -259,15 +274,21 @@ def replay_rounds(package, request):
             return [names]
         return split(names[: len(names) // 2]) + split(names[len(names) // 2 :])
 
-    left, rounds = list(question["criteria"]), []
+    left, rounds, played = list(question["criteria"]), [], []
     while True:
         parts = -(-len(left) // 16)
         groups = [g for i in range(parts) for g in split(left[i * len(left) // parts : (i + 1) * len(left) // parts])]
         rounds.append([row_of(group) for group in groups if len(group) > 1])
         answers = [dict(zip(group, package.row_probabilities(row_of(group)), strict=True)) for group in groups]
         if len(groups) == 1:
-            return rounds, answers[0]
+            break
+        played += answers
         left = [max(answer, key=answer.get) for answer in answers]
+    shares = answers[0]
+    for answer in reversed(played):
+        winner = max(answer, key=answer.get)
+        shares |= {name: shares[winner] * value / answer[winner] for name, value in answer.items()}
+    return rounds, {name: share / sum(shares.values()) for name, share in shares.items()}
 
 
 @pytest.mark.parametrize(
@@ -279,13 +300,13 @@ def test_rounds_are_sized_by_tokens(small, package, count, lengths, state, instr
     rng = random.Random(count)
     criteria = {str(index): text(rng.choice(lengths), index) for index in range(count)}
     request = one_question(text(state), instructions=text(instructions), criteria=criteria)
-    rounds, final = replay_rounds(package, request)
+    rounds, shares = replay_rounds(package, request)
     assert len(rounds) > 1 and first_plan(small, request) == as_plan(rounds[0])
     beside = {"type": "noul", "instructions": "Is it late?"}
     with serve(small, *EXACT) as server:
         response = server.ask(request)
         mixed = server.ask(request | {"questions": {"before": beside, **request["questions"], "after": beside}})
-    assert response["answers"]["q"]["probabilities"] == pytest.approx(dict.fromkeys(criteria, 0) | final, abs=1e-3)
+    assert response["answers"]["q"]["probabilities"] == pytest.approx(shares, rel=1e-3)
     assert response["usage"]["input_tokens"] == sum(len(row["ids"]) for rows in rounds for row in rows)
     assert mixed["answers"]["q"] == response["answers"]["q"]
     assert mixed["answers"]["before"] == mixed["answers"]["after"]

@@ -1,5 +1,6 @@
 // Laya's rows, and the answers that their logits give. Most questions are one row. A choice with more options than the
 // head budget holds plays rounds: each group's best option goes on, until those left fit one row, the final.
+// An option that loses a round keeps its odds against the one that beat it, so every option gets a probability.
 // Whether every row that a request could come to will fit is settled before the first one runs.
 #include "base/numbers.h"
 #include "profiles/laya/laya.h"
@@ -16,6 +17,12 @@ enum {
     OPTION_FLOOR = 4,
 };
 
+struct defeat {
+    uint8_t loser;
+    uint8_t winner;
+    double odds; // the loser's probability over the winner's, in their row
+};
+
 // One question on its way to an answer. `text.order` holds the options that are still in, and shrinks with each round.
 struct contest {
     struct laya_question text;
@@ -23,6 +30,8 @@ struct contest {
     size_t group_budget;  // tokens for a group's options; 0 for a question that is one row
     uint8_t *group_sizes; // of this round
     size_t group_count;
+    struct defeat *defeats; // in the order of the rounds
+    size_t defeat_count;
     const float *act_input;
 };
 
@@ -152,6 +161,10 @@ static bool enter_question(struct contest *contest, struct progress *progress, s
         return false;
     }
     if (!one_row) {
+        contest->defeats = ARENA_NEW(prompt->arena, struct defeat, question->option_count);
+        if (!contest->defeats) {
+            return FAIL_MEMORY(prompt->error);
+        }
         contest->group_budget = choose_group_budget(progress, heading, costs.pair);
         // Rounds take the options in request order, as the authors' do.
         for (size_t place = 0; place < contest->left; place++) {
@@ -251,20 +264,52 @@ bool laya_prepare(struct decision *decision, const struct layout *layout, struct
 }
 
 // Keeps each group's first maximum. Returns the logits after this question's.
-static const float *keep_winners(struct contest *contest, const float *logits) {
+static const float *keep_winners(struct contest *contest, const float *logits,
+                                 const double temperatures[LAYA_BUCKETS]) {
+    uint8_t *order = contest->text.order;
     for (size_t group = 0, first = 0; group < contest->group_count; first += contest->group_sizes[group++]) {
+        const size_t size = contest->group_sizes[group];
         size_t best = 0;
-        for (size_t i = 1; i < contest->group_sizes[group]; i++) {
+        for (size_t i = 1; i < size; i++) {
             best = logits[i] > logits[best] ? i : best;
         }
-        contest->text.order[group] = contest->text.order[first + best];
-        logits += group_runs(contest, group) ? contest->group_sizes[group] : 0;
+        for (size_t i = 0; i < size; i++) {
+            if (i != best) {
+                const double odds = exp(((double)logits[i] - logits[best]) / temperatures[laya_bucket(size)]);
+                contest->defeats[contest->defeat_count++] =
+                    (struct defeat){order[first + i], order[first + best], odds};
+            }
+        }
+        order[group] = order[first + best];
+        logits += group_runs(contest, group) ? size : 0;
     }
     contest->left = contest->group_count;
     return logits;
 }
 
-// Options that went out in earlier rounds stay at 0. Returns the logits after this question's.
+// Takes the finalists' probabilities, with 0 for the other options. The answer is the first maximum, before and after.
+static void share_with_losers(double *probabilities, const struct contest *contest) {
+    const size_t count = contest->left + contest->defeat_count;
+    size_t champion = 0;
+    for (size_t option = 1; option < count; option++) {
+        champion = probabilities[option] > probabilities[champion] ? option : champion;
+    }
+    double sum = 1;
+    for (size_t i = contest->defeat_count; i-- > 0;) {
+        const struct defeat defeat = contest->defeats[i];
+        probabilities[defeat.loser] = probabilities[defeat.winner] * defeat.odds;
+        sum += probabilities[defeat.loser];
+    }
+    // An option that truly ties with the champion comes after it. An earlier one must not come to tie when
+    // both are rounded to the response's nine digits.
+    const double below_champion = probabilities[champion] / sum * (1 - 2e-8);
+    for (size_t option = 0; option < count; option++) {
+        const double share = probabilities[option] / sum;
+        probabilities[option] = option < champion && share > below_champion ? below_champion : share;
+    }
+}
+
+// Returns the logits after this question's.
 static const float *answer_final(struct answer *answer, struct contest *contest, const float *logits,
                                  const double temperatures[LAYA_BUCKETS]) {
     const size_t count = contest->left;
@@ -275,6 +320,9 @@ static const float *answer_final(struct answer *answer, struct contest *contest,
     softmax(values, count, temperatures[laya_bucket(count)]);
     for (size_t place = 0; place < count; place++) {
         answer->probabilities[contest->text.order[place]] = values[place];
+    }
+    if (contest->defeat_count > 0) {
+        share_with_losers(answer->probabilities, contest);
     }
     contest->left = 0;
     return logits + count;
@@ -314,11 +362,11 @@ bool laya_finish(struct decision *decision, const struct layout *layout, const f
     }
     for (size_t i = 0; i < decision->request->question_count; i++) {
         struct contest *contest = &progress->contests[i];
+        const double *temperatures = laya->temperatures[decision->request->questions[i].kind];
         if (contest->group_count == 1) {
-            readouts = answer_final(&decision->answers.items[i], contest, readouts,
-                                    laya->temperatures[decision->request->questions[i].kind]);
+            readouts = answer_final(&decision->answers.items[i], contest, readouts, temperatures);
         } else {
-            readouts = keep_winners(contest, readouts);
+            readouts = keep_winners(contest, readouts, temperatures);
         }
         form_groups(contest);
     }
