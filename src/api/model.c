@@ -1,6 +1,7 @@
 #include "api/model.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/bytes.h"
 #include "base/file.h"
@@ -74,12 +75,33 @@ static bool open_source(struct model *model, struct origin *origin, const char *
     } else if (file_is_folder(argument)) {
         origin->is_folder = true;
         return open_folder(model, argument, error);
+    } else if (str_ends_with(str_of(argument), ".gguf") && access(argument, F_OK) == 0) {
+        return FAIL(error, ERROR_FILE, "%s is GGUF, which onepass cannot run; name the original, which has safetensors",
+                    argument);
     } else if (looks_like_hub_id(model->name)) {
         model->source = source_open_hub(model->name, revision, NULL, reporter, error);
     } else {
         return refuse_name(argument, error);
     }
     return model->source != NULL;
+}
+
+// A short name at its own commit is known, so its files are not listed, and a cache needs to hold only those it reads.
+static bool find_profile(struct model *model, const char *argument, bool zero_shot, struct error *error) {
+    const struct origin origin = model->origin;
+    if (origin.is_known && strcmp(argument, origin.short_name) == 0) {
+        return true;
+    }
+    const char *repository = origin.is_known ? catalog_find(origin.short_name)->repository : model->name;
+    model->profile = origin.is_known ? model->profile : catalog_recognise(model->source, error);
+    if (model->profile &&
+        catalog_check_files(model->profile, origin, origin.is_folder ? NULL : repository, zero_shot, error)) {
+        return true;
+    }
+    if (model->profile || error->kind == ERROR_FILE) {
+        error_prefix(error, "%s", argument);
+    }
+    return false;
 }
 
 static bool open_layout(struct model *model, size_t variant, struct layout_options options, struct error *error) {
@@ -115,17 +137,14 @@ bool model_open(struct model *model, const char *argument, struct layout_options
     if (!open_source(model, &model->origin, argument, error)) {
         return false;
     }
-    if (!model->profile && !(model->profile = catalog_recognise(model->source, error))) {
-        if (error->kind == ERROR_FILE) {
-            error_prefix(error, "%s", argument);
-        }
+    model->origin.source = model->source;
+    if (!find_profile(model, argument, options.zero_shot, error)) {
         return false;
     }
     if (!model->description) {
         model->description = model->profile->description;
     }
     model->origin.text_only = options.text_only;
-    model->origin.source = model->source;
     if (model->profile->find_variants && !model->profile->find_variants(&model->variants, model->origin, error)) {
         return false;
     }

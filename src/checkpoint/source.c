@@ -109,6 +109,17 @@ bool source_has_locally(struct source *source, const char *name) {
     return is_inner_path(str_of(name)) && (source->hub ? hub_has_locally(source->hub, name) : folder_has(source, name));
 }
 
+bool source_is_cache_only(const struct source *source) {
+    return source->hub && hub_is_cache_only(source->hub);
+}
+
+bool source_list(struct file_list *list, struct source *source, bool is_recursive, struct error *error) {
+    const bool ok = source->hub ? hub_list(list, source->hub, error)
+                                : file_list_add_folder(list, source->folder, is_recursive, error);
+    file_list_sort(list);
+    return ok;
+}
+
 const char *source_file(struct source *source, const char *name, struct error *error) {
     if (!check_name(name, error) || (source->hub && !hub_fetch(source->hub, name, error))) {
         return NULL;

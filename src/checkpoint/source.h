@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/reporter.h"
+#include "checkpoint/file_list.h"
 
 // One thread at a time may use a source.
 struct source;
@@ -19,11 +20,19 @@ struct source *source_open_inside(const struct source *source, const char *folde
 
 void source_close(struct source *source);
 
-// Whether the file exists, without downloading it. `name` is relative, with '/' between folders.
+// Whether the file exists, without downloading it. `name` is relative, with '/' between folders. If neither the
+// hub nor the cache can tell, that is ERROR_NETWORK.
 bool source_has(bool *exists, struct source *source, const char *name, struct error *error);
 
 // Whether the file is on this machine already. It never asks the hub about the file.
 bool source_has_locally(struct source *source, const char *name);
+
+// Whether the hub cannot be asked, and the cache holds some of the files but no list of them all.
+bool source_is_cache_only(const struct source *source);
+
+// Fills an empty list with the sorted names of the files. Those in folders below may be left out unless
+// `is_recursive`. If they cannot all be listed, it fails, and the list holds those that are known.
+bool source_list(struct file_list *list, struct source *source, bool is_recursive, struct error *error);
 
 // The file's local path, valid until the source is closed. An absent file is ERROR_FILE.
 const char *source_file(struct source *source, const char *name, struct error *error);

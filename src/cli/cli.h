@@ -52,7 +52,10 @@ bool read_size(size_t *size, const char *value, size_t most);
     {"precision", "NAME", "default (16 bits); on a CPU also f32 (exact) or int8; on Hopper also fp8", take_text, &(options).precision}, \
     {"lora", "MODE", "merged (default), or unmerged: FP32 branches as in PEFT, over one shared base", take_lora, &(options).unmerged_adapters}, \
     {"isa", "NAME", "force kernels: amx, avx512, avx512bw, avx2, neon, generic; on a GPU hopper, portable", take_text, &(options).isa}
+#define ZERO_SHOT_FLAG(options) \
+    {"zero-shot", NULL, "accept a model whose own head, decision config or code would not be read", take_switch, &(options).zero_shot}
 #define LAYOUT_FLAGS(options) \
+    ZERO_SHOT_FLAG(options), \
     {"max-len", "N", "tokens in a row or a prompt (default: the model's own)", take_positive, &(options).max_len}, \
     {"truncate", NULL, "cut a state that does not fit, and say so, instead of refusing it", take_switch, &(options).truncate}, \
     {"max-image-tokens", "N", "scale a larger image down to this (default: 4096); 0 loads no vision tower", take_image_tokens, &(options).max_image_tokens}, \

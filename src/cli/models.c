@@ -21,14 +21,24 @@ struct entry {
     bool is_ready;
 };
 
-// As it would for a real run, with the hub off. Returns its description, or NULL if it is no model of ours.
-static const char *try_to_open(bool *is_ready, const char *name) {
+// As it would for a real run, with the hub off. Returns its profile, or NULL if it is no model of ours.
+static const struct profile *open_offline(bool *is_ready, const char *name, bool zero_shot) {
     struct lineup lineup = {0};
     struct error ignored;
-    *is_ready = lineup_add(&lineup, name, (struct layout_options){0}, (struct reporter){0}, &ignored) &&
-                lineup_open_weights(&lineup, &ignored);
+    *is_ready =
+        lineup_add(&lineup, name, (struct layout_options){.zero_shot = zero_shot}, (struct reporter){0}, &ignored) &&
+        lineup_open_weights(&lineup, &ignored);
     const struct profile *profile = lineup.network_count ? lineup.networks[0]->profile : NULL;
     lineup_close(&lineup);
+    return profile;
+}
+
+// Returns its description, or NULL if it is no model of ours.
+static const char *try_to_open(bool *is_ready, const char *name) {
+    const struct profile *profile = open_offline(is_ready, name, false);
+    if (profile && !*is_ready && open_offline(is_ready, name, true) && *is_ready) {
+        return "Runs only with --zero-shot; onepass inspect says why";
+    }
     return profile ? profile->description : NULL;
 }
 

@@ -6,11 +6,10 @@
 #include "cli/cli.h"
 #include "profiles/catalog.h"
 
-static int pull(const char *argument) {
-    const onepass_options options = terminal_options();
+static int pull(const char *argument, const onepass_options *options) {
     struct lineup lineup = {0};
     struct error error;
-    const bool ok = lineup_add(&lineup, argument, layout_options_of(&options), reporter_of(&options), &error) &&
+    const bool ok = lineup_add(&lineup, argument, layout_options_of(options), reporter_of(options), &error) &&
                     lineup_open_weights(&lineup, &error);
     if (ok) {
         puts(source_folder(lineup.networks[0]->source));
@@ -20,17 +19,18 @@ static int pull(const char *argument) {
 }
 
 static int run(const struct command *command, int argc, char **argv) {
-    static const struct flag no_flags[1];
+    onepass_options options = terminal_options();
+    const struct flag flags[] = {ZERO_SHOT_FLAG(options), {0}};
     struct operands models;
     int exit_code = EXIT_OK;
-    if (!parse_arguments(&models, &exit_code, command, no_flags, MAX_MODELS, argc, argv)) {
+    if (!parse_arguments(&models, &exit_code, command, flags, MAX_MODELS, argc, argv)) {
         return exit_code;
     }
     if (models.count == 0) {
-        exit_code = pull(DEFAULT_MODEL);
+        exit_code = pull(DEFAULT_MODEL, &options);
     }
     for (size_t i = 0; i < models.count && exit_code == EXIT_OK; i++) {
-        exit_code = pull(models.items[i]);
+        exit_code = pull(models.items[i], &options);
     }
     return finish_output(exit_code);
 }

@@ -59,11 +59,13 @@ static bool tokenize_line(struct bytes *out, struct str line, struct arena *aren
 
 static int run(const struct command *command, int argc, char **argv) {
     struct tokenizing task = {0};
+    onepass_options options = terminal_options();
     const struct flag flags[] = {
         {"offsets", NULL, "print {\"ids\":[...],\"offsets\":[[start,end],...]}, in code points", take_switch,
          &task.offsets},
         {"no-parse-special", NULL, "encode a spelled control token as plain text, as in a request", take_switch,
          &task.keeps_control_as_text},
+        ZERO_SHOT_FLAG(options),
         {0},
     };
     struct operands operands;
@@ -72,7 +74,6 @@ static int run(const struct command *command, int argc, char **argv) {
         return exit_code;
     }
     const char *argument = operands.count ? operands.items[0] : DEFAULT_MODEL;
-    const onepass_options options = terminal_options();
     struct model model = {0};
     struct error error;
     struct stat status;

@@ -1,12 +1,15 @@
 """A Hugging Face hub on loopback, with the real one's redirects and headers, and faults that a test can plant."""
 
 import hashlib
+import json
 import socket
 import threading
 from collections import defaultdict
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+TREE = "(tree)"  # in place of a file's name, for requests that list a repository
 
 
 def is_lfs(name):
@@ -54,7 +57,10 @@ class Handler(BaseHTTPRequestHandler):
         return self.reply(206, {**(headers or {}), **content_range}, data[start:], stop_after)
 
     def do_GET(self):
-        _, owner, model, route, revision, name = map(unquote, self.path.split("/", 5))
+        if self.path.startswith("/api/models/"):
+            owner, model, route, revision, name = *urlsplit(self.path).path.split("/")[3:], TREE
+        else:
+            _, owner, model, route, revision, name = map(unquote, self.path.split("/", 5))
         server = self.server
         server.seen.append(Seen(self.command, self.path, name, self.headers["Range"], self.headers["Authorization"]))
         faults = server.faults[self.command, name]
@@ -99,6 +105,7 @@ class MockHub:
         self.revisions = {}  # (repository, branch or commit): commit
         self.files = {}  # commit: {name: bytes}
         self.is_mirror = False
+        self.page_size = 1000  # entries of a listing
         self.token = None  # that a gated hub wants
         self.front = Host(self, tls)
         self.storage = Host(self, tls)
@@ -128,14 +135,31 @@ class MockHub:
             return 401, {"X-Error-Code": "GatedRepo", "X-Error-Message": f"Access to {repository} is restricted."}
         if not commit:
             return 404, {"X-Error-Code": "RevisionNotFound", "X-Error-Message": f"Invalid rev id: {revision}"}
-        if name not in self.files[commit]:
+        if name != TREE and name not in self.files[commit]:
             return 404, {"X-Error-Code": "EntryNotFound", "X-Error-Message": "Entry not found", "X-Repo-Commit": commit}
         return None
+
+    def send_tree(self, request, files):
+        folders = {name.rpartition("/")[0] for name in files} - {""}
+        entries = [{"type": "directory", "oid": "0" * 40, "size": 0, "path": name} for name in sorted(folders)]
+        for name, data in sorted(files.items()):
+            lfs = {"lfs": {"oid": etag_of(name, data), "size": len(data), "pointerSize": 134}} if is_lfs(name) else {}
+            entries.append({"type": "file", "oid": etag_of("", data), "size": len(data), "path": name, **lfs})
+        address = urlsplit(request.path)
+        query = parse_qs(address.query)
+        if query["recursive"] != ["true"]:
+            entries = [entry for entry in entries if "/" not in entry["path"]]
+        start = int(query.get("cursor", [0])[0])
+        end = start + self.page_size
+        link = f'<{self.front.url}{address.path}?recursive=true&cursor={end}>; rel="next"'
+        request.reply(200, {"Link": link if end < len(entries) else None}, json.dumps(entries[start:end]).encode())
 
     def answer(self, request, repository, route, revision, name):
         if refusal := self.refusal(request, repository, revision, name):
             return request.reply(404) if self.is_mirror else request.reply(*refusal)
         commit = self.revisions[repository, revision]
+        if name == TREE:
+            return self.send_tree(request, self.files[commit])
         data = self.files[commit][name]
         etag = f'"{etag_of(name, data)}"'
         if route == "stored":

@@ -129,4 +129,4 @@ def test_a_config_that_does_not_fit(checkpoint, tmp_path, members, message):
 def test_a_name_that_is_no_model(tmp_path):
     result = run("inspect", "lyaa")
     assert result.returncode == 2 and "is not a folder, a hub id (owner/name) or a short name (laya, " in result.stderr
-    assert re.search(f"{tmp_path}: not a model that onepass can run", refusal(tmp_path))
+    assert f"{tmp_path}: not a model that onepass can run: it has no config.json" in refusal(tmp_path)

@@ -28,7 +28,7 @@ from hub_user import (
     User,
     read_folder,
 )
-from mock_hub import MockHub, etag_of
+from mock_hub import TREE, MockHub, etag_of
 from safetensors.numpy import load, save
 
 
@@ -60,7 +60,7 @@ def status(code, headers=None):
 def test_fetches_only_what_is_needed_into_the_standard_layout(user, hub, is_mirror):
     hub.is_mirror = is_mirror
     user.pull_whole()
-    assert {seen.name for seen in hub.front.seen if seen.method == "GET"} == NEEDED
+    assert {seen.name for seen in hub.front.seen if seen.method == "GET"} == {*NEEDED, TREE}
     snapshot = user.repository / "snapshots" / user.commit
     assert user.pull().stdout == f"{snapshot}\n"
     assert (user.repository / "refs" / "main").read_text() == user.commit
@@ -91,8 +91,9 @@ def test_a_cached_commit_needs_no_network_and_no_writes(user, hub, is_mirror):
 
 def test_reuses_what_huggingface_hub_downloaded_even_if_it_was_edited(user, hub):
     hub.is_mirror = True
-    for name in NEEDED:
-        huggingface_hub.hf_hub_download(MODEL, name, cache_dir=user.cache, endpoint=hub.front.url, token=False)
+    options = {"cache_dir": user.cache, "endpoint": hub.front.url, "token": False}
+    huggingface_hub.snapshot_download(MODEL, revision=user.commit, allow_patterns=list(NEEDED), **options)
+    huggingface_hub.hf_hub_download(MODEL, "config.json", **options)
     user.files["tokenizer_config.json"] += b"\n"
     edited = user.repository / "snapshots" / user.commit / "tokenizer_config.json"
     edited.write_bytes(user.files["tokenizer_config.json"])
@@ -157,7 +158,7 @@ def test_shards(user, hub):
     }
     expected = {name: user.files[name] for name in NEEDED - {WEIGHTS}} | shards
     expected["model.safetensors.index.json"] = json.dumps({"weight_map": weight_map}).encode()
-    commit = hub.publish(MODEL, {**expected, "unlisted.safetensors": b""})
+    commit = hub.publish(MODEL, {**expected, "model-00001-of-00009.safetensors": b""})
     assert read_folder(user.pull().stdout.strip()) == expected
     shutil.rmtree(user.repository / ".no_exist")
     hub.front.seen.clear()
@@ -171,7 +172,7 @@ def test_a_subfolder_of_a_bundle(user, hub, checkpoint):
     folder = Path(user.pull("laya-multilingual@main").stdout.strip())
     assert folder.parts[-2:] == (commit, "multilingual")
     assert read_folder(folder) == laya
-    assert all(seen.name.startswith("multilingual/") for seen in hub.front.seen)
+    assert all(seen.name.startswith(("multilingual/", TREE)) for seen in hub.front.seen)
 
 
 def test_a_terminal_shows_progress(user):
@@ -221,16 +222,14 @@ def test_with_the_network_down_a_cached_branch_is_used(user, hub):
     assert f"cached commit {user.commit}" in user.pull_whole(HF_ENDPOINT=hub.dead_url)
 
 
-def test_a_half_filled_cache_says_what_it_lacks_and_assumes(user, hub):
+def test_a_half_filled_cache_says_what_it_lacks(user, hub):
     hub.is_mirror = True
     (Path(user.pull().stdout.strip()) / "tokenizer.json").unlink()
     for env, cause in [
-        ({"HF_HUB_OFFLINE": "1"}, "is not in the cache"),
+        ({"HF_HUB_OFFLINE": "1"}, "tokenizer.json is not in the cache"),
         ({"HF_ENDPOINT": hub.dead_url}, "cannot reach"),
     ]:
-        *notes, last = user.pull(f"{MODEL}@{user.commit}", exit_code=1, **env).stderr.splitlines()
-        assert any("rl_agent_config.json" in note and "counts as absent" in note for note in notes)
-        assert cause in last
+        assert cause in user.pull(f"{MODEL}@{user.commit}", exit_code=1, **env).stderr.splitlines()[-1]
     user.pull_whole()
 
 

@@ -108,6 +108,11 @@ def table_seeds():
     yield b"\0" + texts[0].encode("utf-16")
 
 
+def hub_header_seeds():
+    yield b'Link: <https://a/b?cursor=c>; rel="prev", <https://a/b?cursor=d&limit=9>; rel="next"\r\n'
+    yield from (b'X-Linked-ETag: W/"abc"', b"Content-Range: bytes 1-2/3", b"X-Error-Message: bad hf_secret")
+
+
 def request_seeds():
     encoded = base64.b64encode(picture("PNG", "1")).decode()
     url = f"data:image/png;base64,{encoded}"

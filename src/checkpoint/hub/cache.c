@@ -40,6 +40,10 @@ struct cache_path cache_blob_path(const struct cache *cache, const char *etag, c
     return format_path("%s/%s/blobs/%s%s", cache->root, cache->repository, etag, suffix);
 }
 
+struct cache_path cache_tree_path(const struct cache *cache, const char *commit) {
+    return format_path("%s/%s/trees/%s.json", cache->root, cache->repository, commit);
+}
+
 static struct cache_path mark_path(const struct cache *cache, const char *commit, const char *name) {
     return format_path("%s/%s/.no_exist/%s/%s", cache->root, cache->repository, commit, name);
 }
@@ -102,22 +106,28 @@ bool cache_read_ref(char commit[COMMIT_LENGTH + 1], const struct cache *cache, c
     return found;
 }
 
-void cache_write_ref(const struct cache *cache, const char *revision, const char *commit) {
-    char recorded[COMMIT_LENGTH + 1];
-    if (cache_read_ref(recorded, cache, revision) && strcmp(recorded, commit) == 0) {
-        return;
-    }
-    // The draft lies outside refs/, where every file is taken for a revision.
-    const struct cache_path path = ref_path(cache, revision);
-    const struct cache_path draft = format_path("%s/%s/.ref-%ld.tmp", cache->root, cache->repository, (long)gettid());
+// Writes a file whole or not at all. The draft lies outside refs/, where every file is taken for a revision.
+static void replace_file(const struct cache *cache, struct cache_path path, struct str text) {
+    const struct cache_path draft = format_path("%s/%s/.draft-%ld.tmp", cache->root, cache->repository, (long)gettid());
     const int descriptor = make_parents(path) ? open(draft.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666) : -1;
-    const bool is_written = descriptor >= 0 && write(descriptor, commit, COMMIT_LENGTH) == COMMIT_LENGTH;
+    const bool is_written = descriptor >= 0 && write(descriptor, text.data, text.size) == (ssize_t)text.size;
     if (descriptor >= 0) {
         close(descriptor);
     }
     if (!is_written || rename(draft.text, path.text) != 0) {
         unlink(draft.text);
     }
+}
+
+void cache_write_ref(const struct cache *cache, const char *revision, const char *commit) {
+    char recorded[COMMIT_LENGTH + 1];
+    if (!cache_read_ref(recorded, cache, revision) || strcmp(recorded, commit) != 0) {
+        replace_file(cache, ref_path(cache, revision), str_of(commit));
+    }
+}
+
+void cache_write_tree(const struct cache *cache, const char *commit, struct str text) {
+    replace_file(cache, cache_tree_path(cache, commit), text);
 }
 
 bool cache_write_failed(const char *path, struct error *error) {

@@ -4,6 +4,7 @@
 //                            snapshots/COMMIT/FILE   a relative link to a blob
 //                            refs/REVISION           the commit of a branch or a tag
 //                            .no_exist/COMMIT/FILE   an empty mark: the commit has no such file
+//                            trees/COMMIT.json       the list of the commit's files
 //   ROOT/.locks/models--OWNER--NAME/ETAG.lock
 //
 // Every name given to these functions has passed checkpoint/names.h, which also makes every path fit.
@@ -30,16 +31,18 @@ bool cache_locate(struct cache *cache, const char *repository, struct error *err
 // `name` may be empty, for the snapshot itself.
 struct cache_path cache_snapshot_path(const struct cache *cache, const char *commit, const char *name);
 struct cache_path cache_blob_path(const struct cache *cache, const char *etag, const char *suffix);
+struct cache_path cache_tree_path(const struct cache *cache, const char *commit);
 
 // A link whose blob is gone counts as absent.
 bool cache_has_file(const struct cache *cache, const char *commit, const char *name);
 bool cache_has_snapshot(const struct cache *cache, const char *commit);
 
-// Marks and refs only save questions, so failing to write one is no error.
+// Marks, refs and trees only save questions, so failing to write one is no error.
 bool cache_is_marked_absent(const struct cache *cache, const char *commit, const char *name);
 void cache_mark_absent(const struct cache *cache, const char *commit, const char *name);
 bool cache_read_ref(char commit[COMMIT_LENGTH + 1], const struct cache *cache, const char *revision);
 void cache_write_ref(const struct cache *cache, const char *revision, const char *commit);
+void cache_write_tree(const struct cache *cache, const char *commit, struct str text);
 
 // Makes the folders for a blob and waits for the sole right to write it. Closing the descriptor gives that up.
 bool cache_lock_blob(int *lock, const struct cache *cache, const char *etag, const char *name,

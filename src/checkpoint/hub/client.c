@@ -275,15 +275,21 @@ static enum attempt perform_hops(struct exchange *exchange) {
     return ATTEMPT_FAILED;
 }
 
-static enum attempt request(struct reply *reply, struct client *client, struct hub_address address,
-                            const struct sink *sink, struct error *error) {
+static struct bytes file_url(const struct client *client, struct hub_address address) {
+    struct bytes url = {0};
+    bytes_printf(&url, "%s/%s/resolve/", client->access.endpoint, address.repository);
+    append_escaped(&url, address.revision, false);
+    bytes_append_char(&url, '/');
+    append_escaped(&url, address.name, true);
+    return url;
+}
+
+// Frees the URL.
+static enum attempt request(struct reply *reply, struct client *client, struct bytes url, const struct sink *sink,
+                            struct error *error) {
     *reply = (struct reply){.linked_size = -1};
-    struct exchange exchange = {.client = client, .reply = reply, .sink = sink, .error = error};
+    struct exchange exchange = {.client = client, .reply = reply, .sink = sink, .error = error, .url = url};
     memcpy(exchange.origin, client->origin, ORIGIN_SIZE);
-    bytes_printf(&exchange.url, "%s/%s/resolve/", client->access.endpoint, address.repository);
-    append_escaped(&exchange.url, address.revision, false);
-    bytes_append_char(&exchange.url, '/');
-    append_escaped(&exchange.url, address.name, true);
     const enum attempt attempt = perform_hops(&exchange);
     bytes_free(&exchange.url);
     return attempt;
@@ -293,7 +299,7 @@ enum attempt client_head(struct reply *reply, struct client *client, struct hub_
     curl_easy_setopt(client->curl, CURLOPT_NOBODY, 1L);
     curl_easy_setopt(client->curl, CURLOPT_RANGE, NULL);
     curl_easy_setopt(client->curl, CURLOPT_TIMEOUT, client->access.lookup_seconds);
-    return request(reply, client, address, NULL, error);
+    return request(reply, client, file_url(client, address), NULL, error);
 }
 
 enum attempt client_get(struct reply *reply, struct client *client, struct hub_address address, uint64_t first_byte,
@@ -303,7 +309,19 @@ enum attempt client_get(struct reply *reply, struct client *client, struct hub_a
     curl_easy_setopt(client->curl, CURLOPT_HTTPGET, 1L);
     curl_easy_setopt(client->curl, CURLOPT_RANGE, first_byte ? range : NULL);
     curl_easy_setopt(client->curl, CURLOPT_TIMEOUT, 0L);
-    return request(reply, client, address, &sink, error);
+    return request(reply, client, file_url(client, address), &sink, error);
+}
+
+enum attempt client_get_tree(struct reply *reply, struct client *client, struct hub_address address, const char *query,
+                             struct sink sink, struct error *error) {
+    struct bytes url = {0};
+    bytes_printf(&url, "%s/api/models/%s/tree/", client->access.endpoint, address.repository);
+    append_escaped(&url, address.revision, false);
+    bytes_printf(&url, "?%s", query);
+    curl_easy_setopt(client->curl, CURLOPT_HTTPGET, 1L);
+    curl_easy_setopt(client->curl, CURLOPT_RANGE, NULL);
+    curl_easy_setopt(client->curl, CURLOPT_TIMEOUT, client->access.lookup_seconds);
+    return request(reply, client, url, &sink, error);
 }
 
 bool client_back_off(const struct reply *reply, size_t failures, size_t max_attempts, const struct reporter *reporter,

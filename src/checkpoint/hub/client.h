@@ -28,10 +28,14 @@ void client_close(struct client *client);
 // The hub's scheme, host and port, for messages.
 const char *client_origin(const struct client *client);
 
-// Both fill the reply even when they fail. A refusal is ERROR_HUB_REFUSED, and any other fault ERROR_NETWORK.
+// All fill the reply even when they fail. A refusal is ERROR_HUB_REFUSED, and any other fault ERROR_NETWORK.
 enum attempt client_head(struct reply *reply, struct client *client, struct hub_address address, struct error *error);
 enum attempt client_get(struct reply *reply, struct client *client, struct hub_address address, uint64_t first_byte,
                         struct sink sink, struct error *error);
+
+// One page of the list of a revision's files. `address.name` is not used.
+enum attempt client_get_tree(struct reply *reply, struct client *client, struct hub_address address, const char *query,
+                             struct sink sink, struct error *error);
 
 // Sleeps before the next attempt, longer after each failure. False if there should be none.
 bool client_back_off(const struct reply *reply, size_t failures, size_t max_attempts, const struct reporter *reporter,

@@ -6,6 +6,7 @@
 #include "base/arena.h"
 #include "base/numbers.h"
 #include "checkpoint/hub/download.h"
+#include "checkpoint/hub/tree.h"
 
 enum {
     LOOKUP_ATTEMPTS = 4,
@@ -31,8 +32,11 @@ struct hub {
     struct cache_path folder;
     struct client *client; // NULL until the network is needed
     const struct known_file *known_files;
+    struct file_list tree; // of the whole repository, sorted
+    bool has_sought_tree;  // in the cache
+    bool has_tree;
     bool is_offline;     // by the user's choice
-    bool is_unreachable; // found so, with the cache standing in
+    struct error outage; // why the hub was found unreachable, with the cache standing in; or ERROR_NONE
     bool has_answered;   // the hub has named the commit in this run
 };
 
@@ -116,7 +120,7 @@ struct hub *hub_open_inside(const struct hub *hub, const char *folder, struct er
     struct hub *inner = hub_open(hub->repository, *hub->commit ? hub->commit : hub->revision,
                                  folder ? path.text : hub->subfolder, hub->reporter, error);
     if (inner) {
-        inner->is_unreachable = hub->is_unreachable;
+        inner->outage = hub->outage;
         inner->has_answered = hub->has_answered;
     }
     return inner;
@@ -125,6 +129,7 @@ struct hub *hub_open_inside(const struct hub *hub, const char *folder, struct er
 void hub_close(struct hub *hub) {
     if (hub) {
         client_close(hub->client);
+        file_list_free(&hub->tree);
         arena_free(&hub->arena);
         free(hub);
     }
@@ -186,17 +191,25 @@ static bool confirm_revision(struct hub *hub, size_t max_attempts, struct error 
     return true;
 }
 
-static bool ask(struct remote_file *remote, struct hub *hub, const char *path, size_t max_attempts,
-                struct error *error) {
+// `wanted` is what the hub is needed for.
+static bool connect_for(struct hub *hub, const char *wanted, struct error *error) {
     if (hub->is_offline) {
         return FAIL(
             error, ERROR_NETWORK,
             "%s is not in the cache (%s), and HF_HUB_OFFLINE is set; unset it, or run `onepass pull` where there "
             "is a network and copy the cache",
-            *hub->commit ? path : "this revision", hub->cache.root);
+            *hub->commit ? wanted : "this revision", hub->cache.root);
+    }
+    if (hub->outage.kind != ERROR_NONE) {
+        return FAIL(error, ERROR_NETWORK, "%s is not in the cache: %s", wanted, hub->outage.message);
     }
     hub->client = hub->client ? hub->client : client_open(error);
-    if (!hub->client || !ask_once(remote, hub, path, max_attempts, error)) {
+    return hub->client != NULL;
+}
+
+static bool ask(struct remote_file *remote, struct hub *hub, const char *path, size_t max_attempts,
+                struct error *error) {
+    if (!connect_for(hub, path, error) || !ask_once(remote, hub, path, max_attempts, error)) {
         return false;
     }
     // Other programs trust a mark for ever, so only the hub's explicit word earns one.
@@ -222,43 +235,87 @@ static bool resolve(struct hub *hub, const char *path, struct error *error) {
     if (!is_cached || fault.kind != ERROR_NETWORK) {
         return FAIL(error, fault.kind, "%s: %s", hub->title, fault.message);
     }
-    hub->is_unreachable = true;
+    hub->outage = fault;
     set_commit(hub, recorded);
     report_note(&hub->reporter, "%s: using the cached commit %s: %s", hub->title, hub->commit, fault.message);
     return true;
 }
 
-// Without the hub, a file that an earlier pull did not bring is taken to be absent, as Transformers takes it.
-static bool has_uncached(bool *exists, struct hub *hub, const char *path, struct error *error) {
-    const bool cache_may_stand_in = !hub->has_answered && has_snapshot(hub);
-    if (cache_may_stand_in && (hub->is_offline || hub->is_unreachable)) {
-        report_note(&hub->reporter, "%s: %s is not in the cache and the hub cannot be asked, so it counts as absent",
-                    hub->title, path);
-        return true;
+static bool find_cached_tree(struct hub *hub) {
+    if (!hub->has_sought_tree && *hub->commit) {
+        hub->has_sought_tree = true;
+        hub->has_tree = tree_read(&hub->tree, &hub->cache, hub->commit);
+        file_list_sort(&hub->tree);
     }
-    struct remote_file remote;
-    struct error fault;
-    if (ask(&remote, hub, path, cache_may_stand_in ? LOOKUP_ATTEMPTS_WITH_CACHE : LOOKUP_ATTEMPTS, &fault)) {
-        *exists = remote.presence == FILE_PRESENT;
-        return true;
-    }
-    if (!cache_may_stand_in || fault.kind != ERROR_NETWORK) {
-        return FAIL(error, fault.kind, "%s: %s", hub->title, fault.message);
-    }
-    hub->is_unreachable = true;
-    report_note(&hub->reporter, "%s: %s is not in the cache, so it counts as absent: %s", hub->title, path,
-                fault.message);
-    return true;
+    return hub->has_tree;
 }
 
+static bool cache_may_stand_in(const struct hub *hub) {
+    return !hub->has_answered && has_snapshot(hub);
+}
+
+static size_t lookup_attempts(const struct hub *hub) {
+    return cache_may_stand_in(hub) ? LOOKUP_ATTEMPTS_WITH_CACHE : LOOKUP_ATTEMPTS;
+}
+
+// Only the hub's word makes a file absent: given now, or kept in the cache as a mark or a tree.
 bool hub_has(bool *exists, struct hub *hub, const char *name, struct error *error) {
     struct repository_path path;
     if (!make_path(&path, hub, name, error) || !resolve(hub, path.text, error)) {
         return false;
     }
     *exists = cache_has_file(&hub->cache, hub->commit, path.text);
-    return *exists || cache_is_marked_absent(&hub->cache, hub->commit, path.text) ||
-           has_uncached(exists, hub, path.text, error);
+    if (*exists || cache_is_marked_absent(&hub->cache, hub->commit, path.text)) {
+        return true;
+    }
+    if (find_cached_tree(hub)) {
+        *exists = file_list_has(&hub->tree, path.text);
+        return true;
+    }
+    struct remote_file remote;
+    if (ask(&remote, hub, path.text, lookup_attempts(hub), error)) {
+        *exists = remote.presence == FILE_PRESENT;
+        return true;
+    }
+    if (error->kind == ERROR_NETWORK && cache_may_stand_in(hub) && !hub_is_cache_only(hub)) {
+        hub->outage = *error;
+        error_prefix(error, "%s is not in the cache", path.text);
+    }
+    error_prefix(error, "%s", hub->title);
+    return false;
+}
+
+bool hub_is_cache_only(const struct hub *hub) {
+    return (hub->is_offline || hub->outage.kind != ERROR_NONE) && has_snapshot(hub) && !hub->has_tree;
+}
+
+static bool fetch_tree(struct hub *hub, struct error *error) {
+    hub->has_tree = connect_for(hub, "the list of its files", error) &&
+                    tree_fetch(&hub->tree, &hub->cache, hub->client, address_of(hub, NULL), lookup_attempts(hub),
+                               &hub->reporter, error);
+    file_list_sort(&hub->tree);
+    return hub->has_tree;
+}
+
+bool hub_list(struct file_list *list, struct hub *hub, struct error *error) {
+    struct repository_path config;
+    if (!make_path(&config, hub, "config.json", error) || !resolve(hub, config.text, error)) {
+        return false;
+    }
+    if (!find_cached_tree(hub) && !fetch_tree(hub, error)) {
+        struct error ignored;
+        file_list_add_folder(list, hub->folder.text, true, &ignored);
+        return false;
+    }
+    const size_t skipped = strlen(hub->subfolder);
+    bool ok = true;
+    for (size_t i = 0; ok && i < hub->tree.count; i++) {
+        const char *path = hub->tree.names[i];
+        if (skipped == 0 || (str_starts_with(str_of(path), hub->subfolder) && path[skipped] == '/')) {
+            ok = file_list_add(list, str_of(path + skipped + (skipped > 0)), error);
+        }
+    }
+    return ok;
 }
 
 bool hub_has_locally(const struct hub *hub, const char *name) {

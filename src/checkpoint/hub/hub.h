@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/reporter.h"
+#include "checkpoint/file_list.h"
 
 struct hub;
 
@@ -14,6 +15,8 @@ void hub_close(struct hub *hub);
 
 bool hub_has(bool *exists, struct hub *hub, const char *name, struct error *error);
 bool hub_has_locally(const struct hub *hub, const char *name);
+bool hub_is_cache_only(const struct hub *hub);
+bool hub_list(struct file_list *list, struct hub *hub, struct error *error);
 
 // Makes sure that the file is in hub_folder().
 bool hub_fetch(struct hub *hub, const char *name, struct error *error);

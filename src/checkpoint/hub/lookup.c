@@ -1,7 +1,5 @@
 #include "checkpoint/hub/lookup.h"
 
-#define NOT_A_HUB "check that HF_ENDPOINT is a Hugging Face hub, and that no proxy or sign-in page answers in its place"
-
 static bool read_commit(struct remote_file *file, const struct reply *reply, const char *origin,
                         struct hub_address address, struct error *error) {
     if (!is_hex(str_of(reply->commit), COMMIT_LENGTH)) {

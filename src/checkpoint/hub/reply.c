@@ -20,6 +20,8 @@ void reply_begin_hop(struct reply *reply) {
     reply->status = 0;
     reply->etag[0] = reply->error_code[0] = reply->error_message[0] = '\0';
     reply->content_length = reply->range_start = reply->retry_after = -1;
+    reply->has_next_page = false;
+    reply->next_query[0] = '\0';
 }
 
 // The digits up to the text's end or to `terminator`; -1 if there is anything else.
@@ -44,6 +46,24 @@ static struct str bare_etag(struct str text) {
     text = without_prefix(without_prefix(text, "W/"), "\"");
     text.size -= text.size && text.data[text.size - 1] == '"';
     return text;
+}
+
+// Takes `<ADDRESS?QUERY>; rel="next"` from among a header's links. Only the query is kept, so that the next request
+// goes where the first did, also through a mirror that passes the hub's own links on.
+static void read_links(struct reply *reply, struct str links) {
+    const char *end = links.data + links.size;
+    for (const char *link = memchr(links.data, '<', links.size), *next; link; link = next) {
+        next = memchr(link + 1, '<', (size_t)(end - link - 1));
+        const char *link_end = next ? next : end;
+        const char *close = memchr(link, '>', (size_t)(link_end - link));
+        if (close && memmem(close, (size_t)(link_end - close), "next", strlen("next"))) {
+            const char *mark = memchr(link, '?', (size_t)(close - link));
+            const size_t size = mark && close - mark <= REPLY_QUERY_SIZE ? (size_t)(close - mark - 1) : 0;
+            reply->has_next_page = true;
+            memcpy(reply->next_query, close - size, size);
+            reply->next_query[size] = '\0';
+        }
+    }
 }
 
 void reply_read_header(struct reply *reply, struct str line, const char *token) {
@@ -71,6 +91,8 @@ void reply_read_header(struct reply *reply, struct str line, const char *token) 
         reply->range_start = parse_number(without_prefix(value, "bytes "), '-');
     } else if (str_is_any_case(name, "retry-after")) {
         reply->retry_after = parse_number(value, '\0');
+    } else if (str_is_any_case(name, "link")) {
+        read_links(reply, value);
     }
 }
 

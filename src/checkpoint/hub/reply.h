@@ -5,7 +5,10 @@
 
 #include "base/error.h"
 
-enum { REPLY_TEXT_SIZE = 400 };
+enum { REPLY_TEXT_SIZE = 400, REPLY_QUERY_SIZE = 4096 };
+
+// The cure for a reply that no hub would give.
+#define NOT_A_HUB "check that HF_ENDPOINT is a Hugging Face hub, and that no proxy or sign-in page answers in its place"
 
 // Texts are empty and numbers negative where the header was absent. Texts are unchecked, and only
 // `error_message` may be shown.
@@ -20,6 +23,8 @@ struct reply {
     int64_t linked_size;
     int64_t range_start;
     int64_t retry_after;
+    bool has_next_page;
+    char next_query[REPLY_QUERY_SIZE]; // of that page's address; empty if it has none that fits
 };
 
 // Copies a server's text for a message: visible ASCII only, cut to fit, and with the token (if any) hidden.

@@ -22,7 +22,7 @@ static void append_fact(struct bytes *out, const char *label, const char *text) 
 }
 
 static void append_structure(struct bytes *out, const struct model *model) {
-    if (model->profile) {
+    if (model->description) {
         append_fact(out, "Model", model->label ? model->label : model->name);
         append_fact(out, "Profile", model->profile->name);
         append_fact(out, "About", model->description);

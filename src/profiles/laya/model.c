@@ -8,12 +8,6 @@
 #include "text/json_print.h"
 
 static bool recognise(bool *matches, struct source *source, struct error *error) {
-    // Laya keeps its tokenizer in a subfolder. A cached model with one at its root is another kind, and must be able
-    // to start without asking the hub.
-    if (source_has_locally(source, "config.json") && source_has_locally(source, "tokenizer.json")) {
-        *matches = source_has_locally(source, LAYA_CONFIG_FILE);
-        return true;
-    }
     return source_has(matches, source, LAYA_CONFIG_FILE, error);
 }
 
