@@ -42,7 +42,7 @@ test-tools:
 		{ test -x $(VENV)/bin/pip || python3 -m venv $(VENV); } && \
 		$(VENV)/bin/pip install -q --no-compile -r tests/requirements.txt && cp tests/requirements.txt $(VENV)/; }
 	@cmp -s tests/requirements-alone.txt $(VENV)/requirements-alone.txt || { \
-		$(VENV)/bin/pip install -q --no-compile --no-deps -r tests/requirements-alone.txt && \
+		$(VENV)/bin/pip install -q --no-compile --no-deps --ignore-requires-python -r tests/requirements-alone.txt && \
 		cp tests/requirements-alone.txt $(VENV)/; }
 
 clean:

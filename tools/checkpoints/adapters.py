@@ -31,7 +31,14 @@ def adapter_tensors(weights: dict[str, Tensor], targets: list[str], rank: int, d
 
 
 def write_adapter(
-    folder: Path, weights: dict[str, Tensor], targets: list[str], rank: int, dtype: str, base: str, seed: int
+    folder: Path,
+    weights: dict[str, Tensor],
+    targets: list[str],
+    rank: int,
+    dtype: str,
+    base: str,
+    seed: int,
+    task: str = "CAUSAL_LM",
 ) -> None:
     write_files({folder / "adapter_model.safetensors": adapter_tensors(weights, targets, rank, dtype)}, seed)
     config: Json = {
@@ -55,7 +62,7 @@ def write_adapter(
         "rank_pattern": {},
         "revision": None,
         "target_modules": targets,
-        "task_type": "CAUSAL_LM",
+        "task_type": task,
         "use_dora": False,
         "use_rslora": False,
     }

@@ -73,7 +73,7 @@ def write_kev(size: str, folder: Path, recipe: Recipe) -> None:
         write_shards(folder, whole, shape.shards, recipe.seed)
     else:
         tensors = text_model(qwen35.write_whole(size, folder / "base", recipe))
-        write_adapter(folder, tensors, EVERY_LINEAR, 16, "F32", "", recipe.seed)
+        write_adapter(folder, tensors, EVERY_LINEAR, 16, "F32", "", recipe.seed, task="FEATURE_EXTRACTION")
     head = [linear(name, POINTER_WIDTH, shape.width, 2.0, "F32") for name in "qk"]
     head += [Tensor(f"{name}.bias", (POINTER_WIDTH,), 0.4, dtype="F32") for name in "qk"]
     content = {
