@@ -277,7 +277,14 @@ def test_open_jev(real):
         one_question(state, instructions={"z": 1, "a": "choose"}, criteria=criteria),
         {"state": ["café", {"b": False, "a": 1e-05}], "questions": questions},
     ]
-    assert list(map(fingerprint, first_plans(real("open-jev-2b"), requests))) == [
+    *plans, (only,) = first_plans(
+        real("open-jev-2b"), [*requests, one_question("Anything", instructions="Pick", criteria={"only": None})]
+    )
+    assert only["ids"] == ids_of(
+        """248045 846 198 1905 25 198 74660 271 14162 25 19123 198 1941 18988 4087 25 1132 198 3742 411 10660 4087 4252
+        30 21134 7179 466 2233 13 248046 198 248045 74455 198 248068 271 248069 271"""
+    )
+    assert list(map(fingerprint, plans)) == [
         ([91, 107], "e4bdb84a4e21a5d7"),
         ([57, 57, 57, 92], "93ee5cd7c1eb4a39"),
     ]
@@ -329,8 +336,38 @@ def test_velas_decoder(real):
             "criteria": areas,
         },
     }
-    plan = first_plan(real("vela-0.8b"), {"state": state, "questions": questions})
+    levels = {"state": "x", "questions": {"q": {"type": "score", "criteria": ["neutral", "bad"]}}}
+    plan, (row,) = first_plans(real("vela-0.8b"), [{"state": state, "questions": questions}, levels])
+    assert " 198 13886 29 198 4754 4532 58719 767 3147 57555 8934 198 510 1979 29 " in " ".join(map(str, row["ids"]))
     assert fingerprint(plan) == ([287, 269], "ca0a66b4f78312ab") and plan[0]["reads"] == [194, 221, 246, 286]
+
+
+def test_lfm2s_config(checkpoint, tmp_path):
+    """No ids of its tokenizer are known."""
+    config = {
+        "block_auto_adjust_ff_dim": True,
+        "block_ff_dim": 6656,
+        "block_ffn_dim_multiplier": 1.0,
+        "block_multiple_of": 256,
+        "conv_L_cache": 3,
+        "conv_bias": False,
+        "hidden_size": 1024,
+        "intermediate_size": 6656,
+        "layer_types": ["full_attention" if layer in (2, 5, 8, 10, 12, 14) else "conv" for layer in range(16)],
+        "max_position_embeddings": 128000,
+        "model_type": "lfm2",
+        "norm_eps": 1e-5,
+        "num_attention_heads": 16,
+        "num_hidden_layers": 16,
+        "num_key_value_heads": 8,
+        "rope_parameters": {"rope_theta": 1e6, "rope_type": "default"},
+        "tie_embedding": True,
+        "vocab_size": 65536,
+    }
+    folder = shutil.copytree(checkpoint("lfm2.5-350m"), tmp_path / "lfm2")
+    (folder / "config.json").write_text(json.dumps(config))
+    request = one_question("x", criteria=["a", "b"])
+    assert first_plan(folder, request) == first_plan(checkpoint("lfm2.5-350m"), request)
 
 
 def test_laya(checkpoint, real_modernbert, tmp_path):

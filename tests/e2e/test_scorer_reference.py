@@ -89,13 +89,6 @@ def test_open_jevs_recorded_probabilities(checkpoint, tmp_path):
     assert answer["score"] == pytest.approx(1.2564470917325836, abs=2e-5) and answer["confidence"] == 0
 
 
-def test_open_jevs_recorded_ids():
-    recorded = """248045 846 198 1905 25 198 74660 271 14162 25 19123 198 1941 18988 4087 25 1132 198 3742 411 10660
-        4087 4252 30 21134 7179 466 2233 13 248046 198 248045 74455 198 248068 271 248069 271"""
-    request = one_question("Anything", instructions="Pick", criteria={"only": None})
-    assert first_plans(published("open-jev-2b"), [request])[0][0]["ids"] == list(map(int, recorded.split()))
-
-
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", NAMES)
 def test_the_published_weights(name, device):

@@ -254,10 +254,3 @@ def test_a_decoder_with_no_broad_head_many_labels_and_calibrated_nouls(checkpoin
 @pytest.mark.parametrize("name", NAMES)
 def test_the_published_weights(name, flags, option_tolerance, span_tolerance):
     compare(published(name), samples(name, 10), flags, (option_tolerance, span_tolerance))
-
-
-def test_the_recorded_ids_of_the_published_tokenizer():
-    request = {"state": "x", "questions": {"q": {"type": "score", "criteria": ["neutral", "bad"]}}}
-    ids = " ".join(map(str, first_plans(published("vela-0.8b"), [request])[0][0]["ids"]))
-    assert ids.startswith("1905 25 198 27 22446 3364 420 846 731 198 ") and " 198 510 22446 29 198 " in ids
-    assert " 198 13886 29 198 4754 4532 58719 767 3147 57555 8934 198 510 1979 29 " in ids

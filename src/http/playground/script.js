@@ -269,8 +269,9 @@ function answerParts(id, question, state, response) {
 
 function showAnswers(request, response) {
   $("answers").replaceChildren(...Object.entries(request.questions).map(([id, question]) => {
-    const dropped = response.x_truncated?.[id]?.state_tokens_dropped;
-    const tags = [id, response.x_calibrated?.[id] === true && "calibrated", dropped && `${dropped} tokens of the state were cut`];
+    const cut = response.x_truncated?.[id];
+    const end = {start: "the start", end: "the end", both: "both ends"}[cut?.cut_from];
+    const tags = [id, response.x_calibrated?.[id] === true && "calibrated", cut && `${cut.state_tokens_dropped} tokens were cut from ${end} of the state`];
     const title = element("h3", "", asText(question.instructions ?? ""), element("span", "faint", tags.filter(Boolean).join(", ")));
     return element("article", "", title, ...answerParts(id, question, request.state, response));
   }));
