@@ -38,7 +38,8 @@ class TextEncoder:
 
     def layout(self, text: str) -> Encoded:
         """Control tokens count unless they are quoted. Offsets leave out the quotes."""
-        ids, offsets, at = [], [], 0
+        ids: list[int] = []
+        offsets, at = [], 0
         for index, piece in enumerate(text.split(QUOTE)):
             encoding = (self.plain if index % 2 else self.tokenizer).encode(piece, add_special_tokens=False)
             ids += encoding.ids

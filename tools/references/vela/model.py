@@ -14,7 +14,6 @@ import torch
 from checkpoints.recipe import read_json
 from safetensors.torch import load_file
 
-from ..control_tokens import TextEncoder
 from ..samples import Json
 from .request import Question, Row, read_question, split_state
 from .spans import Word, clip, decode, find_words
@@ -52,7 +51,7 @@ class Vela(ABC):
     """It cuts long input as the authors do. The weights are loaded when they are first needed; `dtype` is the
     backbone's."""
 
-    encoder: TextEncoder
+    encoder: Any  # a TextEncoder
 
     def __init__(
         self, folder: Path, device: str = "cpu", max_len: int | None = None, dtype: Any = torch.float32
