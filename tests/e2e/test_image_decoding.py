@@ -42,11 +42,18 @@ def dumped(tmp_path):
     return dump
 
 
-def assert_same_as_pillow(dumped, files):
+def on_white(image):
+    """Transformers' convert_to_rgb, but for 16-bit grey, which Pillow would clip."""
+    if image.mode == "I;16":
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+
+
+def assert_same_as_pillow(dumped, files, convert=on_white):
     for (name, file), result in zip(files.items(), dumped(list(files.values())), strict=True):
-        image = ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert("RGB")
+        image = convert(ImageOps.exif_transpose(Image.open(io.BytesIO(file))))
         assert not isinstance(result, str), (name, result)
-        assert result[:2] == image.size and result[2] == image.tobytes(), name
+        assert result[:2] == image.size and bool(result[2] == image.tobytes()), name
 
 
 def random_png(rng, width, height, depth, colour, interlaced):
@@ -57,9 +64,9 @@ def random_png(rng, width, height, depth, colour, interlaced):
         for _ in range(y, height if size else 0, y_step):
             runs = b"".join(rng.randbytes(rng.randrange(9)) + bytes(rng.randrange(60)) for _ in range(size))
             rows += bytes([rng.randrange(5)]) + (runs if rng.random() < 0.7 else rng.randbytes(size))[:size].ljust(size)
-    palette = (
-        chunk(b"PLTE", rng.randbytes(3 * rng.randint(1, 2**depth))) + chunk(b"tRNS", b"\0") if colour == 3 else b""
-    )
+    entries = rng.randint(1, 2 ** min(depth, 8))
+    palette = chunk(b"PLTE", rng.randbytes(3 * entries)) + chunk(b"tRNS", rng.randbytes(rng.randint(1, entries)))
+    palette = palette if colour == 3 else b""
     return png(width, height, depth, colour, rows, interlaced, palette + chunk(b"gAMA", struct.pack(">I", 100000)))
 
 
@@ -74,6 +81,57 @@ def test_every_kind_of_png(dumped):
     files["dim 16-bit grey"] = file_of(Image.fromarray(np.arange(600, dtype=np.uint16).reshape(20, 30)))
     files |= {mode: file_of(picture(1920, 1080).convert(mode), compress_level=1) for mode in ("RGB", "RGBA")}
     assert_same_as_pillow(dumped, files)
+
+
+def transparent_files():
+    value, alpha = np.mgrid[:256, :256].astype(np.uint8)
+    every_pair = Image.fromarray(np.stack([value, ~value, value ^ alpha, alpha], -1))
+    few = picture(40, 30).quantize(16)
+    one_clear_pixel = {place: picture(9, 3).convert("RGBA") for place in [(0, 0), (7, 1), (8, 2)]}
+    for place, image in one_clear_pixel.items():
+        image.putpixel(place, (0, 0, 0, 254))
+    return {
+        **{mode: file_of(every_pair.convert(mode)) for mode in ("RGBA", "LA")},
+        **{place: file_of(image) for place, image in one_clear_pixel.items()},
+        **{("webp", lossless): file_of(every_pair, "WEBP", lossless=lossless, method=0) for lossless in (False, True)},
+        "one clear entry": file_of(few, transparency=3),
+        "entries with alpha": file_of(few, transparency=bytes(range(0, 256, 20))),
+        **{
+            f"a clear colour in {image.mode}": file_of(image, transparency=image.getpixel((0, 0)))
+            for image in (few.convert("RGB"), few.convert("L"), few.convert("1"))
+        },
+    }
+
+
+def test_transparency_is_blended_onto_white(dumped):
+    assert_same_as_pillow(dumped, transparent_files())
+
+
+@pytest.mark.reference
+def test_transparency_equals_transformers(dumped):
+    from transformers.image_transforms import convert_to_rgb
+
+    assert_same_as_pillow(dumped, transparent_files(), lambda image: Image.fromarray(convert_to_rgb(image, True)))
+
+
+def test_a_clear_colour_is_matched_at_the_files_own_depth(dumped):
+    """The first pixel has that colour, and the second another one."""
+    cases = [
+        (2, 0, b"\x60", (1,), [170] * 3),
+        (4, 0, b"\x12", (1,), [34] * 3),
+        (16, 0, b"\x80\x01\x80\x02", (0x8001,), [128] * 3),
+        (16, 2, bytes([1, 2, 3, 4, 5, 6, 1, 2, 3, 4, 5, 7]), (0x102, 0x304, 0x506), [1, 3, 5]),
+    ]
+    for depth, colour, row, clear, second in cases:
+        file = png(2, 1, depth, colour, b"\0" + row, extra=chunk(b"tRNS", struct.pack(f">{len(clear)}H", *clear)))
+        assert dumped([file]) == [(2, 1, bytes([255, 255, 255, *second]))], (depth, colour)
+
+
+def test_black_on_clear_and_16_bit_grey_look_as_they_do_on_a_screen(dumped):
+    grey = picture(64, 32).convert("L")
+    ink = Image.merge("RGBA", [*Image.new("RGB", grey.size).split(), ImageOps.invert(grey)])
+    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
+    assert dumped([file_of(ink), file_of(deep)]) == dumped([file_of(grey)]) * 2
 
 
 def test_jpeg_and_webp(dumped):
@@ -129,6 +187,7 @@ def test_a_bad_file_gets_its_cause(dumped):
         (png(1, 1, 8, 2, b"\5abc"), "unknown filter 5"),
         (png(1, 1, 4, 2, bytes(4)), "unknown depth"),
         (png(1, 1, 8, 3, bytes(2)), "PLTE"),
+        (png(1, 1, 8, 2, bytes(4), extra=chunk(b"tRNS", b"\0")), "tRNS"),
         (whole[:-20] + bytes([whole[-20] ^ 1]) + whole[-19:], "damaged"),
     ]
     for (_, cause), result in zip(cases, dumped([file for file, _ in cases]), strict=True):

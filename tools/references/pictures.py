@@ -41,5 +41,5 @@ def asset(image: Image.Image) -> Json:
 
 
 def opened(text: str) -> Image.Image:
-    """From a data URL or bare base64."""
-    return Image.open(io.BytesIO(base64.b64decode(text.rpartition(",")[2]))).convert("RGB")
+    """From a data URL or bare base64. Transformers' processors convert it to RGB."""
+    return Image.open(io.BytesIO(base64.b64decode(text.rpartition(",")[2])))

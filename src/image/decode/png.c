@@ -48,46 +48,65 @@ static size_t inflated_size(const struct png *png) {
     return size;
 }
 
-// As in Pillow, a sample of 16 bits keeps its high byte, except that plain grey is clamped.
-static uint8_t read_sample(const struct png *png, const uint8_t *row, size_t index) {
-    if (png->depth == 16) {
-        return png->colour != PNG_GREY ? row[2 * index] : row[2 * index] ? UINT8_MAX : row[2 * index + 1];
+static unsigned read_sample(const struct png *png, const uint8_t *row, size_t index) {
+    if (png->depth >= 8) {
+        return png->depth == 8 ? row[index] : (unsigned)row[2 * index] << 8 | row[2 * index + 1];
     }
-    const unsigned most = (1U << png->depth) - 1;
     const size_t bit = index * png->depth;
-    const unsigned value = (unsigned)row[bit / 8] >> (8 - png->depth - bit % 8) & most;
-    return (uint8_t)(png->colour == PNG_GREY && png->depth < 8 ? value * (UINT8_MAX / most) : value);
+    return (unsigned)row[bit / 8] >> (8 - png->depth - bit % 8) & ((1U << png->depth) - 1);
+}
+
+// A sample on the scale from 0 to 255.
+static uint8_t read_level(const struct png *png, const uint8_t *row, size_t index) {
+    return png->depth >= 8 ? row[index * (png->depth / 8)]
+                           : (uint8_t)(read_sample(png, row, index) * (UINT8_MAX / ((1U << png->depth) - 1)));
+}
+
+static uint8_t read_alpha(const struct png *png, const uint8_t *row, size_t x) {
+    if (png->colour == PNG_GREY_ALPHA || png->colour == PNG_RGB_ALPHA) {
+        return read_level(png, row, (x + 1) * png->samples - 1);
+    }
+    bool is_clear = png->has_clear_colour;
+    for (size_t i = 0; is_clear && i < png->samples; i++) {
+        is_clear = read_sample(png, row, x * png->samples + i) == png->clear_colour[i];
+    }
+    return is_clear ? 0 : UINT8_MAX;
 }
 
 // Writes `width` pixels, `x_step` apart.
-static void spread_row(uint8_t *out, const struct png *png, const uint8_t *row, size_t width, size_t x_step) {
-    if (png->depth == 8 && x_step == 1 && png->colour == PNG_RGB) { // the last pass, and half, of an interlaced image
+static void spread_row(uint8_t *restrict out, const struct png *png, const uint8_t *row, size_t width, size_t x_step) {
+    const bool is_packed = png->depth == 8 && x_step == 1;
+    if (is_packed && png->colour == PNG_RGB && !png->has_clear_colour) { // the last pass of an interlaced image
         memcpy(out, row, width * IMAGE_CHANNELS);
         return;
     }
-    size_t x = 0;
-    if (png->depth == 8 && x_step == 1 && png->colour == PNG_RGB_ALPHA) {
-        for (; x + 1 < width; x++) { // the next pixel overwrites this one's alpha
-            memcpy(out + x * IMAGE_CHANNELS, row + x * 4, 4);
-        }
+    if (is_packed && png->colour == PNG_RGB_ALPHA) {
+        flatten_rgba(out, row, width);
+        return;
     }
-    for (; x < width; x++) {
+    for (size_t x = 0; x < width; x++) {
         uint8_t *pixel = out + x * x_step * IMAGE_CHANNELS;
         if (png->colour == PNG_PALETTE) {
             memcpy(pixel, png->palette[read_sample(png, row, x)], IMAGE_CHANNELS);
-        } else if (png->samples < IMAGE_CHANNELS) {
-            memset(pixel, read_sample(png, row, x * png->samples), IMAGE_CHANNELS);
+            continue;
+        }
+        if (png->samples < IMAGE_CHANNELS) {
+            memset(pixel, read_level(png, row, x * png->samples), IMAGE_CHANNELS);
         } else {
             for (size_t channel = 0; channel < IMAGE_CHANNELS; channel++) {
-                pixel[channel] = read_sample(png, row, x * png->samples + channel);
+                pixel[channel] = read_level(png, row, x * png->samples + channel);
             }
+        }
+        const uint8_t alpha = read_alpha(png, row, x);
+        for (size_t channel = 0; alpha < UINT8_MAX && channel < IMAGE_CHANNELS; channel++) {
+            pixel[channel] = blend_onto_white(pixel[channel], alpha);
         }
     }
 }
 
 // Whether an unfiltered row is a row of pixels already, as in most screenshots.
 static bool decodes_in_place(const struct png *png) {
-    return png->depth == 8 && png->colour == PNG_RGB && !png->is_interlaced;
+    return png->depth == 8 && png->colour == PNG_RGB && !png->is_interlaced && !png->has_clear_colour;
 }
 
 // `rows` has room for two of `row_room` bytes.

@@ -13,7 +13,9 @@ struct png {
     enum png_colour colour;
     bool is_interlaced;
     unsigned orientation;
-    uint8_t palette[256][IMAGE_CHANNELS]; // black beyond the file's entries
+    uint8_t palette[256][IMAGE_CHANNELS];  // blended onto white; black beyond the file's entries
+    bool has_clear_colour;                 // grey or RGB with a tRNS chunk
+    unsigned clear_colour[IMAGE_CHANNELS]; // the samples of a transparent pixel
     size_t compressed_size;
 };
 

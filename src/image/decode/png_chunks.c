@@ -58,6 +58,27 @@ static bool take_chunk(struct chunk *chunk, struct str *rest, struct error *erro
     return true;
 }
 
+// A tRNS chunk gives the alpha of the palette's first entries, or the one colour that is transparent.
+static bool read_transparency(struct png *png, struct chunk chunk, struct error *error) {
+    if (png->colour == PNG_GREY_ALPHA || png->colour == PNG_RGB_ALPHA) {
+        return true;
+    }
+    png->has_clear_colour = png->colour != PNG_PALETTE;
+    if (!has_right_checksum(chunk) || (png->has_clear_colour ? chunk.data.size < 2 * (size_t)png->samples
+                                                             : chunk.data.size > COUNT_OF(png->palette))) {
+        return FAIL_CORRUPT(error, "its tRNS chunk is damaged");
+    }
+    for (size_t i = 0; png->has_clear_colour && i < png->samples; i++) {
+        png->clear_colour[i] = read_number(chunk.data.data + 2 * i, 2, true) & ((1U << png->depth) - 1);
+    }
+    for (size_t i = 0; !png->has_clear_colour && i < chunk.data.size; i++) {
+        for (size_t channel = 0; channel < IMAGE_CHANNELS; channel++) {
+            png->palette[i][channel] = blend_onto_white(png->palette[i][channel], (uint8_t)chunk.data.data[i]);
+        }
+    }
+    return true;
+}
+
 // The rows have zlib's checksum, so their chunks' own are not worked out.
 bool png_read_chunks(struct png *png, uint8_t *compressed, struct str file, struct error *error) {
     struct str rest = {file.data + SIGNATURE_SIZE, file.size - SIGNATURE_SIZE};
@@ -66,6 +87,7 @@ bool png_read_chunks(struct png *png, uint8_t *compressed, struct str file, stru
         return false;
     }
     bool lacks_palette = png->colour == PNG_PALETTE;
+    struct chunk transparency = {0};
     while (!str_is(chunk.type, "IEND")) {
         if (!take_chunk(&chunk, &rest, error)) {
             return false;
@@ -78,6 +100,8 @@ bool png_read_chunks(struct png *png, uint8_t *compressed, struct str file, stru
         } else if (str_is(chunk.type, "PLTE") && chunk.data.size <= sizeof png->palette && has_right_checksum(chunk)) {
             memcpy(png->palette, chunk.data.data, chunk.data.size);
             lacks_palette = false;
+        } else if (str_is(chunk.type, "tRNS")) {
+            transparency = chunk;
         } else if (str_is(chunk.type, "eXIf")) {
             png->orientation = exif_orientation(chunk.data);
         } else if (str_is(chunk.type, "acTL") && chunk.data.size >= 4 && read_number(chunk.data.data, 4, true) > 1) {
@@ -86,6 +110,9 @@ bool png_read_chunks(struct png *png, uint8_t *compressed, struct str file, stru
     }
     if (lacks_palette) {
         return FAIL_CORRUPT(error, "it lacks a sound PLTE chunk");
+    }
+    if (transparency.type.data && !read_transparency(png, transparency, error)) {
+        return false;
     }
     return png->compressed_size > 0 || FAIL_CORRUPT(error, "it has no IDAT chunk");
 }

@@ -3,7 +3,10 @@
 
 #include <webp/decode.h>
 
-enum { RIFF_HEADER = 12, CHUNK_HEADER = 8, WORKING_BYTES_PER_PIXEL = 5 }; // a lossless file's ARGB, and alpha
+#include "base/large_block.h"
+
+enum { RIFF_HEADER = 12, CHUNK_HEADER = 8, RGBA_BYTES = 4 };
+enum { WORKING_BYTES_PER_PIXEL = 5 }; // a lossless file's ARGB, and alpha
 
 static bool check_status(VP8StatusCode status, struct error *error) {
     switch (status) {
@@ -38,8 +41,9 @@ static bool read_header(struct stored_image *stored, struct str file, struct err
     if (!check_status(WebPGetFeatures((const uint8_t *)file.data, file.size, &features), error)) {
         return false;
     }
+    const uint64_t pixel_bytes = WORKING_BYTES_PER_PIXEL + (features.has_alpha ? RGBA_BYTES : 0);
     *stored = (struct stored_image){(uint32_t)features.width, (uint32_t)features.height, find_orientation(file),
-                                    (uint64_t)features.width * (uint64_t)features.height * WORKING_BYTES_PER_PIXEL};
+                                    (uint64_t)features.width * (uint64_t)features.height * pixel_bytes};
     return !features.has_animation || FAIL_ANIMATED(error, "WebP");
 }
 
@@ -48,12 +52,26 @@ static bool decode(uint8_t *pixels, const struct stored_image *stored, struct st
     if (!WebPInitDecoderConfig(&config)) {
         return FAIL(error, ERROR_INTERNAL, "libwebp is of another version than onepass was built with");
     }
-    config.output.colorspace = MODE_RGB;
+    if (!check_status(WebPGetFeatures((const uint8_t *)file.data, file.size, &config.input), error)) {
+        return false;
+    }
+    const size_t count = (size_t)stored->width * stored->height;
+    uint8_t *rgba = config.input.has_alpha ? large_block_take(count * RGBA_BYTES) : NULL;
+    if (config.input.has_alpha && !rgba) {
+        return FAIL_MEMORY(error);
+    }
+    const size_t pixel_bytes = rgba ? RGBA_BYTES : IMAGE_CHANNELS;
+    config.output.colorspace = rgba ? MODE_RGBA : MODE_RGB;
     config.output.is_external_memory = 1;
-    config.output.u.RGBA.rgba = pixels;
-    config.output.u.RGBA.stride = (int)stored->width * IMAGE_CHANNELS;
-    config.output.u.RGBA.size = image_pixel_bytes(stored->width, stored->height);
-    return check_status(WebPDecode((const uint8_t *)file.data, file.size, &config), error);
+    config.output.u.RGBA.rgba = rgba ? rgba : pixels;
+    config.output.u.RGBA.stride = (int)(stored->width * pixel_bytes);
+    config.output.u.RGBA.size = count * pixel_bytes;
+    const bool ok = check_status(WebPDecode((const uint8_t *)file.data, file.size, &config), error);
+    for (size_t y = 0; ok && rgba && y < stored->height; y++) {
+        flatten_rgba(pixels + y * stored->width * IMAGE_CHANNELS, rgba + y * stored->width * RGBA_BYTES, stored->width);
+    }
+    large_block_free(rgba);
+    return ok;
 }
 
 const struct image_reader webp_reader = {read_header, decode};
