@@ -29,14 +29,21 @@ class LoadError(Error):
 
 
 class RequestError(Error):
-    """A request was not answered. `status` and `body` are what the server would give."""
+    """A request was not answered. `status` and `body` are what the server would give.
 
-    def __init__(self, status: int, body: dict[str, Any]) -> None:
-        super().__init__(status, body)
+    From `ask_many`, `index` is the place of the state among the states, from 0. Otherwise it is None.
+    """
+
+    def __init__(self, status: int, body: dict[str, Any], index: int | None = None) -> None:
+        super().__init__(status, body, index)
         self.status = status
         self.body = body
+        self.index = index
 
     def __str__(self) -> str:
+        return self._cause() if self.index is None else f"states[{self.index}]: {self._cause()}"
+
+    def _cause(self) -> str:
         detail = self.body.get("detail", self.body)
         if isinstance(detail, list):
             place = ".".join(map(str, detail[0]["loc"][1:]))
@@ -146,18 +153,21 @@ class Session:
         model: str | None = None,
         concurrency: int = 64,
     ) -> Iterator[Response]:
-        """The same for each state, in order, with `concurrency` of them in flight and no deadline."""
-        calls: collections.deque[int] = collections.deque()
-        try:
-            for state in states:
-                calls.append(self._submit({"model": model, "state": state, "questions": dict(questions)}, _NO_DEADLINE))
-                if len(calls) >= concurrency:
-                    yield self._finish(calls.popleft())
-            while calls:
-                yield self._finish(calls.popleft())
-        finally:
-            for call in calls:
-                self._handle.release(call)
+        """The same for each state, in order, with `concurrency` of them in flight and no deadline.
+
+        A state that is refused raises RequestError with its `index`, after the answers to all states before it.
+        """
+        # Iterating over these gives letters, keys or columns, which would each be answered.
+        if isinstance(states, str | bytes | bytearray | Mapping):
+            raise TypeError(f"states must be several states, not a {type(states).__name__}: use ask(), or a list")
+        if hasattr(type(states), "columns"):
+            raise TypeError(
+                f"states must be several states, not a {type(states).__name__}: "
+                'pass one column, such as table["text"], or its rows as a list of dicts'
+            )
+        fields = {"model": model, "questions": dict(questions)}
+        json.dumps(fields, allow_nan=False)  # so that no state is blamed for the questions
+        return self._answer_each(iter(states), fields, concurrency)
 
     def send(self, request: Mapping[str, Any]) -> Response:
         """Answers a whole body of POST /v1/systemone, which may hold a model's own fields."""
@@ -176,11 +186,30 @@ class Session:
     def _submit(self, request: Mapping[str, Any], deadline: float) -> int:
         return self._handle.submit(json.dumps(dict(request), allow_nan=False).encode(), deadline)
 
-    def _finish(self, call: int) -> Response:
+    def _answer_each(self, states: Iterator[Text], fields: dict[str, Any], concurrency: int) -> Iterator[Response]:
+        calls: collections.deque[tuple[int, int]] = collections.deque()
+        try:
+            for index, state in enumerate(states):
+                try:
+                    calls.append((self._submit(fields | {"state": state}, _NO_DEADLINE), index))
+                except (TypeError, ValueError) as error:  # not JSON, such as the NaN of an empty cell
+                    while calls:
+                        yield self._finish(*calls.popleft())
+                    fault = {"loc": ["body", "state"], "msg": str(error), "type": "json_invalid"}
+                    raise RequestError(422, {"detail": [fault]}, index) from error
+                if len(calls) >= concurrency:
+                    yield self._finish(*calls.popleft())
+            while calls:
+                yield self._finish(*calls.popleft())
+        finally:
+            for call, _ in calls:
+                self._handle.release(call)
+
+    def _finish(self, call: int, index: int | None = None) -> Response:
         try:
             status, body = self._handle.wait(call)
         finally:
             self._handle.release(call)
         if status != 200:
-            raise RequestError(status, json.loads(body))
+            raise RequestError(status, json.loads(body), index)
         return cast(Response, json.loads(body))

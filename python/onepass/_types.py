@@ -15,7 +15,7 @@ class _Question(TypedDict):
 
 class Question(_Question, total=False):
     instructions: Text
-    criteria: Mapping[str, Text | None] | Sequence[Text]
+    criteria: Mapping[str, Text | None] | Sequence[Text | float]
     threshold: float
     over: str | Sequence[str]
 

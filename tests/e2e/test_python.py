@@ -62,6 +62,30 @@ def test_many_states_and_many_threads_give_the_same(session):
         assert list(pool.map(lambda state: session.ask(state, QUESTIONS), states)) == alone
 
 
+def test_ask_many_refuses_what_is_not_several_states(session):
+    class DataFrame:
+        """Iterates over its columns' names, as that of pandas does."""
+
+        columns = ("text", "label")
+
+        def __iter__(self):
+            return iter(self.columns)
+
+    for states in ("abc", b"abc", {"text": "abc"}, DataFrame()):
+        with pytest.raises(TypeError, match=f"not a {type(states).__name__}"):
+            session.ask_many(states, QUESTIONS)
+
+
+@pytest.mark.parametrize("refused", [None, float("nan"), b"bytes", LONG * 40], ids=["null", "NaN", "bytes", "long"])
+def test_a_refused_state_gives_its_index_after_the_earlier_answers(session, refused):
+    answered = []
+    with pytest.raises(onepass.RequestError, match=r"^states\[3\]: ") as caught:
+        for response in session.ask_many([*sentences(3), refused, "a"], QUESTIONS):
+            answered.append(response)
+    assert len(answered) == pickle.loads(pickle.dumps(caught.value)).index == 3
+    assert not session._handle._calls
+
+
 def test_images_as_paths_and_bytes(checkpoint, tmp_path):
     model, path = checkpoint("qwen3.5-0.8b"), tmp_path / "a.png"
     Image.effect_mandelbrot((96, 64), (-2, -1, 1, 1), 20).save(path)
@@ -76,7 +100,7 @@ def test_errors(session, tmp_path):
         session.ask("a", {"q": {"type": "score"}})
     assert pickle.loads(pickle.dumps(caught.value)).status == 422
     with pytest.raises(onepass.RequestError, match="Unknown model"):
-        list(session.ask_many("abc", QUESTIONS, model="other"))
+        list(session.ask_many(["abc"], QUESTIONS, model="other"))
     with pytest.raises(onepass.LoadError, match="not a model"):
         onepass.Session(tmp_path)
     with pytest.raises(ValueError, match="threads"):
