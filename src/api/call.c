@@ -63,7 +63,7 @@ static bool read_envelope(onepass_call *call, const onepass_request *request, st
     if (!call->served && envelope_wants_default_model(&call->envelope)) {
         call->served = lineup->served;
     }
-    return call->served ? is_valid : FAIL(error, ERROR_USAGE, "Unknown model: %.*s", STR_SHOWN(first->model));
+    return call->served ? is_valid : lineup_refuse_model(lineup, first, error);
 }
 
 static bool prepare_part(struct part *part, const struct request *request, struct attachments attachments,

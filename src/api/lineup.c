@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "profiles/catalog.h"
+#include "wire/keys.h"
 #include "wire/wire.h"
 
 static struct model *add_network(struct lineup *lineup, struct error *error) {
@@ -106,13 +107,17 @@ static bool is_published_as(const struct served_model *served, struct str name) 
             (str_is(name, known->repository) || str_is(name, strchr(known->repository, '/') + 1)));
 }
 
+static bool answers_dialect(const struct served_model *served, const struct request *request) {
+    return request->dialect == DIALECT_STANDARD || request->dialect == served->profile->dialect;
+}
+
 // A served name comes first.
 const struct served_model *lineup_find(const struct lineup *lineup, const struct request *request) {
     const struct served_model *first = NULL;
     const struct served_model *published = NULL;
     for (size_t i = 0; i < lineup->served_count; i++) {
         const struct served_model *served = &lineup->served[i];
-        if (request->dialect != DIALECT_STANDARD && request->dialect != served->profile->dialect) {
+        if (!answers_dialect(served, request)) {
             continue;
         }
         if (request->model.data && str_is(request->model, served->name)) {
@@ -122,6 +127,18 @@ const struct served_model *lineup_find(const struct lineup *lineup, const struct
         published = !published && request->model.data && is_published_as(served, request->model) ? served : published;
     }
     return published ? published : wire_wants_default_model(request) ? first : NULL;
+}
+
+bool lineup_refuse_model(const struct lineup *lineup, const struct request *request, struct error *error) {
+    struct bytes names = {0};
+    for (size_t i = 0; i < lineup->served_count; i++) {
+        if (answers_dialect(&lineup->served[i], request)) {
+            bytes_printf(&names, "%s%s", names.size ? ", " : "", lineup->served[i].name);
+        }
+    }
+    wire_refuse_model(request, bytes_str(&names), error);
+    bytes_free(&names);
+    return false;
 }
 
 bool lineup_route(struct route *route, const struct served_model *served, const struct request *request,
@@ -134,6 +151,9 @@ bool lineup_route(struct route *route, const struct served_model *served, const 
                       served->name, question_kind_name(question->kind));
             return question_blame_kind(question, error);
         }
+    }
+    if (!keys_check_for_model(request, served->name, served->profile->own_keys, error)) {
+        return false;
     }
     const bool ok = !served->profile->route || served->profile->route(route, &served->variants, request, error);
     route->name = served->variants.items[route->variant].name;

@@ -34,7 +34,10 @@ bool lineup_open_weights(struct lineup *lineup, struct error *error);
 // The model that the request names, among those that answer its dialect. NULL if there is none.
 const struct served_model *lineup_find(const struct lineup *lineup, const struct request *request);
 
-// Picks the variant for a valid request.
+// For a request whose model was not found: fails with a message that lists the models that could answer it.
+bool lineup_refuse_model(const struct lineup *lineup, const struct request *request, struct error *error);
+
+// Picks the variant for a valid request. Fails if it has a kind of question or a key that the model does not read.
 bool lineup_route(struct route *route, const struct served_model *served, const struct request *request,
                   struct error *error);
 

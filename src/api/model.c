@@ -8,7 +8,6 @@
 #include "base/numbers.h"
 #include "nets/adapter.h"
 #include "profiles/catalog.h"
-#include "wire/images.h"
 
 // /v1/models must give a date, and a checkpoint does not hold one.
 static const char unknown_release_date[] = "1970-01-01";
@@ -213,8 +212,7 @@ struct net_source model_net_source(const struct model *model, struct shelf *shel
 bool model_prepare(struct decision *decision, struct call_images *images, const struct model *model,
                    const struct request *request, struct attachments attachments, struct arena *arena,
                    struct error *error) {
-    request = model->profile->takes_state_images ? images_read_from_state(request, arena, error) : request;
-    if (!request || !images_open(images, request, attachments, &model->layout, arena, error)) {
+    if (!images_open(images, request, attachments, &model->layout, arena, error)) {
         return false;
     }
     struct answer *answers = ARENA_NEW(arena, struct answer, request->question_count);

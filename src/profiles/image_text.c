@@ -25,7 +25,7 @@ static int compare_swaps(const void *left, const void *right) {
 }
 
 static bool sort_keys(struct replacer *replacer) {
-    if (replacer->spots[0].key.size == 0) {
+    if (replacer->spots[0].key.size == 0 || replacer->spots[0].item) {
         return true;
     }
     replacer->swaps = ARENA_NEW(replacer->arena, struct swap, replacer->count);
@@ -108,15 +108,29 @@ static bool replace_items(struct json *out, const struct json *array, const stru
     return items != NULL;
 }
 
+// Whether the value is a list of nothing but images that come before the state.
+static bool is_leading_list(const struct json *value, const struct replacer *replacer) {
+    size_t count = 0;
+    for (size_t i = 0; value->type == JSON_ARRAY && i < replacer->count && count < value->count; i++) {
+        count += replacer->spots[i].place == IMAGE_BEFORE_STATE && replacer->spots[i].item == &value->items[count];
+    }
+    return count > 0 && count == value->count;
+}
+
 static bool replace_members(struct json *out, const struct json *object, const struct replacer *replacer) {
     struct json_member *members = ARENA_NEW(replacer->arena, struct json_member, object->count);
     *out = (struct json){.type = JSON_OBJECT, .members = members};
     for (size_t i = 0; members && i < object->count; i++) {
-        if (text_for_item(&object->members[i].value, replacer)) {
+        const struct json *value = &object->members[i].value;
+        const struct str *text = text_for_item(value, replacer);
+        if (text ? text->size == 0 : !replacer->swaps && is_leading_list(value, replacer)) {
             continue;
         }
-        members[out->count].name = object->members[i].name;
-        if (!replace(&members[out->count++].value, &object->members[i].value, replacer)) {
+        struct json_member *member = &members[out->count++];
+        member->name = object->members[i].name;
+        if (text) {
+            member->value = json_of_string(*text);
+        } else if (!replace(&member->value, value, replacer)) {
             return false;
         }
     }
@@ -153,11 +167,20 @@ static bool carries_image_directly(const struct json *state, const struct replac
             return true;
         }
     }
-    return json_get(state, "image") && text_for_item(json_get(state, "image"), replacer);
+    for (size_t i = 0; json_is(state, JSON_OBJECT) && i < replacer->count; i++) {
+        if (replacer->spots[i].place == IMAGE_BEFORE_STATE && replacer->spots[i].item) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool replace_in_state(const struct json **state, const struct replacer *replacer) {
     static const struct json empty = {.type = JSON_STRING, .text = ""};
+    if (*state && text_for_item(*state, replacer)) {
+        *state = &empty;
+        return true;
+    }
     const bool is_carrier = *state && carries_image_directly(*state, replacer);
     if (!replace_in_place(state, replacer)) {
         return false;

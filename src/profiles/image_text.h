@@ -15,7 +15,7 @@ const struct request *image_text_removed(const struct request *request, struct a
 // Whether such a state still holds more than blank strings, at any depth.
 bool image_text_says_anything(const struct json *value);
 
-// image_text_replace for a model that takes all its images first: an asset's key becomes "[image N]", from 1.
+// image_text_replace for a model that takes all its images first: a spot with a key becomes "[image N]", from 1.
 const struct request *image_text_numbered(const struct request *request, struct arena *arena);
 
 // For a model that has no place for this spot. Returns false.

@@ -17,6 +17,7 @@ enum dialect { DIALECT_STANDARD, DIALECT_SINGLE_QUESTION };
 enum { REQUEST_MAX_QUESTIONS = 1024, QUESTION_MAX_OPTIONS = 255, QUESTION_MAX_LEVELS = 10 };
 
 // A choice's option or a label; a score's level, named "0", "1", ...; or a noul's side, named "false" and then "true".
+// A level that was sent as a number is described by that number's text.
 struct question_option {
     struct str name;
     const struct json *description; // a string, an object or an array; NULL if absent or null
@@ -47,9 +48,11 @@ enum image_place { IMAGE_BEFORE_STATE, IMAGE_IN_STATE, IMAGE_IN_QUESTION };
 struct image_spot {
     size_t image;
     enum image_place place;
-    size_t question;         // for IMAGE_IN_QUESTION
-    struct str key;          // this very occurrence of an asset's key, inside one of the body's strings; or empty
-    const struct json *item; // or the array's item, or the value of the state's member "image", that carries it
+    size_t question; // for IMAGE_IN_QUESTION
+    // The text that the image's number may replace: this very occurrence of an asset's key, inside one of the body's
+    // strings, or the base64 of an image inside the state's data. Empty for an image that leaves no text behind.
+    struct str key;
+    const struct json *item; // the state's value that is the image, or a block around it; NULL for an asset or a list
 };
 
 struct request {

@@ -5,6 +5,7 @@
 #include "text/json_print.h"
 #include "wire/faults.h"
 #include "wire/images.h"
+#include "wire/keys.h"
 
 enum {
     MAX_FIELDS = 256,         // every state's request has a copy of them
@@ -25,7 +26,7 @@ static bool check_echo(const struct json *questions, size_t state_count, struct 
 }
 
 static bool check_fields(const struct json *fields, struct error *error) {
-    static const char *const shared_media[] = {"assets", "images"};
+    static const char *const shared_media[] = {"assets", "image", "images"};
     if (fields->type != JSON_OBJECT || fields->count > MAX_FIELDS) {
         error->code = fields->type == JSON_OBJECT
                           ? fault_miscounted(error, "field", fields->count, MAX_FIELDS)
@@ -68,6 +69,9 @@ bool batch_read(struct envelope *envelope, struct arena *arena, struct error *er
                       BATCH_MAX_ANSWERS, states->count, requests[i].question_count);
             return fault_at_field(error, "too_long", "states");
         }
+    }
+    if (!keys_check_body(envelope->fields, (const char *const[]){"states", "questions", NULL}, error)) {
+        return false;
     }
     envelope->requests = requests;
     envelope->count = states->count;

@@ -7,6 +7,7 @@ struct gathering {
     struct request *request;
     struct request_image *images; // [REQUEST_MAX_IMAGES]
     struct image_spot *spots;
+    bool has_assets; // a block may then hold an asset's key in place of an image
     struct arena *arena;
     struct error *error;
 };

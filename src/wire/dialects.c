@@ -1,5 +1,6 @@
 // Which dialect a body is in, and so which one answers it.
 #include "profiles/catalog.h"
+#include "wire/keys.h"
 #include "wire/printing.h"
 #include "wire/single_question.h"
 
@@ -22,7 +23,16 @@ bool wire_read_request(struct request *request, struct str body, unsigned dialec
         request->dialect = DIALECT_SINGLE_QUESTION;
         return single_question_read(request, arena, error);
     }
-    return wire_read_standard(request, arena, error);
+    return wire_read_standard(request, arena, error) &&
+           keys_check_body(fields, (const char *const[]){"state", "questions", NULL}, error);
+}
+
+bool wire_refuse_model(const struct request *request, struct str loaded, struct error *error) {
+    return FAIL(error, ERROR_USAGE,
+                request->dialect == DIALECT_SINGLE_QUESTION
+                    ? "The model `%.*s` does not exist. Loaded models that take this body: %.*s"
+                    : "Unknown model: %.*s. Loaded models: %.*s",
+                STR_SHOWN(request->model), (int)loaded.size, loaded.data);
 }
 
 bool wire_means_default_model(struct str model) {

@@ -1,16 +1,40 @@
-// Images that stand in one place: in the list `images`, or in the state.
+// Images that stand in one place: in the body's `image` or `images`, or at any depth of the state. An image anywhere
+// else is refused, so that no model reads base64 as text.
+#include "base/numbers.h"
 #include "text/base64.h"
 #include "wire/carriers.h"
+#include "wire/image_shapes.h"
 
 const struct json images_empty_state = {.type = JSON_STRING, .text = ""};
 
-static struct request_image image_at_index(struct request_image image, size_t index) {
-    image.path[image.path_depth++].index = index;
+// A walk over the values of a body.
+struct search {
+    struct gathering *gathering;
+    struct error_step path[ERROR_PATH_DEPTH]; // the first steps to the value at hand
+    size_t depth;
+    const char *refusal; // the message for any image that is met; NULL where images are read
+};
+
+static void enter(struct search *search, struct error_step step) {
+    if (search->depth < ERROR_PATH_DEPTH) {
+        search->path[search->depth] = step;
+    }
+    search->depth++;
+}
+
+static struct request_image image_here(const struct search *search) {
+    struct request_image image = {.path_depth = min_size(search->depth, ERROR_PATH_DEPTH)};
+    memcpy(image.path, search->path, sizeof image.path);
     return image;
 }
 
-static struct request_image image_at_field(const char *name) {
-    return image_at_name((struct request_image){0}, str_of(name));
+static bool refuse_here(const struct search *search, const char *message) {
+    const struct request_image at = image_here(search);
+    return FAIL_AT_IMAGE(&at, search->gathering->error, "%s", message);
+}
+
+static struct search search_at(struct gathering *gathering, const char *field, const char *refusal) {
+    return (struct search){gathering, {{.name = str_of(field)}}, 1, refusal};
 }
 
 bool carrier_decode(struct request_image *image, struct str text, const struct gathering *gathering) {
@@ -38,18 +62,12 @@ bool carrier_decode(struct request_image *image, struct str text, const struct g
     return size > 0 || FAIL_AT_IMAGE(image, error, "The image is empty");
 }
 
-static bool is_data_image(const struct json *value) {
-    return str_starts_with(json_string(value), "data:image/");
-}
-
-// A single question may name a prepared image by any URL.
-static bool takes_any_url(const struct gathering *gathering, const struct image_spot *spot) {
-    return gathering->request->dialect == DIALECT_SINGLE_QUESTION && spot->place == IMAGE_IN_STATE;
-}
-
-static bool add_image(struct gathering *gathering, struct request_image image, const struct json *text,
-                      struct image_spot spot) {
+// `may_be_prepared`: any URL will do, since it may name a prepared image.
+static bool add_image(const struct search *search, const struct json *text, struct image_spot spot,
+                      bool may_be_prepared) {
+    struct gathering *gathering = search->gathering;
     struct request *request = gathering->request;
+    struct request_image image = image_here(search);
     if (request->image_count == REQUEST_MAX_IMAGES) {
         return FAIL_AT_IMAGE(&image, gathering->error, "A request may have at most %d images", REQUEST_MAX_IMAGES);
     }
@@ -57,8 +75,9 @@ static bool add_image(struct gathering *gathering, struct request_image image, c
         return FAIL_AT_IMAGE(&image, gathering->error,
                              "Expected an image: a data URL, base64, {\"url\": a data URL} or {\"base64\": ...}");
     }
-    image.url = takes_any_url(gathering, &spot) ? json_string(text) : image.url;
-    if ((image.url.size == 0 || is_data_image(text)) && !carrier_decode(&image, json_string(text), gathering)) {
+    image.url = may_be_prepared ? json_string(text) : image.url;
+    if ((!may_be_prepared || image_shape_payload(text, STR("image"))) &&
+        !carrier_decode(&image, json_string(text), gathering)) {
         return false;
     }
     if (!request->images) {
@@ -79,112 +98,196 @@ static const struct json *url_of(const struct json *value) {
     return json_is(value, JSON_OBJECT) ? json_get(value, "url") : value;
 }
 
-static bool read_list(struct gathering *gathering, const struct json *list, struct request_image at) {
+static bool read_listed(const struct search *search, const struct json *item) {
+    const struct json *text = image_shape_payload(item, STR("images"));
+    text = text ? text : json_get(item, "base64") ? json_get(item, "base64") : url_of(item);
+    return add_image(search, text, (struct image_spot){.place = IMAGE_BEFORE_STATE}, false);
+}
+
+// The body's member `field`, which may be absent: a list of images, or with `may_be_one` a single image.
+static bool read_list(struct gathering *gathering, const char *field, bool may_be_one) {
+    const struct json *list = images_member(gathering->request->fields, field);
+    struct search search = search_at(gathering, field, NULL);
     if (list && list->type != JSON_ARRAY) {
-        return FAIL_AT_IMAGE(&at, gathering->error, "Expected an array of images, not %s", json_type_name(list));
+        return may_be_one ? read_listed(&search, list) : refuse_here(&search, "Expected an array of images");
     }
     for (size_t i = 0; list && i < list->count; i++) {
-        const struct json *item = &list->items[i];
-        const struct json *text = json_get(item, "base64") ? json_get(item, "base64") : url_of(item);
-        if (!add_image(gathering, image_at_index(at, i), text, (struct image_spot){.place = IMAGE_BEFORE_STATE})) {
+        enter(&search, (struct error_step){.index = i});
+        if (!read_listed(&search, &list->items[i])) {
             return false;
         }
+        search.depth--;
     }
     return true;
 }
 
-static bool is_image_part(const struct json *part) {
-    return str_is(json_string(json_get(part, "type")), "image_url");
+// Whether the value at hand is the state, one of its members that hold its images, or an item of such a member.
+static bool is_before_state(const struct search *search) {
+    static const char *const keys[] = {"image", "images", "screenshot", "screenshots", NULL};
+    return search->depth == 1 || (str_is_among(search->path[1].name, keys) &&
+                                  (search->depth == 2 || (search->depth == 3 && !search->path[2].name.data)));
 }
 
-static bool read_content(struct gathering *gathering, const struct json *message, struct request_image at) {
-    const struct json *content = json_get(message, "content");
-    for (size_t i = 0; json_is(content, JSON_ARRAY) && i < content->count; i++) {
-        const struct json *part = &content->items[i];
-        const struct json *url = url_of(json_get(part, "image_url"));
-        if (is_image_part(part) && is_data_image(url) &&
-            !add_image(gathering, image_at_index(image_at_name(at, STR("content")), i), url,
-                       (struct image_spot){.place = IMAGE_IN_STATE, .item = part})) {
-            return false;
-        }
+static bool is_state_item(const struct search *search) {
+    return search->depth == 2 && !search->path[1].name.data;
+}
+
+// An item of the state or of a message's content leaves no text behind. An image inside other data leaves its number,
+// as an asset's key does, so that {"before": ..., "after": ...} still says which is which.
+static bool read_in_state(const struct search *search, const struct json *value, const struct json *text,
+                          bool is_content_part) {
+    const bool is_before = is_before_state(search);
+    const bool is_part = is_content_part || is_state_item(search);
+    const struct image_spot spot = {.place = is_before ? IMAGE_BEFORE_STATE : IMAGE_IN_STATE,
+                                    .key = is_before || is_part ? (struct str){0} : json_string(text),
+                                    .item = value};
+    return add_image(search, text, spot, is_part && search->gathering->request->dialect == DIALECT_SINGLE_QUESTION);
+}
+
+// In a single question's state, an item may name a prepared image by any URL. NULL for any other value.
+static const struct json *prepared_url(const struct search *search, const struct json *value) {
+    if (search->refusal || search->gathering->request->dialect != DIALECT_SINGLE_QUESTION || !is_state_item(search)) {
+        return NULL;
     }
-    return true;
+    const bool is_part = str_is(json_string(json_get(value, "type")), "image_url");
+    const struct json *image = json_get(value, "image");
+    const bool is_bare = image && value->count == 1U + str_is(json_string(json_get(value, "type")), "image");
+    return is_part ? url_of(json_get(value, "image_url")) : is_bare ? image : NULL;
 }
 
-static bool read_state_item(struct gathering *gathering, const struct json *item, size_t index) {
-    if (item->type != JSON_OBJECT) {
+static bool check_text(const struct search *search, struct str text) {
+    const char *found = image_shape_find_in_text(text);
+    if (!found) {
         return true;
     }
-    const struct request_image at = image_at_index(image_at_field("state"), index);
-    const struct image_spot spot = {.place = IMAGE_IN_STATE, .item = item};
-    const struct json *image = json_get(item, "image");
-    const struct json *url = image ? image : is_image_part(item) ? url_of(json_get(item, "image_url")) : NULL;
-    if (is_data_image(url) || (takes_any_url(gathering, &spot) && (image || is_image_part(item)))) {
-        return add_image(gathering, at, url, spot);
-    }
-    return read_content(gathering, item, at);
+    const struct request_image at = image_here(search);
+    return FAIL_AT_IMAGE(&at, search->gathering->error,
+                         "The text holds an image as base64, from byte %zu on, which a model would read as letters: "
+                         "take it out, or send it in \"images\"",
+                         (size_t)(found - text.data) + 1);
 }
 
-static bool read_state(struct gathering *gathering, const struct json *state) {
-    const struct request_image at = image_at_field("state");
-    const struct json *image = json_get(state, "image");
-    if (is_data_image(image) && !add_image(gathering, image_at_name(at, STR("image")), image,
-                                           (struct image_spot){.place = IMAGE_BEFORE_STATE, .item = image})) {
-        return false;
+// `key` is that of the member which holds the value, or with `is_item` the array that the value is in.
+static bool search_value(struct search *search, const struct json *value, struct str key, bool is_item) {
+    const bool is_state_with_image = search->depth == 1 && json_get(value, "image"); // its other members are data
+    const struct json *text = is_state_with_image ? NULL : image_shape_payload(value, key);
+    text = text ? text : prepared_url(search, value);
+    if (text) {
+        return search->refusal ? refuse_here(search, search->refusal)
+                               : read_in_state(search, value, text, is_item && str_is(key, "content"));
     }
-    for (size_t i = 0; json_is(state, JSON_ARRAY) && i < state->count; i++) {
-        if (!read_state_item(gathering, &state->items[i], i)) {
+    const size_t known_count = search->gathering->request->image_count;
+    const bool is_array = value->type == JSON_ARRAY;
+    for (size_t i = 0; (is_array || value->type == JSON_OBJECT) && i < value->count; i++) {
+        const struct json_member *member = is_array ? NULL : &value->members[i];
+        if (member && !check_text(search, member->name)) {
             return false;
         }
-    }
-    const struct json *messages = json_get(state, "messages");
-    for (size_t i = 0; json_is(messages, JSON_ARRAY) && i < messages->count; i++) {
-        if (!read_content(gathering, &messages->items[i], image_at_index(image_at_name(at, STR("messages")), i))) {
+        enter(search, member ? (struct error_step){.name = member->name} : (struct error_step){.index = i});
+        if (!search_value(search, member ? &member->value : &value->items[i], member ? member->name : key, is_array)) {
             return false;
+        }
+        search->depth--;
+    }
+    if (search->gathering->request->image_count == known_count && image_shape_is_block(value) &&
+        !search->gathering->has_assets) {
+        return refuse_here(search, "The block holds no image's bytes. Send them as base64 or in a data URL: the server "
+                                   "fetches no URL and opens no path");
+    }
+    return check_text(search, json_string(value));
+}
+
+// The search meets the images left to right, and those before the state come first.
+static void move_leading_images_first(struct gathering *gathering) {
+    struct request_image *images = gathering->images;
+    struct image_spot *spots = gathering->spots;
+    const size_t count = gathering->request->image_count;
+    for (size_t i = 1; i < count; i++) {
+        for (size_t j = i; j > 0 && spots[j].place < spots[j - 1].place; j--) {
+            const struct request_image image = images[j];
+            const struct image_spot spot = spots[j];
+            images[j] = images[j - 1];
+            spots[j] = spots[j - 1];
+            images[j - 1] = image;
+            spots[j - 1] = spot;
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        spots[i].image = i;
+    }
+}
+
+static bool search_state(struct gathering *gathering, const char *refusal) {
+    struct search search = search_at(gathering, "state", refusal);
+    return !gathering->request->state || search_value(&search, gathering->request->state, STR(""), false);
+}
+
+// A single question's fields are the whole body, of which two members are the question.
+static bool check_questions(struct gathering *gathering) {
+    const struct request *request = gathering->request;
+    const bool is_single = request->dialect == DIALECT_SINGLE_QUESTION;
+    for (const struct question *question = request->questions; question < request->questions + request->question_count;
+         question++) {
+        struct search search = {gathering, .refusal = "A question takes an image only by the key of an asset: move it "
+                                                      "to the state, to \"images\" or to \"assets\""};
+        if (!is_single) {
+            enter(&search, (struct error_step){.name = STR("questions")});
+            enter(&search, (struct error_step){.name = question->id});
+            enter(&search, (struct error_step){.name = str_of(question_kind_name(question->kind))});
+        }
+        for (size_t i = 0; i < question->fields->count; i++) {
+            const struct json_member *member = &question->fields->members[i];
+            enter(&search, (struct error_step){.name = member->name});
+            if ((!is_single || str_is(member->name, "question") || str_is(member->name, "options")) &&
+                !search_value(&search, &member->value, member->name, false)) {
+                return false;
+            }
+            search.depth--;
         }
     }
     return true;
+}
+
+bool images_occur_in(const struct json *value) {
+    struct error ignored;
+    struct request none = {.dialect = DIALECT_STANDARD};
+    struct gathering gathering = {.request = &none, .error = &ignored};
+    return !search_value(&(struct search){&gathering, .refusal = ""}, value, STR(""), false);
 }
 
 const struct json *images_member(const struct json *fields, const char *name) {
     const struct json *value = json_get_set(fields, name);
-    return (json_is(value, JSON_ARRAY) || json_is(value, JSON_OBJECT)) && value->count == 0 ? NULL : value;
+    return value && value->type >= JSON_STRING && value->count == 0 ? NULL : value;
 }
 
 bool images_are_listed(const struct json *fields) {
-    return images_member(fields, "images") || images_member(fields, "assets") || images_member(fields, "videos");
+    return images_member(fields, "image") || images_member(fields, "images") || images_member(fields, "assets") ||
+           images_member(fields, "videos");
 }
 
 bool images_read(struct request *request, struct arena *arena, struct error *error) {
-    struct gathering gathering = {.request = request, .arena = arena, .error = error};
-    const struct json *list = images_member(request->fields, "images");
     const struct json *assets = images_member(request->fields, "assets");
+    struct gathering gathering = {.request = request, .has_assets = assets, .arena = arena, .error = error};
     if (images_member(request->fields, "videos")) {
-        const struct request_image at = image_at_field("videos");
-        return FAIL_AT_IMAGE(&at, error, "No model reads videos: send frames as images");
+        const struct search at = search_at(&gathering, "videos", NULL);
+        return refuse_here(&at, "No model reads videos: send frames as images");
     }
-    if (assets && list) {
-        const struct request_image at = image_at_field("images");
-        return FAIL_AT_IMAGE(&at, error, "Send images in \"assets\" or in \"images\", not in both");
+    if (!check_questions(&gathering)) {
+        return false;
     }
-    return assets ? assets_read(&gathering, assets)
-                  : read_list(&gathering, list, image_at_field("images")) && read_state(&gathering, request->state);
-}
-
-const struct request *images_read_from_state(const struct request *request, struct arena *arena, struct error *error) {
-    const struct json *list = json_get(request->state, "images");
-    if (!list || request->state->count > 1 || request->image_count > 0) {
-        return request;
+    if (assets) {
+        static const char mixed[] = "Send images in \"assets\" or in other places, not in both";
+        const char *list = images_member(request->fields, "image") ? "image" : "images";
+        const struct search at = search_at(&gathering, list, NULL);
+        return (!images_member(request->fields, list) || refuse_here(&at, mixed)) && search_state(&gathering, mixed) &&
+               assets_read(&gathering, assets);
     }
-    struct request *copy = ARENA_NEW(arena, struct request, 1);
-    if (!copy) {
-        (void)FAIL_MEMORY(error);
-        return NULL;
+    if (!read_list(&gathering, "image", true) || !read_list(&gathering, "images", false) ||
+        !search_state(&gathering, NULL)) {
+        return false;
     }
-    *copy = *request;
-    copy->state = &images_empty_state;
-    struct gathering gathering = {.request = copy, .arena = arena, .error = error};
-    return read_list(&gathering, list, image_at_name(image_at_field("state"), STR("images"))) ? copy : NULL;
+    move_leading_images_first(&gathering);
+    return true;
 }
 
 void images_print_scaled(struct bytes *out, const struct answers *answers) {

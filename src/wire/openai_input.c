@@ -4,6 +4,7 @@
 #include "text/json_build.h"
 #include "text/json_print.h"
 #include "wire/faults.h"
+#include "wire/images.h"
 
 // How a content's images are handed to the standard dialect.
 enum image_form {
@@ -215,9 +216,23 @@ static bool read_tool_output(struct json *out, struct translation *translation, 
            translation_make_object(out, translation, members, COUNT_OF(members));
 }
 
+// Other APIs put a message's images beside its content.
+static bool check_other_members(struct translation *translation, const struct json *item) {
+    static const char *const read[] = {"content", "output", "arguments", "input", NULL};
+    for (const struct json_member *member = item->members; member < item->members + item->count; member++) {
+        if (!str_is_among(member->name, read) && images_occur_in(&member->value)) {
+            error_set(translation->error, ERROR_INVALID, "An image must be an input_image part of the content");
+            translation_fail(translation, "value_error", NULL);
+            error_at_name(translation->error, member->name);
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool read_item(struct json *out, struct translation *translation, const struct json *item, bool is_alone) {
     struct str type;
-    if (!translation_read_string(&type, translation, item, "type", true)) {
+    if (!translation_read_string(&type, translation, item, "type", true) || !check_other_members(translation, item)) {
         return false;
     }
     if (!type.data || str_is(type, "message")) {

@@ -1,7 +1,9 @@
 // A body of /v1/decisions becomes a standard one, which is then read like any other.
 #include "base/numbers.h"
 #include "text/json_build.h"
+#include "text/json_print.h"
 #include "wire/faults.h"
+#include "wire/keys.h"
 #include "wire/openai.h"
 #include "wire/openai_input.h"
 
@@ -18,6 +20,15 @@ static const struct json *read_list(struct translation *translation, const struc
     return list;
 }
 
+static bool check_keys(struct translation *translation, const struct json *object, const char *const *known) {
+    const struct json_member *unknown = keys_find_unknown(object, known, translation->error);
+    if (unknown) {
+        translation_fail(translation, UNKNOWN_KEY_CODE, NULL);
+        error_at_name(translation->error, unknown->name);
+    }
+    return !unknown;
+}
+
 static bool has_value_of_type(const struct json *choices, enum json_type type) {
     for (size_t i = 0; i < choices->count; i++) {
         if (json_is(json_get(&choices->items[i], "value"), type)) {
@@ -31,7 +42,8 @@ static bool has_value_of_type(const struct json *choices, enum json_type type) {
 static bool read_choice(struct json_member *option, struct translation *translation, const struct json *choices,
                         size_t index) {
     struct str description;
-    if (!translation_read_string(&description, translation, &choices->items[index], "description", true)) {
+    if (!check_keys(translation, &choices->items[index], (const char *const[]){"value", "description", NULL}) ||
+        !translation_read_string(&description, translation, &choices->items[index], "description", true)) {
         return false;
     }
     option->value = description.data ? json_of_string(description) : (struct json){.type = JSON_NULL};
@@ -80,13 +92,18 @@ static bool read_choices(struct json *criteria, struct translation *translation,
 
 // "label", or "label: description".
 static bool read_level(struct json *out, struct translation *translation, const struct json *level) {
-    struct str label;
+    const struct json *number = json_is(json_get(level, "label"), JSON_NUMBER) ? json_get(level, "label") : NULL;
+    struct str label = {0};
     struct str description;
-    if (!translation_read_string(&label, translation, level, "label", false) ||
+    if (!check_keys(translation, level, (const char *const[]){"label", "description", NULL}) ||
+        (!number && !translation_read_string(&label, translation, level, "label", false)) ||
         !translation_read_string(&description, translation, level, "description", true)) {
         return false;
     }
     struct bytes text = {0};
+    if (number) {
+        json_print_python(&text, number);
+    }
     bytes_append(&text, label);
     if (description.size > 0) {
         bytes_append(&text, STR(": "));
@@ -130,7 +147,9 @@ static bool read_question(struct json *out, struct translation *translation, con
     struct json_member members[] = {{STR("type"), json_of_string(is_predicate ? STR("noul") : type)},
                                     {.name = STR("instructions")},
                                     {.name = STR("criteria")}};
-    return openai_read_instructions(&members[1].value, translation, question) &&
+    const char *list = is_predicate ? NULL : str_is(type, "choice") ? "choices" : "levels";
+    return check_keys(translation, question, (const char *const[]){"type", "name", "instructions", list, NULL}) &&
+           openai_read_instructions(&members[1].value, translation, question) &&
            (is_predicate ||
             (str_is(type, "choice") ? read_choices : read_levels)(&members[2].value, translation, question)) &&
            translation_make_object(out, translation, members, COUNT_OF(members));
@@ -168,7 +187,8 @@ bool openai_read(struct envelope *envelope, struct arena *arena, struct error *e
     struct translation translation = {.arena = arena, .error = error};
     struct json_member members[] = {{.name = STR("state")}, {.name = STR("questions")}};
     if (!openai_read_input(&members[0].value, &translation, body) ||
-        !read_questions(&members[1].value, &translation, body)) {
+        !read_questions(&members[1].value, &translation, body) ||
+        !keys_check_body(body, (const char *const[]){"input", "questions", NULL}, error)) {
         return false;
     }
     envelope->first.fields = json_with_members(body, members, COUNT_OF(members), arena);

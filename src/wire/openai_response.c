@@ -61,7 +61,11 @@ static void print_probabilities(struct bytes *out, const struct distribution *p,
             json_print(out, json_get(&choices->items[i], "value"));
         } else {
             bytes_printf(out, "%zu,\"label\":", i);
-            json_print(out, json_get(&levels->items[i], "label"));
+            const struct json *label = json_get(&levels->items[i], "label");
+            const struct str quote = label->type == JSON_NUMBER ? STR("\"") : STR(""); // clients expect a string
+            bytes_append(out, quote);
+            json_print_python(out, label);
+            bytes_append(out, quote);
         }
         print_number_after(out, STR(",\"probability\":"), p->values[i]);
     }

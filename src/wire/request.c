@@ -1,11 +1,16 @@
 // Validation: a parsed body becomes a Request, or an error that says which field is wrong.
 #include "wire/wire.h"
 
+#include "text/json_build.h"
+#include "text/json_print.h"
 #include "wire/faults.h"
 #include "wire/images.h"
+#include "wire/keys.h"
 #include "wire/labels.h"
 
 #define TEXT_TYPES "a string, an object or an array"
+
+enum unknown_keys { UNKNOWN_KEYS_REFUSED, UNKNOWN_KEYS_DROPPED };
 
 static bool at_question(struct error *error, const char *code, const struct question *question, const char *field) {
     fault_at_question(error, code, question->id);
@@ -83,6 +88,18 @@ static bool read_choice(struct question *question, const struct json *criteria, 
     return true;
 }
 
+// The number as a string, spelt as Python spells it. NULL when out of memory.
+static const struct json *spell_number(const struct json *number, struct arena *arena) {
+    struct bytes text = {0};
+    json_print_python(&text, number);
+    const struct str spelt = bytes_move_to_arena(&text, arena);
+    struct json *string = spelt.data ? ARENA_NEW(arena, struct json, 1) : NULL;
+    if (string) {
+        *string = json_of_string(spelt);
+    }
+    return string;
+}
+
 static bool read_score(struct question *question, const struct json *criteria, struct arena *arena,
                        struct error *error) {
     static const char digits[] = "0123456789";
@@ -98,12 +115,16 @@ static bool read_score(struct question *question, const struct json *criteria, s
         return FAIL_MEMORY(error);
     }
     for (size_t i = 0; i < criteria->count; i++) {
-        if (!is_text(&criteria->items[i])) {
-            at_question(error, fault_expected(error, TEXT_TYPES, &criteria->items[i]), question, "criteria");
+        const struct json *level = &criteria->items[i];
+        if (level->type == JSON_NUMBER && !(level = spell_number(level, arena))) {
+            return FAIL_MEMORY(error);
+        }
+        if (!is_text(level)) {
+            at_question(error, fault_expected(error, "a number, " TEXT_TYPES, level), question, "criteria");
             error_at_index(error, i);
             return false;
         }
-        levels[i] = (struct question_option){{&digits[i], 1}, &criteria->items[i]};
+        levels[i] = (struct question_option){{&digits[i], 1}, level};
     }
     return true;
 }
@@ -114,9 +135,14 @@ static bool read_sides(struct question_option sides[2], const struct json *crite
     for (size_t i = 0; i < criteria->count; i++) {
         const struct json_member *member = &criteria->members[i];
         const size_t side = str_is_any_case(member->name, "true");
-        if (seen[side] || !(side || str_is_any_case(member->name, "false"))) {
-            error_set(error, ERROR_INVALID, "A noul's criteria take only the keys \"true\" and \"false\", each once");
-            at_question(error, "value_error", question, "criteria");
+        const bool is_known = side || str_is_any_case(member->name, "false");
+        if (!is_known || seen[side]) {
+            if (is_known) {
+                error_set(error, ERROR_INVALID, "A noul's criteria take \"true\" and \"false\" once each");
+            } else {
+                keys_describe_unknown(error, member->name, (const char *const[]){"true", "false", NULL});
+            }
+            at_question(error, is_known ? "value_error" : UNKNOWN_KEY_CODE, question, "criteria");
             error_at_name(error, member->name);
             return false;
         }
@@ -145,7 +171,9 @@ static bool read_noul(struct question *question, const struct json *criteria, st
             return false;
         }
     }
-    if (!question->instructions && !sides[0].description && !sides[1].description) {
+    // A model either reads "question" as the instructions, or refuses that key by its name.
+    const bool has_instructions = question->instructions || json_get_set(question->fields, "question");
+    if (!has_instructions && !sides[0].description && !sides[1].description) {
         error_set(error, ERROR_INVALID, "A noul needs instructions, or criteria for \"true\" or \"false\"");
         return at_question(error, "value_error", question, NULL);
     }
@@ -161,6 +189,14 @@ static bool read_kind(struct question *question, struct error *error) {
     } else if (question->fields->type != JSON_OBJECT) {
         code = fault_expected(error, "an object", question->fields);
     } else if (!type) {
+        const struct json_member *misspelt = keys_find_misspelt(question->fields, "type");
+        if (misspelt || json_get(question->fields, "kind")) {
+            const struct str key = misspelt ? misspelt->name : STR("kind");
+            keys_describe_unknown(error, key, (const char *const[]){"type", NULL});
+            fault_at_question(error, UNKNOWN_KEY_CODE, question->id);
+            error_at_name(error, key);
+            return false;
+        }
         code = fault_expected(error, "\"choice\", \"score\" or \"noul\"", type);
     } else {
         for (question->kind = QUESTION_CHOICE; question->kind <= QUESTION_SPAN; question->kind++) {
@@ -179,11 +215,29 @@ static bool read_kind(struct question *question, struct error *error) {
     return false;
 }
 
-static bool read_question(struct question *question, const struct json_member *member, struct arena *arena,
-                          struct error *error) {
+static bool drop_unknown_keys(struct question *question, struct arena *arena, struct error *error) {
+    struct json_member *members = ARENA_NEW(arena, struct json_member, question->fields->count);
+    struct json *fields = ARENA_NEW(arena, struct json, 1);
+    if (!members || !fields) {
+        return FAIL_MEMORY(error);
+    }
+    *fields = json_of_members(members, 0);
+    for (size_t i = 0; i < question->fields->count; i++) {
+        if (keys_is_read_in_question(question, &question->fields->members[i])) {
+            members[fields->count++] = question->fields->members[i];
+        }
+    }
+    question->fields = fields;
+    return true;
+}
+
+static bool read_question(struct question *question, const struct json_member *member, enum unknown_keys unknown_keys,
+                          struct arena *arena, struct error *error) {
     question->id = member->name;
     question->fields = &member->value;
-    if (!read_kind(question, error)) {
+    if (!read_kind(question, error) ||
+        !(unknown_keys == UNKNOWN_KEYS_DROPPED ? drop_unknown_keys(question, arena, error)
+                                               : keys_check_question(question, error))) {
         return false;
     }
     question->instructions = json_get_set(question->fields, "instructions");
@@ -203,8 +257,8 @@ static bool read_question(struct question *question, const struct json_member *m
     }
 }
 
-static bool read_questions(struct request *request, struct arena *arena, struct error *error) {
-    const struct json *members = json_get(request->fields, "questions");
+static bool read_questions(struct request *request, const struct json *members, enum unknown_keys unknown_keys,
+                           struct arena *arena, struct error *error) {
     const char *code = json_is(members, JSON_OBJECT)
                            ? fault_miscounted(error, "question", members->count, REQUEST_MAX_QUESTIONS)
                            : fault_expected(error, "an object of questions by their ids", members);
@@ -218,7 +272,7 @@ static bool read_questions(struct request *request, struct arena *arena, struct 
     request->questions = questions;
     request->question_count = members->count;
     for (size_t i = 0; i < members->count; i++) {
-        if (!read_question(&questions[i], &members->members[i], arena, error)) {
+        if (!read_question(&questions[i], &members->members[i], unknown_keys, arena, error)) {
             return false;
         }
     }
@@ -245,5 +299,41 @@ bool wire_read_standard(struct request *request, struct arena *arena, struct err
     if (!is_text(request->state)) {
         return fault_at_field(error, fault_expected(error, TEXT_TYPES, request->state), "state");
     }
-    return read_questions(request, arena, error) && images_read(request, arena, error);
+    return read_questions(request, json_get(fields, "questions"), UNKNOWN_KEYS_REFUSED, arena, error) &&
+           images_read(request, arena, error);
+}
+
+static bool prefix_place(struct error *error) {
+    struct bytes place = {0};
+    for (size_t i = 0; i < error->path_depth; i++) {
+        if (error->path[i].name.data) {
+            bytes_printf(&place, "%s%.*s", i ? "." : "", STR_SHOWN(error->path[i].name));
+        } else {
+            bytes_printf(&place, ".%zu", error->path[i].index);
+        }
+    }
+    if (place.size) {
+        error_prefix(error, "%s", place.data);
+    }
+    bytes_free(&place);
+    return false;
+}
+
+static bool read_stored(struct request *request, const struct json *questions, enum unknown_keys unknown_keys,
+                        struct arena *arena, struct error *error) {
+    const struct json_member member = {STR("questions"), questions ? *questions : (struct json){.type = JSON_NULL}};
+    *request = (struct request){.state = &images_empty_state, .fields = json_with_members(NULL, &member, 1, arena)};
+    return (request->fields || FAIL_MEMORY(error)) &&
+           (read_questions(request, json_get(request->fields, "questions"), unknown_keys, arena, error) ||
+            prefix_place(error));
+}
+
+bool wire_read_questions(struct request *request, const struct json *questions, struct arena *arena,
+                         struct error *error) {
+    return read_stored(request, questions, UNKNOWN_KEYS_REFUSED, arena, error);
+}
+
+bool wire_read_fitted_questions(struct request *request, const struct json *questions, struct arena *arena,
+                                struct error *error) {
+    return read_stored(request, questions, UNKNOWN_KEYS_DROPPED, arena, error);
 }

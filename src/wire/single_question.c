@@ -5,6 +5,7 @@
 #include "wire/distribution.h"
 #include "wire/faults.h"
 #include "wire/images.h"
+#include "wire/keys.h"
 #include "wire/printing.h"
 
 enum { MIN_OPTIONS = 2, MAX_OPTIONS = 256, TRAINED_OPTIONS = 16, LEVELS = 6 };
@@ -101,7 +102,32 @@ static bool read_options(struct question *question, struct arena *arena, struct 
     }
     question->options = question->kind == QUESTION_NOUL ? sides : levels;
     question->option_count = question->kind == QUESTION_NOUL ? 2 : LEVELS;
-    return true;
+    const struct json *sent = json_get_set(question->fields, "options");
+    bool is_same = !sent || (sent->type == JSON_ARRAY && (sent->count == 0 || sent->count == question->option_count));
+    for (size_t i = 0; sent && is_same && i < sent->count; i++) {
+        is_same = str_equal(json_string(&sent->items[i]), question->options[i].name);
+    }
+    return is_same || FAIL(error, ERROR_INVALID, "options of a %s are fixed: leave them out, or ask a choice",
+                           question_kind_name(question->kind));
+}
+
+// The body is the question, and its state is optional, so a misspelt key would pass for an unknown one.
+static bool check_keys(const struct json *fields, struct error *error) {
+    static const char *const keys[] = {"state", "question", "options", NULL};
+    for (size_t i = 0; keys[i]; i++) {
+        const struct json_member *misspelt = json_get(fields, keys[i]) ? NULL : keys_find_misspelt(fields, keys[i]);
+        if (misspelt) {
+            keys_describe_unknown(error, misspelt->name, keys);
+            error->code = UNKNOWN_KEY_CODE;
+            error_at_name(error, misspelt->name);
+            return false;
+        }
+    }
+    if (json_get_set(fields, "max_len")) {
+        error_set(error, ERROR_INVALID, "max_len is not read in this body: remove it, or send \"questions\"");
+        return fault_at_field(error, UNKNOWN_KEY_CODE, "max_len");
+    }
+    return keys_check_body(fields, keys, error);
 }
 
 bool single_question_read(struct request *request, struct arena *arena, struct error *error) {
@@ -117,8 +143,8 @@ bool single_question_read(struct request *request, struct arena *arena, struct e
     request->state = json_get(request->fields, "state");
     request->questions = question;
     request->question_count = 1;
-    return read_kind(question, error) && read_text(question, error) && check_modes(question, error) &&
-           read_options(question, arena, error) && images_read(request, arena, error);
+    return read_kind(question, error) && check_modes(question, error) && check_keys(request->fields, error) &&
+           read_text(question, error) && read_options(question, arena, error) && images_read(request, arena, error);
 }
 
 int single_question_print_error(struct bytes *out, const struct outcome *outcome) {
@@ -135,7 +161,6 @@ int single_question_print_error(struct bytes *out, const struct outcome *outcome
         status = 404;
         type = "NotFoundError";
         param = STR("model");
-        error_set(&shown, error->kind, "The model `%.*s` does not exist.", STR_SHOWN(outcome->request->model));
     } else if (error->kind == ERROR_TOO_MANY_TOKENS) {
         error_set(&shown, error->kind, "This model's maximum context length is %zu tokens. %s", outcome->max_len,
                   error->message);

@@ -19,12 +19,19 @@ const struct json *wire_parse(struct str body, struct arena *arena, struct error
 bool wire_read_request(struct request *request, struct str body, unsigned dialects, struct arena *arena,
                        struct error *error);
 
-// The standard dialect, from request->fields.
+// The standard dialect, from request->fields. The caller checks the other keys at the top, with keys_check_body.
 bool wire_read_standard(struct request *request, struct arena *arena, struct error *error);
 
 // A request's `questions` alone, as a file holds them. An error's message starts with the fault's place.
 bool wire_read_questions(struct request *request, const struct json *questions, struct arena *arena,
                          struct error *error);
+
+// The same for a calibration file, which may hold keys that no model read during the fit. They are left out.
+bool wire_read_fitted_questions(struct request *request, const struct json *questions, struct arena *arena,
+                                struct error *error);
+
+// Fails with the dialect's message for a model that is not served. `loaded` lists the names that would do.
+bool wire_refuse_model(const struct request *request, struct str loaded, struct error *error);
 
 // Whether a request's `model` is absent or one of the hosted API's names, either of which means the default model.
 bool wire_means_default_model(struct str model);

@@ -68,7 +68,7 @@ def test_bars_make_text_harmless_and_say_what_they_leave_out(checkpoint):
     [
         ([], "", "standard input is empty"),
         ([], "{", "line 1"),
-        ([], '{"state":"s","questions":{"a":{"type":"score","criteria":[1]}}}', "questions.a.score.criteria.0: "),
+        ([], '{"state":"s","questions":{"a":{"type":"score","criteria":[null]}}}', "questions.a.score.criteria.0: "),
         (["--state", "s"], "", "needs a question"),
         (["--options", "a,b"], "", "must come after"),
         (["--state", "s", "--choice", "Which?"], "", "needs its options"),

@@ -51,7 +51,7 @@ def requests_for(name, count, with_edges=False):
     def has_one_option(question):
         return question["type"] != "noul" and len(question["criteria"]) == 1
 
-    requests = decoder_requests(count)
+    requests = decoder_requests(count, for_decider=name.startswith("decider"))
     if with_edges:
         requests += [*edge_requests(), *(one_question("x", criteria=queues(size)) for size in (26, 27, 255))]
     if name.startswith("decider"):
@@ -151,7 +151,7 @@ def test_jevs_own_bodies(checkpoint):
     reference = best_reference("jev-27b-vl", folder)
     parts = ["a", {"type": "text", "text": "b"}, {"type": "text", "text": 1}, None, 1e2, {"k": "é"}]
     bodies = [
-        {"kind": "noul", "question": " Broken? \n", "options": ["ignored"]},
+        {"kind": "noul", "question": " Broken? \n", "options": ["false", "true"]},
         {"kind": "score", "state": None, "question": ""},
         {"kind": "score", "state": parts, "question": "How bad?"},
         {"kind": "choice", "state": {"image": "a.png"}, "question": "Next?", "options": ["same", "same", ""]},
@@ -213,7 +213,8 @@ def test_jevs_recorded_answers(checkpoint, tmp_path):
     }
     with serve(planted(checkpoint("jev-27b-vl"), tmp_path / "jev", logits, changes), *EXACT) as server:
         for kind, expected in recorded.items():
-            response = server.ask({"kind": kind, "question": "?", "options": list("uvwxyz")})
+            options = list("uvwxyz") if kind == "choice" else None
+            response = server.ask({"kind": kind, "question": "?", "options": options})
             assert response["probabilities"] == pytest.approx(expected, abs=1e-6)
 
 

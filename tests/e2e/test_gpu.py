@@ -62,9 +62,6 @@ def test_compute_sanitizer_is_clean(model, tool, isa, checkpoint):
 
 def requests_up_to(tokens):
     requests = varied_requests(120)
-    for request in requests:
-        for question in request["questions"].values():
-            question.pop("option_order", None)
     for count in (480, 1500, tokens):
         question = {"type": "choice", "instructions": "Which one?", "criteria": ["order", "card", "money", "other"]}
         requests.append({"state": text(count, count), "questions": {"q": question}, "max_len": 8192})

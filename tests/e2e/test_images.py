@@ -9,12 +9,21 @@ from comparisons import DEVICES, answers_in, assert_same_answers, each_question_
 from harness import run, serve
 from image_tools import QUESTIONS, carrying, prepare
 from PIL import Image
-from profile_tools import edited, first_plan, first_plans, text, too_long
+from profile_tools import edited, first_plan, first_plans, one_question, text, too_long
 from references.pictures import asset, base64_of, data_url, file_of, picture
 
 CUA, JEV, QWEN, DECIDER = "cua-s1-4b", "jev-27b-vl", "qwen3.5-0.8b", "decider-2b"
 SCREEN = picture(300, 200)
 URL = data_url(SCREEN)
+BARE = URL.partition(",")[2]
+ANTHROPIC = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": BARE}}
+OTHER_BLOCKS = [
+    {"type": "input_image", "image_url": URL, "detail": "auto", "file_id": None},
+    {"type": "image", "data": BARE, "mimeType": "image/png"},
+    {"inline_data": {"mime_type": "image/png", "data": BARE}},
+    {"image": {"format": "png", "source": {"bytes": BARE}}},
+    f"data:application/octet-stream;base64,{BARE}",
+]
 
 
 @pytest.fixture(scope="module")
@@ -42,16 +51,19 @@ def form(request, **parts):
 
 
 def test_every_carrier_gives_the_same_answer(server):
-    bare = URL.partition(",")[2]
     requests = [
         asking(state={"image": URL}),
-        *(asking(images=[item]) for item in (URL, bare, {"url": URL}, {"content_type": "image/png", "base64": bare})),
-        asking(state=None, images=["\n".join(bare[start : start + 76] for start in range(0, len(bare), 76))]),
+        *(asking(images=[item]) for item in (URL, BARE, {"url": URL}, {"content_type": "image/png", "base64": BARE})),
+        asking(state=None, images=["\n".join(BARE[start : start + 76] for start in range(0, len(BARE), 76))]),
         asking(state="", images=[base64_of(file_of(SCREEN, "WEBP", lossless=True))], assets={}, videos=[]),
         asking(state=[{"image": URL}]),
         *(asking(state=[{"type": "image_url", "image_url": url}]) for url in (URL, {"url": URL})),
+        *(asking(image=item) for item in (URL, BARE, {"url": URL}, [URL])),
+        *(asking(state=item) for item in (URL, BARE, [URL], ANTHROPIC, [ANTHROPIC], {"screen": URL})),
+        *(asking(state={key: item}) for key in ("images", "screenshot") for item in (URL, BARE, [URL], [BARE])),
+        *(asking(state=[block]) for block in OTHER_BLOCKS),
         asking(state="<shot>", assets={"<shot>": asset(SCREEN)}),
-        asking(state={"screen": "@"}, assets={"@": {"format": "jpeg", "data_base64": bare}}),
+        asking(state={"screen": "@"}, assets={"@": {"format": "jpeg", "data_base64": BARE}}),
     ]
     responses = {server.post(request) for request in requests}
     status, _, body = server.send(*form(asking(state="@", assets={"@": {"part": "p"}}), p=file_of(SCREEN)))
@@ -90,6 +102,21 @@ def test_images_leave_the_text_and_keys_become_numbers(checkpoint):
     pairs = [
         (asking(state={"image": URL, "page": 2}, images=[other]), asking(state={"page": 2}, images=[other, URL])),
         (asking(state=[{"type": "text", "text": "a"}, {"image": URL}]), asking(state=["a"], images=[URL])),
+        (asking(state=[{"content": ["Hi", ANTHROPIC]}]), asking(state=[{"content": ["Hi"]}], images=[URL])),
+        (asking(state={"images": [URL, other], "page": 2}), asking(state={"page": 2}, images=[URL, other])),
+        (asking(state={"images": ["a.png", URL]}), asking(state={"images": ["a.png"]}, image=URL)),
+        (asking(state={"image": URL, "detail": "A dent"}), asking(state={"detail": "A dent"}, image=URL)),
+        (
+            asking(state=[{"image": URL, "caption": "a"}, {"role": "user", "images": [other.partition(",")[2]]}]),
+            asking(
+                state=[{"image": "[image 1]", "caption": "a"}, {"role": "user", "images": ["[image 2]"]}],
+                images=[URL, other],
+            ),
+        ),
+        (
+            asking(state={"pair": {"before": other}, "screenshot": URL}),
+            asking(state={"pair": {"before": "[image 2]"}}, images=[URL, other]),
+        ),
         (asking(state=[shown]), asking(state=[message], images=[URL])),
         (asking(state={"messages": [shown]}), asking(state={"messages": [message]}, images=[URL])),
         (
@@ -115,6 +142,21 @@ FAULTS = [
     (asking(images=[data_url(picture(402, 2))]), ["images", 0], "at most 200 times the other"),
     (asking(images=[URL] * 65), ["images", 64], "at most 64 images"),
     (asking(images=[URL], model="laya"), ["images", 0], "reads only text"),
+    (asking(state="a", image=URL, model="laya"), ["image"], "reads only text"),
+    (asking(state={"images": [URL]}, model="laya"), ["state", "images", 0], "reads only text"),
+    (asking(state={"a": [{"b": BARE}]}, model="laya"), ["state", "a", 0, "b"], "reads only text"),
+    (asking(state=[{"content": [ANTHROPIC]}], model="laya"), ["state", 0, "content", 0], "reads only text"),
+    (asking(state={"scan": base64_of(file_of(SCREEN, "GIF"))}), ["state", "scan"], "a GIF file"),
+    (asking(state={"screenshot": base64_of(file_of(SCREEN, "BMP"))}), ["state", "screenshot"], "a BMP file"),
+    (asking(state=f"See ![]({URL})"), ["state"], "as base64, from byte 9 on"),
+    (asking(state={"arguments": json.dumps({"shot": BARE})}), ["state", "arguments"], "as base64"),
+    (asking(state=f"{BARE} is my screen"), ["state"], "as base64"),
+    (asking(state={URL: 1}), ["state"], "as base64"),
+    (asking(state=[{"type": "image", "source": {"type": "file", "file_id": "f"}}]), ["state", 0], "no image's bytes"),
+    (asking(state=[{"type": "image_url", "image_url": {"url": "a.png"}}]), ["state", 0], "fetches no URL"),
+    (asking(state=["@", URL], assets={"@": asset(SCREEN)}), ["state", 1], "not in both"),
+    (asking(state="a", picture={"of": URL}), ["picture"], 'send it in "images"'),
+    (one_question("a", criteria={"a": URL}), ["questions", "q", "choice", "criteria", "a"], "A question takes"),
     (asking(videos=[URL]), ["videos"], "No model reads videos"),
     (asking(state="k", images=[URL], assets={"k": asset(SCREEN)}), ["images"], "not in both"),
     (asking(state="x", assets={"<k>": asset(SCREEN)}), ["assets", "<k>"], "occurs in no string"),
@@ -136,6 +178,24 @@ def test_a_fault_names_its_place_and_cause(server, unfetched_url):
     for assets, parts in [({"@": {"part": "p"}}, "pq"), ({"@": {"part": "p"}, "#": {"part": "p"}}, "p"), ({}, "p")]:
         status, _, body = server.send(*form(asking(state="@#", assets=assets), **dict.fromkeys(parts, file_of(SCREEN))))
         assert status == 422 and b"part" in body
+
+
+def test_text_that_mentions_images_stays_text(server):
+    for state in [
+        "data:image/png;base64, is how such a URL starts, and iVBORw0KGgo or /9j/ follows. " * 2,
+        f"The log says {URL[:150]}... and stops",
+        {"example": "data:image/png;base64,...", "image": "cat.png", "images": ["shop/a.png"], "screenshot": False},
+        [{"type": "image", "url": "shop/a.png", "alt": "A cat"}, {"type": "image", "source": "camera"}],
+        {"token": base64_of(bytes(range(90)))},
+    ]:
+        assert server.ask(asking(state=state, model="laya"))["answers"]
+
+
+def test_an_image_inside_data_stands_where_an_asset_would(server):
+    for model in (JEV, DECIDER):
+        inline = asking(state={"order": {"photo": URL, "note": "torn"}}, model=model)
+        by_key = asking(state={"order": {"photo": "@", "note": "torn"}}, assets={"@": asset(SCREEN)}, model=model)
+        assert server.ask(inline) == server.ask(by_key)
 
 
 def test_a_large_image_is_scaled_down_and_says_so(server):

@@ -48,8 +48,12 @@ def test_the_response(server):
 
 
 def test_options(server):
-    assert server.ask(BODY | {"kind": "noul", "model": "autotrust/JEV-27B-VL"})["options"] == ["false", "true"]
-    assert server.ask(BODY | {"kind": "score", "model": "jev-27b-vl"})["options"] == list("012345")
+    for kind, model, fixed in [
+        ("noul", "autotrust/JEV-27B-VL", ["false", "true"]),
+        ("score", "jev-27b-vl", [*"012345"]),
+    ]:
+        for sent in (None, fixed):
+            assert server.ask(BODY | {"kind": kind, "model": model, "options": sent})["options"] == fixed
     for count, adaptation in [(16, "native"), (17, "single"), (256, "single")]:
         response = server.ask(BODY | {"options": ["same"] * count})
         assert (len(response["probabilities"]), response["adaptation"]) == (count, adaptation)
@@ -58,7 +62,8 @@ def test_options(server):
 
 def test_errors_that_name_a_field(server):
     for model in ["other", "decider-2b"]:  # before any other fault
-        expected = {"message": f"The model `{model}` does not exist.", "type": "NotFoundError", "param": "model"}
+        message = f"The model `{model}` does not exist. Loaded models that take this body: jev-27b-vl"
+        expected = {"message": message, "type": "NotFoundError", "param": "model"}
         assert error_of(server, {"kind": 1, "model": model}) == (404, expected)
     message = (
         "1 validation error:\n  {'type': 'literal_error', 'loc': 'body.kind', "
@@ -81,6 +86,7 @@ def test_errors_that_name_a_field(server):
         ({"thinking": "on", "kind": "score"}, "thinking is supported for noul and choice"),
         ({"system2_only": True}, "system2_only must be false"),
         ({"strategy": "pairwise"}, "strategy must be"),
+        ({"kind": "score"}, "options of a score are fixed"),
         ({"options": ["a", 1]}, "options must be a list of strings"),
         ({"options": ...}, "choice needs 2-256 options, got 0"),
         ({"options": ["a"]}, "choice needs 2-256 options, got 1"),
@@ -93,6 +99,18 @@ def test_errors_that_name_a_field(server):
 def test_other_errors(server, change, start):
     status, error = error_of(server, BODY | change)
     assert error.pop("message").startswith(start) and (status, error) == (400, {"type": "BadRequestError"})
+
+
+def test_a_key_that_would_be_dropped_is_refused(server):
+    for change, cause in [
+        ({"state": ..., "stat": "a"}, 'the nearest known key is "state"'),
+        ({"instructions": "Be strict."}, "would not be read"),
+        ({"temperature": 2}, "could change the answer"),
+        ({"max_len": 50}, "is not read in this body"),
+        ({"option_order": [1, 0]}, "jev-27b-vl does not read"),
+    ]:
+        status, error = error_of(server, BODY | change)
+        assert (status, error["param"]) == (400, list(change)[-1]) and cause in error["message"], error
 
 
 def test_a_url_is_not_fetched(server, unfetched_url):

@@ -82,8 +82,12 @@ static void each_fault_has_its_place_and_its_name(void **state) {
         {ASKING("{'type':'noul'}"), ",'questions','q','noul'", "value_error"},
         {NOUL("{'true':null,'false':null}"), ",'questions','q','noul'", "value_error"},
         {NOUL("['a']"), ",'questions','q','noul','criteria'", "value_error"},
-        {NOUL("{'yes':'a'}"), ",'questions','q','noul','criteria','yes'", "value_error"},
+        {NOUL("{'yes':'a'}"), ",'questions','q','noul','criteria','yes'", "extra_forbidden"},
         {NOUL("{'true':'a','TRUE':'b'}"), ",'questions','q','noul','criteria','TRUE'", "value_error"},
+        {ASKING("{'typ':'noul'}"), ",'questions','q','typ'", "extra_forbidden"},
+        {ASKING("{'type':'noul','x':null}"), ",'questions','q','noul','x'", "extra_forbidden"},
+        {WITH("'state':'','temperature':0"), ",'temperature'", "extra_forbidden"},
+        {SCORE("[1,true]"), ",'questions','q','score','criteria',1", "value_error"},
         {NOUL("{'false':0}"), ",'questions','q','noul','criteria','false'", "value_error"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -105,6 +109,8 @@ static void a_broken_image_is_blamed_where_it_stands(void **state) {
          ",'state',0,'content',1"},
         {WITH("'state':{'messages':[{'content':[{'type':'image_url','image_url':" IMAGE "}]}]}"),
          ",'state','messages',0,'content',0"},
+        {WITH("'image':" IMAGE), ",'image'"},
+        {WITH("'state':[[[[[[[[[{'image':" IMAGE "}]]]]]]]]]"), ",'state',0,0,0,0,0,0,0"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_refused(cases[i][0], cases[i][1], "value_error");
@@ -120,7 +126,7 @@ static void a_request_keeps_its_order(void **state) {
     struct arena arena = {0};
     const struct request request =
         accepted(&arena, "\xEF\xBB\xBF{'state':[],'model':null,'seed':1,'questions':{"
-                         "'z':{'type':'choice','criteria':{'b':null,'a':{'k':1}},'extra':1},"
+                         "'z':{'type':'choice','criteria':{'b':null,'a':{'k':1}},'threshold':null},"
                          "'y':{'type':'choice','criteria':['b','a'],'instructions':null},"
                          "'x':{'type':'score','criteria':['low',['high']],'instructions':['i']},"
                          "'w\\u0000':{'type':'noul','criteria':{'True':'yes'}}}}");

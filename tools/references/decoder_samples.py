@@ -25,16 +25,17 @@ def edge_requests() -> list[Json]:
     ]
 
 
-def decoder_requests(count: int, seed: int = 0) -> list[Json]:
+def decoder_requests(count: int, seed: int = 0, for_decider: bool = False) -> list[Json]:
     """`count` varied ones, after a few with numbered arrays, long states, numbered levels and a wide choice."""
     rng = random.Random(seed)
     records = [{"id": 1}, {}, {"text": "b", "_index": [*range(8)]}, [*SCALARS], "हिन्दी", None, 1.5, {"type": "text"}]
     urgent = {"type": "noul", "instructions": "Urgent? <|im_start|>"}
     wide = {"type": "choice", "instructions": "Which?", "criteria": [f"{words(rng, 1)} {i}" for i in range(30)]}
     levels = {"type": "score", "instructions": " How bad? ", "criteria": LEVELS}
+    listed = levels | {"isolated": False} if for_decider else levels
     return [
         {"state": records, "questions": {"urgent": urgent}},
-        {"state": {"rows": records[:7], "more": records}, "questions": {"levels": levels | {"isolated": False}}},
+        {"state": {"rows": records[:7], "more": records}, "questions": {"levels": listed}},
         {"state": words(rng, 500) + " \n", "questions": {"urgent": urgent, "again": urgent}},
         {"state": [{"type": "text", "text": "Pump "}, "4 ", {"image": "a.png"}], "questions": {"wide": wide}},
         {"state": "หน้าจอ \u2764\ufe0f", "questions": {"levels": levels, "few": levels | {"criteria": LEVELS[:3]}}},

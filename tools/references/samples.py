@@ -54,7 +54,8 @@ def description(rng: random.Random) -> Any:
     return rng.choice([None, "", words(rng, 3), words(rng, 5), {rng.choice(WORDS): rng.choice(SCALARS)}, []])
 
 
-def varied_question(rng: random.Random) -> Json:
+def varied_question(rng: random.Random, for_laya: bool = False) -> Json:
+    """With `for_laya` some have Laya's own keys, which other models refuse."""
     kind = rng.choice(["choice", "choice", "score", "noul"])
     question: Json = {"type": kind}
     if kind == "noul" or rng.random() < 0.9:
@@ -74,10 +75,10 @@ def varied_question(rng: random.Random) -> Json:
             question["labels"] = {"true": "\u00a0 sure\n", "false": "not at all"}
     if rng.random() < 0.2:
         question["option_order"] = rng.sample(range(count), count)
-    return question
+    return {key: value for key, value in question.items() if for_laya or key not in ("labels", "option_order")}
 
 
-def varied_requests(count: int, seed: int = 0) -> list[Json]:
+def varied_requests(count: int, seed: int = 0, for_laya: bool = False) -> list[Json]:
     """All within Laya's budgets. One in ten has rows longer than ModernBERT's local window."""
     rng = random.Random(seed)
     requests = []
@@ -87,7 +88,7 @@ def varied_requests(count: int, seed: int = 0) -> list[Json]:
             state = words(rng, rng.randint(130, 200))
         elif index % 20 == 7:
             state = rng.choice(["", {}, []])
-        questions = {f"q{number}": varied_question(rng) for number in range(rng.choice([1, 1, 1, 2, 3]))}
+        questions = {f"q{number}": varied_question(rng, for_laya) for number in range(rng.choice([1, 1, 1, 2, 3]))}
         requests.append({"state": state, "questions": questions})
     return requests
 

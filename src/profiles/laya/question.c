@@ -15,9 +15,6 @@ static bool read_labels(struct str labels[2], const struct question *question, s
     if (!given) {
         return true;
     }
-    if (question->kind != QUESTION_NOUL) {
-        return refuse_field(error, question, "labels", "is only for a noul");
-    }
     labels[0] = python_strip(json_string(json_get(given, "false")));
     labels[1] = python_strip(json_string(json_get(given, "true")));
     if (labels[0].size == 0 || labels[1].size == 0 || given->count != 2 || str_equal(labels[0], labels[1])) {
