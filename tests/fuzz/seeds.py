@@ -80,7 +80,8 @@ def image_seeds():
     yield from (picture("PNG", mode) for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"))
     yield from (picture(kind, exif=turned) for kind in ("PNG", "JPEG", "WEBP"))
     yield from (picture("JPEG", mode, progressive=True) for mode in ("L", "CMYK"))
-    yield picture("WEBP", "RGBA", lossless=True)
+    yield from (picture("PNG", mode, transparency=clear) for mode, clear in [("P", 3), ("L", 9), ("RGB", (1, 2, 3))])
+    yield from (picture("WEBP", "RGBA", lossless=True), picture("WEBP", "LA"))
 
 
 def multipart_seeds():
@@ -116,9 +117,9 @@ def hub_header_seeds():
 def request_seeds():
     encoded = base64.b64encode(picture("PNG", "1")).decode()
     url = f"data:image/png;base64,{encoded}"
-    noul = {"type": "noul", "instructions": "Wet?", "criteria": {"true": "yes"}, "labels": {"true": "a", "false": "b"}}
-    choice = {"type": "choice", "criteria": {"a": None, "b": {"c": [1.5]}}, "option_order": [1, 0]}
-    score = {"type": "score", "instructions": ["How KEY?"], "criteria": ["1: low", "high"], "isolated": True}
+    noul = {"type": "noul", "instructions": "Wet?", "criteria": {"true": "yes"}}
+    choice = {"type": "choice", "criteria": {"a": None, "b": {"c": [1.5]}}}
+    score = {"type": "score", "instructions": ["How KEY?"], "criteria": ["1: low", "high", 2.5]}
     questions = {"n": noul, "c": choice, "s": score}
     many = {"q": {"type": "choice", "criteria": [f"o {i}" for i in range(40)]}}
     labels = {kind: {"type": kind, "criteria": {"a": "b", "c": None}, "threshold": 0.5} for kind in ("set", "span")}
@@ -132,8 +133,14 @@ def request_seeds():
         {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"},
         {"type": "function_call_output", "call_id": "1", "output": [{"type": "input_image", "image_url": url}]},
     ]
+    block = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": encoded}}
     bodies = [
-        {"state": "It is <mask> the é", "questions": questions, "lang": "en", "max_len": 60, "independent": False},
+        {"state": "It is <mask> the é", "questions": questions, "max_len": 60, "seed": 1},
+        {"state": "a", "questions": {"n": noul | {"labels": {"true": "a", "false": "b"}}}, "lang": "en"},
+        {"state": "a", "questions": {"c": choice | {"option_order": [1, 0]}, "x": {"type": "noul", "overs": 1}}},
+        {"state": "a", "questions": questions | {"s": score | {"isolated": True}}, "independent": False},
+        {"state": {"a": [{"b": encoded}, block], "images": [url]}, "image": url, "questions": {"n": noul}},
+        {"state": f"See {url}", "questions": {"n": noul}},
         {"state": {"user": "no sé", "answer": "Ann Lee"}, "questions": labels},
         {"state": ["a"], "questions": many, "head_max_len": 30},
         {"states": ["a", {"image": url}], "questions": {"n": noul}},
