@@ -43,7 +43,7 @@ def assert_same_rows(package, folder, requests, *flags):
 def test_real_encoder_and_tokenizer(checkpoint, real_modernbert, is_thorough):
     folder = checkpoint("laya", "--encoder", real_modernbert)
     package = load_package(folder)
-    requests = varied_requests(200)
+    requests = varied_requests(200, for_laya=True)
     assert_same_rows(package, folder, requests)
     assert_agrees(package, folder, requests if is_thorough else requests[:20])
 
@@ -52,7 +52,7 @@ def test_real_encoder_and_tokenizer(checkpoint, real_modernbert, is_thorough):
 def test_variant(checkpoint, name):
     folder = checkpoint(name)
     package = load_package(folder)
-    requests = varied_requests(200, seed=1)
+    requests = varied_requests(200, seed=1, for_laya=True)
     assert_same_rows(package, folder, requests)
     long_row = one_question(text(package.agent.cfg["max_len"] - 40), criteria=["a", "b", "c"])
     assert_agrees(package, folder, [*requests[:40], long_row])
@@ -65,7 +65,7 @@ def test_outliers(checkpoint):
     encoder = package.agent.model.encoder
     for name, module in {"mlp": encoder.layers[2].mlp.Wo, "residual": encoder.final_norm}.items():
         module.register_forward_pre_hook(lambda _, inputs, name=name: peaks.update({name: inputs[0].abs().max()}))
-    assert_agrees(package, folder, varied_requests(30))
+    assert_agrees(package, folder, varied_requests(30, for_laya=True))
     assert peaks["mlp"] > 6000 and peaks["residual"] > 33000
 
 
@@ -119,14 +119,14 @@ def test_fine_tune(small, tmp_path, dtype, head_layers, config, encoder):
             if not name.startswith(dropped)
         },
     )
-    assert_agrees(load_package(folder), folder, varied_requests(25, seed=2))
+    assert_agrees(load_package(folder), folder, varied_requests(25, seed=2, for_laya=True))
 
 
 def test_every_tensor_matters(package):
     """The comparisons above would notice any one tensor that was skipped or mixed up."""
     import torch
 
-    requests = varied_requests(4, seed=1)
+    requests = varied_requests(4, seed=1, for_laya=True)
     rows = [row for request in requests for row in package.rows(request)]
     expected = [package.row_probabilities(row) for row in rows]
     # A softmax cannot see the last bias.
@@ -154,7 +154,7 @@ def test_the_reference_without_the_package_equals_the_package(checkpoint, name):
     from references.laya_torch import LayaTorch
 
     package, network = load_package(checkpoint(name)), LayaTorch(checkpoint(name))
-    for row in (row for request in varied_requests(15) for row in package.rows(request)):
+    for row in (row for request in varied_requests(15, for_laya=True) for row in package.rows(request)):
         expected = package.row_probabilities(row | {"order": range(len(row["markers"]))})
         assert network.probabilities(row["ids"], row["markers"], row["qtype"]) == pytest.approx(expected, abs=1e-5)
 
@@ -166,7 +166,7 @@ def test_tiny_options_that_the_package_leaves_whole_are_one_row(small, package):
 
 
 def test_truncation(small, package):
-    questions = varied_requests(5)[4]["questions"] | {"last": {"type": "noul", "instructions": text(30)}}
+    questions = varied_requests(5, for_laya=True)[4]["questions"] | {"last": {"type": "noul", "instructions": text(30)}}
     states = [text(700), {"note": text(700)}, [text(300), text(300, seed=1)], "short"]
     requests = [{"state": state, "questions": questions} for state in states]
     requests += [request | {"max_len": 200} for request in requests]
