@@ -9,6 +9,17 @@
 static const double least_probability = 1e-9;
 static const double largest_value = 1e6; // of a bias, a temperature and its inverse, so that every logit is finite
 
+// `names` is NULL or lists options, in their order.
+static bool read_unlabelled(struct adjustment *adjustment, const struct json *names, const struct question *question) {
+    size_t found = 0;
+    for (size_t i = 0; json_is(names, JSON_ARRAY) && found < names->count && i < question->option_count; i++) {
+        adjustment->is_unlabelled[i] = json_is(&names->items[found], JSON_STRING) &&
+                                       str_equal(json_string(&names->items[found]), question->options[i].name);
+        found += adjustment->is_unlabelled[i];
+    }
+    return !names || (json_is(names, JSON_ARRAY) && found == names->count);
+}
+
 static bool read_adjustment(struct adjustment *adjustment, const struct json *fit, const struct question *question,
                             struct error *error) {
     if (question_has_labels(question)) {
@@ -22,8 +33,30 @@ static bool read_adjustment(struct adjustment *adjustment, const struct json *fi
     for (size_t i = 0; ok && i < biases->count; i++) {
         ok = json_number(&adjustment->biases[i], &biases->items[i]) && fabs(adjustment->biases[i]) <= largest_value;
     }
-    return ok || FAIL(error, ERROR_USAGE, "the fit of \"%.*s\" needs a temperature above 0 and %zu biases",
-                      STR_SHOWN(question->id), question->option_count);
+    if (!ok) {
+        return FAIL(error, ERROR_USAGE, "the fit of \"%.*s\" needs a temperature above 0 and %zu biases",
+                    STR_SHOWN(question->id), question->option_count);
+    }
+    return read_unlabelled(adjustment, json_get(fit, "unlabelled"), question) ||
+           FAIL(error, ERROR_USAGE, "\"unlabelled\" in the fit of \"%.*s\" must list options of it, in their order",
+                STR_SHOWN(question->id));
+}
+
+static bool add_network(struct calibration *calibration, struct str model, const struct json *network,
+                        struct arena *arena, struct error *error) {
+    struct network_fits *fits = &calibration->networks[calibration->network_count++];
+    fits->model = (struct model_identity){model, json_string(json_get(network, "fingerprint"))};
+    fits->adjustments = ARENA_NEW(arena, const struct adjustment *, calibration->question_count);
+    bool ok = fits->adjustments || FAIL_MEMORY(error);
+    for (size_t i = 0; ok && i < calibration->question_count; i++) {
+        const struct json *fit = json_find(json_get(network, "fits"), calibration->questions[i].id);
+        if (!json_is(fit, JSON_NULL)) {
+            struct adjustment *adjustment = ARENA_NEW(arena, struct adjustment, 1);
+            ok = adjustment ? read_adjustment(adjustment, fit, &calibration->questions[i], error) : FAIL_MEMORY(error);
+            fits->adjustments[i] = adjustment;
+        }
+    }
+    return ok;
 }
 
 static bool read_fields(struct calibration *calibration, const struct json *root, struct arena *arena,
@@ -37,19 +70,20 @@ static bool read_fields(struct calibration *calibration, const struct json *root
         return FAIL(error, ERROR_USAGE, "it has version %lld, and this release reads up to %d; update onepass",
                     (long long)version, CALIBRATION_VERSION);
     }
-    calibration->model.name = json_string(json_get(root, "model"));
-    calibration->model.fingerprint = json_string(json_get(root, "fingerprint"));
+    const struct json *others = json_get(root, "other_networks");
+    if (others && (!json_is(others, JSON_ARRAY) || others->count >= MAX_VARIANTS)) {
+        return FAIL(error, ERROR_USAGE, "\"other_networks\" must be an array of at most %d", MAX_VARIANTS - 1);
+    }
     struct request request;
     if (!wire_read_questions(&request, json_get(root, "questions"), arena, error)) {
         return false;
     }
     calibration->questions = request.questions;
     calibration->question_count = request.question_count;
-    calibration->adjustments = ARENA_NEW(arena, struct adjustment, request.question_count);
-    bool ok = calibration->adjustments || FAIL_MEMORY(error);
-    for (size_t i = 0; ok && i < request.question_count; i++) {
-        const struct json *fit = json_find(json_get(root, "fits"), request.questions[i].id);
-        ok = read_adjustment(&calibration->adjustments[i], fit, &request.questions[i], error);
+    const struct str model = json_string(json_get(root, "model"));
+    bool ok = add_network(calibration, model, root, arena, error);
+    for (size_t i = 0; ok && others && i < others->count; i++) {
+        ok = add_network(calibration, model, &others->items[i], arena, error);
     }
     return ok;
 }
@@ -102,22 +136,40 @@ static bool has_own_fields(const struct json *a, const struct json *b) {
     return true;
 }
 
-static bool same_question(const struct question *a, const struct question *b) {
-    bool same =
-        a->kind == b->kind && a->option_count == b->option_count && same_value(a->instructions, b->instructions);
-    for (size_t i = 0; same && i < a->option_count; i++) {
-        same = str_equal(a->options[i].name, b->options[i].name) &&
-               same_value(a->options[i].description, b->options[i].description);
+// Sets `places` to where each option of `asked` is in `fitted`. A score's levels are named by their places, so a
+// scale in another order is another question.
+static bool same_question(size_t *places, const struct question *fitted, const struct question *asked,
+                          enum option_order order) {
+    const size_t count = asked->option_count;
+    bool same = fitted->kind == asked->kind && fitted->option_count == count &&
+                same_value(fitted->instructions, asked->instructions);
+    for (size_t i = 0; same && i < count; i++) {
+        const size_t tries = order == OPTIONS_IN_ANY_ORDER ? count : 1;
+        size_t tried = 0;
+        while (tried < tries && !str_equal(fitted->options[(i + tried) % count].name, asked->options[i].name)) {
+            tried++;
+        }
+        places[i] = (i + tried) % count;
+        same = tried < tries && same_value(fitted->options[places[i]].description, asked->options[i].description);
     }
-    return same && has_own_fields(a->fields, b->fields) && has_own_fields(b->fields, a->fields);
+    return same && has_own_fields(fitted->fields, asked->fields) && has_own_fields(asked->fields, fitted->fields);
 }
 
-const struct adjustment *calibration_find(const struct calibration *calibration, const struct question *question) {
-    const struct adjustment *found = NULL;
-    for (size_t i = 0; !found && i < calibration->question_count; i++) {
-        found = same_question(&calibration->questions[i], question) ? &calibration->adjustments[i] : NULL;
+bool calibration_find(struct adjustment *adjustment, const struct calibration *calibration,
+                      const struct network_fits *fits, const struct question *question, enum option_order order) {
+    for (size_t i = 0; i < calibration->question_count; i++) {
+        const struct adjustment *found = fits->adjustments[i];
+        size_t places[QUESTION_MAX_OPTIONS];
+        if (found && same_question(places, &calibration->questions[i], question, order)) {
+            adjustment->temperature = found->temperature;
+            for (size_t option = 0; option < question->option_count; option++) {
+                adjustment->biases[option] = found->biases[places[option]];
+                adjustment->is_unlabelled[option] = found->is_unlabelled[places[option]];
+            }
+            return true;
+        }
     }
-    return found;
+    return false;
 }
 
 double calibration_logit(double probability) {
@@ -125,8 +177,18 @@ double calibration_logit(double probability) {
 }
 
 void adjustment_apply(double *probabilities, size_t count, const struct adjustment *adjustment) {
+    double values[QUESTION_MAX_OPTIONS];
+    size_t labelled = 0;
+    double share = 0;
     for (size_t i = 0; i < count; i++) {
-        probabilities[i] = calibration_logit(probabilities[i]) / adjustment->temperature + adjustment->biases[i];
+        if (!adjustment->is_unlabelled[i]) {
+            values[labelled++] = calibration_logit(probabilities[i]) / adjustment->temperature + adjustment->biases[i];
+            share += probabilities[i];
+        }
     }
-    softmax(probabilities, count, 1);
+    softmax(values, labelled, 1);
+    share = labelled == count ? 1 : share;
+    for (size_t i = 0, next = 0; i < count; i++) {
+        probabilities[i] = adjustment->is_unlabelled[i] ? probabilities[i] : share * values[next++];
+    }
 }

@@ -4,6 +4,7 @@
 #include "api/call.h"
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "profiles/extras.h"
 
 static double end_time(const onepass_call *call) {
     double time = 0;
@@ -41,6 +42,17 @@ static struct part *failed_part(onepass_call *call) {
     return cancelled;
 }
 
+// A request with "x_network": true is told which weights answered it. `onepass eval --fit` fits each network apart.
+static bool add_network(struct part *part, const char *fingerprint) {
+    struct decision *decision = &part->decision;
+    if (!json_is(json_get(decision->request->fields, "x_network"), JSON_TRUE)) {
+        return true;
+    }
+    const char *json = arena_printf(decision->arena, "{\"variant\":\"%s\",\"fingerprint\":\"%s\"}",
+                                    part->route.name ? part->route.name : "", fingerprint);
+    return json && extras_add_json(&decision->answers.extras, decision->arena, "network", str_of(json));
+}
+
 static bool complete_answers(struct part *part) {
     const onepass_call *call = part->call;
     const onepass *session = call->session;
@@ -49,8 +61,11 @@ static bool complete_answers(struct part *part) {
     if (profile->conclude && !profile->conclude(decision, &part->model->layout, part->job.readouts, &part->job.error)) {
         return false;
     }
-    calibrations_apply(&decision->answers, &session->calibrations, (size_t)(call->served - session->lineup.served),
-                       decision->request);
+    const size_t served = (size_t)(call->served - session->lineup.served);
+    calibrations_apply(&decision->answers, &session->calibrations, served, part->route.variant, decision->request);
+    if (!add_network(part, session->calibrations.fingerprints[served][part->route.variant])) {
+        return FAIL_MEMORY(&part->job.error);
+    }
     return wire_check_finite(decision->request, &decision->answers, &part->job.error) &&
            (!session->extras || !profile->add_extras ||
             profile->add_extras(decision, &part->model->layout, &part->route) || FAIL_MEMORY(&part->job.error));

@@ -21,7 +21,7 @@ static bool open_models(onepass *session, const onepass_options *options, struct
         }
         const struct served_model *served = &session->lineup.served[i];
         session->listed[i] = (onepass_model){served->name, served->description, served->release_date,
-                                             session->calibrations.fingerprints[i]};
+                                             session->calibrations.fingerprints[i][0]};
     }
     return lineup_open_weights(&session->lineup, error);
 }
@@ -99,7 +99,7 @@ static bool start(onepass *session, const onepass_options *options, struct error
     if (!options_check(options, error) || !calibrations_read(&session->calibrations, options, error) ||
         !devices_open(&session->devices, options, reporter_of(options), error) ||
         !open_models(session, options, error) ||
-        !calibrations_assign(&session->calibrations, &session->lineup, error)) {
+        !calibrations_assign(&session->calibrations, &session->lineup, reporter_of(options), error)) {
         return false;
     }
     struct engine_device devices[MAX_DEVICES];

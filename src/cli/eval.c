@@ -58,6 +58,7 @@ static bool match_label(struct finding *finding, const char *label, const struct
 static bool open_input(struct evaluation *evaluation, struct operands operands, struct error *error) {
     struct sweep *sweep = &evaluation->sweep;
     struct findings *findings = &evaluation->findings;
+    sweep->asks_for_network = findings->fit_path != NULL;
     const size_t count = evaluation->label_count;
     struct str *columns = ARENA_NEW(&sweep->arena, struct str, count);
     findings->items = ARENA_NEW(&sweep->arena, struct finding, count);
@@ -134,7 +135,7 @@ static void screen_row(void *context, struct item *item) {
 
 static bool keep_row(void *context, const struct item *item, struct error *error) {
     struct evaluation *evaluation = context;
-    const struct findings *findings = &evaluation->findings;
+    struct findings *findings = &evaluation->findings;
     struct arena arena = {0};
     bool ok = true;
     for (size_t i = 0; ok && item->response && i < findings->count; i++) {
@@ -144,11 +145,11 @@ static bool keep_row(void *context, const struct item *item, struct error *error
         struct sample *sample = option < finding->question->option_count ? samples_add(&finding->samples) : NULL;
         if (sample) {
             sample->label = (uint32_t)option;
-            sample->bucket = findings->fit_path ? bucket_of(item->state) : 0;
+            ok = !findings->fit_path || findings_place(sample, findings, item, &evaluation->sweep.arena, error);
             answer_read(sample->probabilities, item->response, finding->question);
         }
         const struct json *mark = json_find(json_get(item->response, "x_calibrated"), finding->question->id);
-        ok = (!finding->samples.data.failed || FAIL_MEMORY(error)) &&
+        ok = ok && (!finding->samples.data.failed || FAIL_MEMORY(error)) &&
              (!findings->fit_path || !json_is(mark, JSON_TRUE) ||
               FAIL(error, ERROR_USAGE, "the server calibrates \"%.*s\" already; fit through one without --calibration",
                    STR_SHOWN(finding->question->id)));

@@ -34,12 +34,16 @@ void append_refusal(struct bytes *out, const struct json *response) {
     bytes_append(out, json_string(message ? message : holder));
 }
 
-void say_uncalibrated(const struct json *response) {
+bool say_uncalibrated(const struct json *response) {
+    bool has_said = false;
     const struct json *marks = json_get(response, "x_calibrated");
     for (size_t i = 0; json_is(marks, JSON_OBJECT) && i < marks->count; i++) {
         if (marks->members[i].value.type == JSON_FALSE) {
-            say("\"%.*s\" is not calibrated: no fit has its type, instructions and options",
+            say("\"%.*s\" is not calibrated: no fit for the weights that answered has its type, instructions and "
+                "options",
                 STR_SHOWN(marks->members[i].name));
+            has_said = true;
         }
     }
+    return has_said;
 }

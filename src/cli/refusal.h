@@ -11,5 +11,5 @@ void append_refusal(struct bytes *out, const struct json *response);
 // Step `index` of the fault's place in the body, from 0, or the last for SIZE_MAX. Empty if there is none.
 struct str refusal_step(const struct json *response, size_t index);
 
-// Says which questions the model's calibration file has no fit for.
-void say_uncalibrated(const struct json *response);
+// Says which questions the model's calibration file has no fit for. False if there is none.
+bool say_uncalibrated(const struct json *response);

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -118,7 +119,7 @@ def test_the_fit_is_the_optimum_on_the_other_rows_and_undoes_the_fault(fitted):
     fit = file["fits"]["team"]
     assert [*fit["biases"], 1 / fit["temperature"]] == pytest.approx(best_fit(~HELD_OUT), abs=1e-4)
     assert fit["temperature"] == pytest.approx(2.5, rel=0.15) and fit["biases"] == pytest.approx([1, 0, -1], abs=0.2)
-    assert fit["fitted_rows"] == sum(~HELD_OUT) and (file["format"], file["version"]) == ("onepass-calibration", 1)
+    assert fit["fitted_rows"] == sum(~HELD_OUT) and (file["format"], file["version"]) == ("onepass-calibration", 2)
     assert found["team"]["held_out_fitted"]["calibration_error"] < found["team"]["held_out"]["calibration_error"] / 2
 
 
@@ -126,6 +127,32 @@ def test_a_model_worse_than_chance_is_flattened(evaluate, tmp_path):
     rows = [["text", "team"], *([i, OPTIONS[TOLD[i].argmin()]] for i in range(80))]
     assert evaluate(rows, "--label", "team", "--fit", tmp_path / "fit.json").returncode == 0
     assert json.loads((tmp_path / "fit.json").read_text())["fits"]["team"]["temperature"] >= 500
+
+
+def test_an_option_with_no_labelled_row_is_left_as_it_was(evaluate, tmp_path):
+    kept = np.flatnonzero(LABELS[:400] != 1)
+    rows = [["text", "team"], *([i, OPTIONS[LABELS[i]]] for i in kept)]
+    flags = ["--label", "team", "--fit", tmp_path / "fit.json", "--hold-out", 30]
+    text = evaluate(rows, *flags, "--report", tmp_path / "report.html").stdout
+    assert 'has "shipping", so its probability is left as it was' in text
+    assert "has &#34;shipping&#34;, so its probability is left as it was" in (tmp_path / "report.html").read_text()
+    found = json.loads(evaluate(rows, *flags, "--json").stdout)["questions"]["team"]
+    fit = found["fit"]
+    assert fit["unlabelled"] == ["shipping"] and fit["biases"][1] == 0
+
+    def adjusted(point, rows):
+        told = TOLD[rows]
+        told[:, ::2] = told[:, ::2].sum(axis=1, keepdims=True) * special.softmax(
+            point[2] * np.log(told[:, ::2]) + point[:2], axis=1
+        )
+        return told[np.arange(len(rows)), LABELS[rows]]
+
+    seen, unseen = kept[~HELD_OUT[kept]], kept[HELD_OUT[kept]]
+    best = optimize.minimize(
+        lambda p: -np.log(adjusted(p, seen)).sum() + ((p - [0, 0, 1]) ** 2).sum() / 8, np.zeros(3)
+    ).x
+    assert [*fit["biases"][::2], 1 / fit["temperature"]] == pytest.approx(best, abs=1e-4)
+    assert found["held_out_fitted"]["log_loss"] == pytest.approx(-np.log(adjusted(best, unseen)).mean(), abs=1e-4)
 
 
 def test_labels_as_people_write_them(evaluate):
@@ -207,6 +234,117 @@ def test_serve_ask_and_batch_apply_the_file(calibrated, tmp_path):
     assert refit.returncode == 2 and "calibrates" in refit.stderr
 
 
+def probabilities(response, name="team"):
+    return response["answers"][name]["probabilities"]
+
+
+def with_fit(plain, fit):
+    """What the fit of QUESTIONS["team"] makes of these probabilities."""
+    names = [name for name in OPTIONS if name not in fit.get("unlabelled", [])]
+    logits = [np.log(plain[name]) / fit["temperature"] + fit["biases"][OPTIONS.index(name)] for name in names]
+    shares = special.softmax(logits) * sum(plain[name] for name in names)
+    return pytest.approx(plain | dict(zip(names, shares, strict=True)))
+
+
+def test_a_fit_follows_its_options_by_name(calibrated, tmp_path):
+    model, _, path = calibrated
+    file = json.loads(path.read_text())
+    file["questions"]["risk"] = QUESTIONS["risk"]
+    fit = {"temperature": 2, "biases": [1, 0, -1], "unlabelled": ["shipping"]}
+    file["fits"] = {"team": fit, "risk": {"temperature": 2, "biases": [1, 0, -1]}}
+    questions = {
+        "team": QUESTIONS["team"] | {"criteria": OPTIONS[1:] + OPTIONS[:1]},
+        "other": QUESTIONS["team"] | {"criteria": [*OPTIONS[1:], "legal"]},
+        "risk": QUESTIONS["risk"] | {"criteria": QUESTIONS["risk"]["criteria"][::-1]},
+    }
+    request = json.dumps({"state": "a", "questions": questions})
+    plain = json.loads(run("ask", model, input=request).stdout)
+    changed = write(tmp_path / "fit.json", json.dumps(file))
+    response = json.loads(run("ask", model, "--calibration", changed, input=request).stdout)
+    assert response["x_calibrated"] == {"team": True, "other": False, "risk": False}
+    assert probabilities(response) == with_fit(probabilities(plain), fit)
+    assert probabilities(response)["shipping"] == probabilities(plain)["shipping"]
+
+
+@pytest.fixture(scope="module")
+def routed(checkpoint, tmp_path_factory):
+    folder = shutil.copytree(checkpoint("laya"), tmp_path_factory.mktemp("routed") / "both")
+    shutil.copytree(checkpoint("laya-multilingual"), folder / "multilingual")
+    return folder
+
+
+ENGLISH_ROWS = [[f"where is my order {i}", OPTIONS[i % 3]] for i in range(40)]
+SPANISH_ROWS = [[f"donde esta mi pedido {i}", OPTIONS[i % 2]] for i in range(30)]
+TEAM = {"team": QUESTIONS["team"]}
+REQUESTS = [{"state": rows[0][0], "questions": TEAM} for rows in (ENGLISH_ROWS, SPANISH_ROWS)]
+
+
+def fit_rows(folder, rows, *model):
+    """The result, and the calibration, which is left in fit.json."""
+    files = [write(folder / "q.json", json.dumps(TEAM)), write(folder / "in.csv", as_csv([["text", "team"], *rows]))]
+    result = run("eval", *model, "--questions", *files, "--label", "team", "--fit", folder / "fit.json")
+    assert result.returncode == 0, result.stderr
+    return result, json.loads((folder / "fit.json").read_text())
+
+
+def ask_in_each_language(model, *flags):
+    with serve(model, *flags) as server:
+        return [server.ask(request) for request in REQUESTS]
+
+
+def test_each_network_of_a_routed_model_gets_the_fit_of_its_own_rows(routed, checkpoint, tmp_path):
+    alone = [
+        fit_rows(tmp_path, ENGLISH_ROWS, checkpoint("laya")),
+        fit_rows(tmp_path, SPANISH_ROWS, routed / "multilingual"),
+    ]
+    with serve(routed) as server:
+        plain = [server.ask(request) for request in REQUESTS]
+        _, remote = fit_rows(tmp_path, SPANISH_ROWS + ENGLISH_ROWS, "--url", server.url)
+    result, file = fit_rows(tmp_path, SPANISH_ROWS + ENGLISH_ROWS, routed)
+    assert file == remote and "The multilingual weights: A temperature" in result.stdout
+    networks = [file, *file["other_networks"]]
+    assert [network["variant"] for network in networks] == ["english", "multilingual"]
+    fitted = ask_in_each_language(routed, "--calibration", tmp_path / "fit.json")
+    for network, (_, own), before, after in zip(networks, alone, plain, fitted, strict=True):
+        assert network["fingerprint"] == own["fingerprint"]
+        assert probabilities(after) == with_fit(probabilities(before), own["fits"]["team"])
+    part = run("ask", routed / "multilingual", "--calibration", tmp_path / "fit.json", input=json.dumps(REQUESTS[1]))
+    assert json.loads(part.stdout)["answers"] == fitted[1]["answers"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "unfitted", "name"), [(ENGLISH_ROWS + SPANISH_ROWS[:5], 1, "multilingual"), (SPANISH_ROWS, 0, "english")]
+)
+def test_a_fit_leaves_the_other_networks_answers_alone(routed, tmp_path, rows, unfitted, name):
+    result, _ = fit_rows(tmp_path, rows, routed)
+    assert ("The multilingual weights: A fit needs 10 rows and there were 5" in result.stdout) == (unfitted == 1)
+    flags = ["--calibration", tmp_path / "fit.json"]
+    plain, fitted = ask_in_each_language(routed), ask_in_each_language(routed, *flags)
+    assert fitted[unfitted] == plain[unfitted] | {"x_calibrated": {"team": False}}
+    assert fitted[1 - unfitted]["x_calibrated"] == {"team": True}
+    batch = run("batch", routed, "--questions", tmp_path / "q.json", tmp_path / "in.csv", *flags)
+    assert f"no calibration was fitted on the {name} weights" in batch.stderr
+    assert batch.stderr.count('"team" is not calibrated') == unfitted
+
+
+@pytest.mark.parametrize("knows_weights", [True, False])
+def test_a_file_of_version_1_gives_its_probabilities_on_the_first_network(routed, calibrated, tmp_path, knows_weights):
+    """Version 1 had a fit for each order of the options, and the fingerprint of a model's first network or none."""
+    fits = {"turned": {"temperature": 3, "biases": [0, 2, 0]}, "team": {"temperature": 0.5, "biases": [0.5, -3, 2.5]}}
+    file = {
+        "format": "onepass-calibration",
+        "version": 1,
+        "model": "both",
+        "fingerprint": json.loads(calibrated[2].read_text())["fingerprint"] if knows_weights else "",
+        "questions": {"turned": QUESTIONS["team"] | {"criteria": OPTIONS[::-1]}, **TEAM},
+        "fits": {name: fit | {"fitted_rows": 120, "held_out": {}, "held_out_fitted": {}} for name, fit in fits.items()},
+    }
+    plain = ask_in_each_language(routed)
+    fitted = ask_in_each_language(routed, "--calibration", write(tmp_path / "fit.json", json.dumps(file)))
+    assert probabilities(fitted[0]) == with_fit(probabilities(plain[0]), fits["team"])
+    assert fitted[1]["answers"] == plain[1]["answers"]
+
+
 def test_a_file_of_version_1_still_opens(checkpoint, tmp_path):
     text = """{"format": "onepass-calibration", "version": 1, "model": "laya", "fingerprint": "",
         "questions": {"q": {"type": "noul", "instructions": "Is it?"}},
@@ -220,7 +358,10 @@ def test_a_file_of_version_1_still_opens(checkpoint, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "update onepass"),
+        ({"version": 3}, "update onepass"),
+        ({"other_networks": [{}] * 4}, "at most 3"),
+        ({"other_networks": [{}]}, "temperature above 0"),
+        ({"fits": {"team": {"temperature": 1, "biases": [0, 0, 0], "unlabelled": ["x"]}}}, "must list options"),
         ({"format": "other"}, "not a calibration file"),
         ({"fingerprint": "0" * 64}, "other weights"),
         ({"fingerprint": "", "model": "other"}, "which is not loaded"),

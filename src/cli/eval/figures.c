@@ -3,6 +3,9 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "cli/answer.h"
+#include "cli/terminal.h"
+
 const char *const view_titles[VIEW_COUNT] = {"All rows", "Held out", "Held out, fitted"};
 
 enum figure { ROWS, ACCURACY, INTERVAL, BASELINE, BRIER, LOG_LOSS, CALIBRATION_ERROR, THRESHOLD, COVERAGE, AT_LEAST };
@@ -56,5 +59,33 @@ void figure_text(char text[FIGURE_SIZE], size_t figure, const struct metrics *me
                  figure == BRIER      ? metrics->brier
                  : figure == LOG_LOSS ? metrics->log_loss
                                       : metrics->calibration_error);
+    }
+}
+
+void describe_fit(struct bytes *out, const struct findings *findings, const struct finding *finding, unsigned network) {
+    const struct fit *fit = &finding->fits[network];
+    if (findings->networks[network].variant.size > 0) {
+        bytes_append(out, STR("The "));
+        append_harmless(out, findings->networks[network].variant);
+        bytes_append(out, STR(" weights: "));
+    }
+    if (!has_adjustment(fit)) {
+        bytes_printf(out, "A fit needs %d rows and there were %zu, so these answers are left as they were.", LEAST_ROWS,
+                     fit->row_count);
+        return;
+    }
+    bytes_printf(out, "A temperature of %.3g and the options' biases were fitted on %zu rows.",
+                 fit->adjustment.temperature, fit->row_count);
+    size_t unlabelled = 0;
+    for (size_t option = 0; option < finding->question->option_count; option++) {
+        if (fit->adjustment.is_unlabelled[option]) {
+            bytes_append(out, unlabelled++ ? STR(", \"") : STR(" No labelled row among them has \""));
+            append_harmless(out, answer_name(finding->question, option));
+            bytes_append_char(out, '"');
+        }
+    }
+    if (unlabelled > 0) {
+        bytes_append(out, unlabelled == 1 ? STR(", so its probability is left as it was.")
+                                          : STR(", so their probabilities are left as they were."));
     }
 }

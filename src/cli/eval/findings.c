@@ -3,16 +3,17 @@
 
 #include <stdlib.h>
 
+#include "base/numbers.h"
 #include "cli/eval/fit.h"
 
-enum { LEAST_ROWS = 10, FOLD_PERCENT = 20 };
+enum { FOLD_PERCENT = 20 };
 
 struct held_out {
     struct samples before;
     struct samples after;
 };
 
-uint32_t bucket_of(struct str state) {
+static uint32_t bucket_of(struct str state) {
     struct sha256 hash = {0};
     char digest[SHA256_TEXT_SIZE] = "0";
     struct error ignored;
@@ -23,43 +24,91 @@ uint32_t bucket_of(struct str state) {
     return (uint32_t)(strtoul(digest, NULL, 16) % 100);
 }
 
+bool findings_place(struct sample *sample, struct findings *findings, const struct item *item, struct arena *arena,
+                    struct error *error) {
+    const struct json *told = json_get(item->response, "x_network");
+    const struct str fingerprint =
+        told ? json_string(json_get(told, "fingerprint")) : findings->sweep->answerer.fingerprint;
+    unsigned index = 0;
+    while (index < findings->network_count && !str_equal(findings->networks[index].fingerprint, fingerprint)) {
+        index++;
+    }
+    if (index == MAX_VARIANTS) {
+        return FAIL(error, ERROR_USAGE, "more than %d sets of weights answer the rows; fit through one model",
+                    MAX_VARIANTS);
+    }
+    struct network *network = &findings->networks[index];
+    if (index == findings->network_count) {
+        const struct str variant = json_string(json_get(told, "variant"));
+        *network = (struct network){.variant = {arena_copy(arena, variant), variant.size},
+                                    .fingerprint = {arena_copy(arena, fingerprint), fingerprint.size}};
+        if (!network->variant.data || !network->fingerprint.data) {
+            return FAIL_MEMORY(error);
+        }
+        findings->network_count++;
+    }
+    if (++network->answer_count > findings->networks[findings->main_network].answer_count) {
+        findings->main_network = index;
+    }
+    sample->network = index;
+    sample->bucket = bucket_of(item->state);
+    return true;
+}
+
 static bool refuse_count(const struct finding *finding, size_t count, const char *purpose, struct error *error) {
     return FAIL(error, ERROR_USAGE, "\"%.*s\" has %zu rows %s, and needs %d; label more rows",
                 STR_SHOWN(finding->question->id), count, purpose, LEAST_ROWS);
 }
 
-// Leaves that fit in the finding.
-static bool fit_without(struct held_out *held, struct finding *finding, struct fold fold, struct error *error) {
+// Leaves that fit in the finding. Where a network has too few rows for one, its held-out rows stay as they are.
+static bool fit_network(struct held_out *held, struct finding *finding, struct fold fold, struct error *error) {
     const struct samples *samples = &finding->samples;
-    finding->fitted_count = 0;
+    struct fit *fit = &finding->fits[fold.network];
+    fit->row_count = 0;
     for (size_t i = 0; i < samples->count; i++) {
-        finding->fitted_count += !is_in_fold(sample_at(samples, i), fold);
+        fit->row_count += is_fitted_on(sample_at(samples, i), fold);
     }
-    bool ok =
-        (finding->fitted_count >= LEAST_ROWS || refuse_count(finding, finding->fitted_count, "to fit on", error)) &&
-        fit_adjustment(&finding->adjustment, samples, fold, error);
-    for (size_t i = 0; ok && i < samples->count; i++) {
-        if (!is_in_fold(sample_at(samples, i), fold)) {
+    if (has_adjustment(fit) && !fit_adjustment(&fit->adjustment, samples, fold, error)) {
+        return false;
+    }
+    for (size_t i = 0; i < samples->count; i++) {
+        if (!is_held_out(sample_at(samples, i), fold)) {
             continue;
         }
         struct sample *before = samples_add(&held->before);
         struct sample *after = samples_add(&held->after);
-        ok = (before && after) || FAIL_MEMORY(error);
-        if (ok) {
-            memcpy(before, sample_at(samples, i), sample_size(samples));
-            memcpy(after, before, sample_size(samples));
-            adjustment_apply(after->probabilities, samples->option_count, &finding->adjustment);
+        if (!before || !after) {
+            return FAIL_MEMORY(error);
+        }
+        memcpy(before, sample_at(samples, i), sample_size(samples));
+        memcpy(after, before, sample_size(samples));
+        if (has_adjustment(fit)) {
+            adjustment_apply(after->probabilities, samples->option_count, &fit->adjustment);
         }
     }
-    return ok;
+    return true;
 }
 
-static bool fit(struct held_out *held, struct finding *finding, unsigned hold_out, struct error *error) {
-    bool ok = true;
-    for (unsigned start = 0; ok && !hold_out && start < 100; start += FOLD_PERCENT) {
-        ok = fit_without(held, finding, (struct fold){start, start + FOLD_PERCENT}, error);
+// Fits every network without the buckets from `start` to before `end`. At least one needs enough rows.
+static bool fit_without(struct held_out *held, struct finding *finding, unsigned network_count, unsigned start,
+                        unsigned end, struct error *error) {
+    size_t most_rows = 0;
+    for (unsigned network = 0; network < network_count; network++) {
+        if (!fit_network(held, finding, (struct fold){network, start, end}, error)) {
+            return false;
+        }
+        most_rows = max_size(most_rows, finding->fits[network].row_count);
     }
-    return ok && fit_without(held, finding, (struct fold){0, hold_out}, error) &&
+    return most_rows >= LEAST_ROWS ||
+           refuse_count(finding, most_rows, network_count > 1 ? "of one set of weights to fit on" : "to fit on", error);
+}
+
+static bool fit(struct held_out *held, struct finding *finding, const struct findings *findings, struct error *error) {
+    bool ok = true;
+    for (unsigned start = 0; ok && !findings->hold_out && start < 100; start += FOLD_PERCENT) {
+        ok = fit_without(held, finding, findings->network_count, start, start + FOLD_PERCENT, error);
+    }
+    return ok && fit_without(held, finding, findings->network_count, 0, findings->hold_out, error) &&
            (held->after.count >= LEAST_ROWS || refuse_count(finding, held->after.count, "held out", error));
 }
 
@@ -83,7 +132,7 @@ bool finding_measure(struct finding *finding, const struct findings *findings, s
     const struct samples none = {.option_count = finding->samples.option_count};
     struct held_out held = {none, none};
     const struct samples *const rows[VIEW_COUNT] = {&finding->samples, &held.before, &held.after};
-    bool ok = !findings->fit_path || fit(&held, finding, findings->hold_out, error);
+    bool ok = !findings->fit_path || fit(&held, finding, findings, error);
     for (size_t view = 0; ok && view < view_count(findings); view++) {
         ok = metrics_measure(&finding->views[view], rows[view], finding->question->kind == QUESTION_NOUL,
                              findings->precision, arena, error);

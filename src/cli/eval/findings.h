@@ -7,12 +7,29 @@
 // All scored rows; and after a fit the held-out rows, without it and with it.
 enum view { VIEW_ALL, VIEW_BEFORE, VIEW_AFTER, VIEW_COUNT };
 
+enum { LEAST_ROWS = 10 }; // for a fit, and to score one
+
+// Weights that answered rows. A model that routes has several, and each gets its own fits.
+struct network {
+    struct str variant; // empty where the model has only one
+    struct str fingerprint;
+    size_t answer_count;
+};
+
+struct fit {
+    size_t row_count; // that it rests on; with fewer than LEAST_ROWS there is no adjustment
+    struct adjustment adjustment;
+};
+
+static inline bool has_adjustment(const struct fit *fit) {
+    return fit->row_count >= LEAST_ROWS;
+}
+
 struct finding {
     const struct question *question;
     struct str column; // of its labels
     struct samples samples;
-    struct adjustment adjustment;
-    size_t fitted_count; // the rows behind it
+    struct fit fits[MAX_VARIANTS]; // for each of the findings' networks
     struct metrics views[VIEW_COUNT];
 };
 
@@ -23,6 +40,9 @@ struct findings {
     double precision;
     const char *fit_path; // NULL if nothing was fitted
     unsigned hold_out;    // in percent; 0 to hold out each fifth in turn
+    struct network networks[MAX_VARIANTS];
+    unsigned network_count;
+    unsigned main_network; // the one with the most answers
 };
 
 // Where every row is held out in its turn, all rows and the held-out rows are the same.
@@ -39,10 +59,12 @@ static inline const struct metrics *final_view(const struct findings *findings, 
     return &finding->views[view_count(findings) - 1];
 }
 
-// Below 100. It depends on the state alone, so equal states are held out together, in any order of the rows.
-uint32_t bucket_of(struct str state);
+// Sets the bucket and the network of a row that is to be fitted on. The bucket depends on the state alone, so equal
+// states are held out together, in any order of the rows.
+bool findings_place(struct sample *sample, struct findings *findings, const struct item *item, struct arena *arena,
+                    struct error *error);
 
-// Fits the adjustment if that is asked for, and fills the views.
+// Fits the adjustments if that is asked for, and fills the views.
 bool finding_measure(struct finding *finding, const struct findings *findings, struct arena *arena,
                      struct error *error);
 

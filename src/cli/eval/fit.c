@@ -1,5 +1,6 @@
 // The logits are slope * log(p) + bias, so the loss is convex in (biases, slope), and Newton's method finds its
-// minimum.
+// minimum. Only options that some row is labelled with take part: the rows say of any other just that it is rare in
+// this file, and a fit would erase a catch-all such as "other".
 #include "cli/eval/fit.h"
 
 #include <math.h>
@@ -11,8 +12,8 @@
 
 enum { MAX_STEPS = 100, MAX_HALVINGS = 40, SEARCH_STEPS = 30, MAX_SIZE = QUESTION_MAX_OPTIONS + 1 };
 
-// A Gaussian prior around "no change", of this inverse variance. Without it, an option that no row is labelled with,
-// or labels that are all right, would send a value to infinity.
+// A Gaussian prior around "no change", of this inverse variance. Without it, labels that are all right would send a
+// value to infinity.
 static const double prior_weight = 0.25;
 static const double least_slope = 1e-3; // a model that is worse than chance is flattened, never reversed
 static const double tolerance = 1e-10;
@@ -22,7 +23,8 @@ static const double sharpening_prior_weight = 16; // on its logarithm
 struct problem {
     const struct samples *samples;
     struct fold fold;
-    size_t size;       // the options' biases, then the slope
+    bool is_labelled[QUESTION_MAX_OPTIONS];
+    size_t size;       // the labelled options' biases, then the slope
     size_t free_count; // of those, from the first
     double gradient[MAX_SIZE];
     double hessian[MAX_SIZE][MAX_SIZE]; // its lower triangle
@@ -60,19 +62,24 @@ static double loss_at(struct problem *problem, const double *point, bool with_de
     }
     for (size_t row = 0; row < problem->samples->count; row++) {
         const struct sample *sample = sample_at(problem->samples, row);
-        if (is_in_fold(sample, problem->fold)) {
+        if (!is_fitted_on(sample, problem->fold)) {
             continue;
         }
         double x[MAX_SIZE] = {0};
         double q[MAX_SIZE] = {0};
-        for (size_t i = 0; i < slope; i++) {
-            x[i] = calibration_logit(sample->probabilities[i]);
-            q[i] = point[slope] * x[i] + point[i];
+        size_t label = 0;
+        for (size_t option = 0, i = 0; option < problem->samples->option_count; option++) {
+            if (problem->is_labelled[option]) {
+                label = option == sample->label ? i : label;
+                x[i] = calibration_logit(sample->probabilities[option]);
+                q[i] = point[slope] * x[i] + point[i];
+                i++;
+            }
         }
         softmax(q, slope, 1);
-        loss -= log(q[sample->label]);
+        loss -= log(q[label]);
         if (with_derivatives) {
-            add_derivatives(problem, q, x, sample->label);
+            add_derivatives(problem, q, x, label);
         }
     }
     return loss;
@@ -122,30 +129,39 @@ static void minimise(double *point, struct problem *problem) {
     }
 }
 
+// With every logit scaled by `factor`.
+static void make_adjustment(struct adjustment *adjustment, const struct problem *problem, const double *point,
+                            double factor) {
+    adjustment->temperature = 1 / (factor * point[problem->size - 1]);
+    for (size_t option = 0, i = 0; option < problem->samples->option_count; option++) {
+        adjustment->is_unlabelled[option] = !problem->is_labelled[option];
+        adjustment->biases[option] = problem->is_labelled[option] ? factor * point[i++] : 0;
+    }
+}
+
 // How badly the answer's own probability tells whether it is right, with every logit scaled by exp(sharpening).
 static double answer_loss(const struct problem *problem, const double *point, double sharpening) {
     const struct samples *samples = problem->samples;
-    const size_t slope = samples->option_count;
+    struct adjustment adjustment;
+    make_adjustment(&adjustment, problem, point, exp(sharpening));
     double loss = sharpening_prior_weight * sharpening * sharpening / 2;
     for (size_t row = 0; row < samples->count; row++) {
         const struct sample *sample = sample_at(samples, row);
-        if (is_in_fold(sample, problem->fold)) {
+        if (!is_fitted_on(sample, problem->fold)) {
             continue;
         }
-        double q[MAX_SIZE] = {0};
-        for (size_t i = 0; i < slope; i++) {
-            q[i] = exp(sharpening) * (point[slope] * calibration_logit(sample->probabilities[i]) + point[i]);
-        }
-        softmax(q, slope, 1);
-        const size_t top = likeliest_option(q, slope);
+        double q[QUESTION_MAX_OPTIONS];
+        memcpy(q, sample->probabilities, samples->option_count * sizeof *q);
+        adjustment_apply(q, samples->option_count, &adjustment);
+        const size_t top = likeliest_option(q, samples->option_count);
         loss -= calibration_logit(top == sample->label ? q[top] : 1 - q[top]);
     }
     return loss;
 }
 
 // Among many options, the few rows whose label is far down the ranking flatten the likeliest fit, and the answer's
-// probability, which thresholds are put on, comes out too low. One factor on all logits mends that, and changes no
-// answer.
+// probability, which thresholds are put on, comes out too low. One factor on all logits mends that, and keeps their
+// ranking.
 static double find_sharpening(const struct problem *problem, const double *point) {
     double low = -log(most_sharpening);
     double high = log(most_sharpening);
@@ -166,7 +182,14 @@ bool fit_adjustment(struct adjustment *adjustment, const struct samples *samples
     if (!problem) {
         return FAIL_MEMORY(error);
     }
-    const size_t slope = samples->option_count;
+    size_t slope = 0;
+    for (size_t row = 0; row < samples->count; row++) {
+        const struct sample *sample = sample_at(samples, row);
+        if (is_fitted_on(sample, fold) && !problem->is_labelled[sample->label]) {
+            problem->is_labelled[sample->label] = true;
+            slope++;
+        }
+    }
     problem->samples = samples;
     problem->fold = fold;
     problem->size = problem->free_count = slope + 1;
@@ -178,10 +201,7 @@ bool fit_adjustment(struct adjustment *adjustment, const struct samples *samples
         minimise(point, problem);
     }
     const double sharpening = slope > 2 ? find_sharpening(problem, point) : 1; // with two, the losses are the same
+    make_adjustment(adjustment, problem, point, sharpening);
     free(problem);
-    adjustment->temperature = 1 / (sharpening * point[slope]);
-    for (size_t i = 0; i < slope; i++) {
-        adjustment->biases[i] = sharpening * point[i];
-    }
     return true;
 }

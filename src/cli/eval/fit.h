@@ -4,6 +4,6 @@
 #include "api/calibration.h"
 #include "cli/eval/samples.h"
 
-// From the samples outside the fold.
+// From the samples that the fold does not hold out, of which there is one or more.
 bool fit_adjustment(struct adjustment *adjustment, const struct samples *samples, struct fold fold,
                     struct error *error);

@@ -55,15 +55,69 @@ static void print_details(struct bytes *out, const struct metrics *metrics) {
     bytes_append(out, STR("]]}"));
 }
 
-// Leaves the object open.
-static void print_fit(struct bytes *out, const struct finding *finding) {
-    bytes_append(out, STR("{\"temperature\":"));
-    json_print_number(out, finding->adjustment.temperature, EXACT_DIGITS);
-    for (size_t i = 0; i < finding->question->option_count; i++) {
-        bytes_append(out, i ? STR(",") : STR(",\"biases\":["));
-        json_print_number(out, finding->adjustment.biases[i], EXACT_DIGITS);
+// An object, or null where the network had too few rows. `scored` is NULL, or the finding whose scores go inside.
+static void print_fit(struct bytes *out, const struct fit *fit, const struct question *question,
+                      const struct finding *scored) {
+    if (!has_adjustment(fit)) {
+        bytes_append(out, STR("null"));
+        return;
     }
-    bytes_printf(out, "],\"fitted_rows\":%zu", finding->fitted_count);
+    bytes_append(out, STR("{\"temperature\":"));
+    json_print_number(out, fit->adjustment.temperature, EXACT_DIGITS);
+    for (size_t i = 0; i < question->option_count; i++) {
+        bytes_append(out, i ? STR(",") : STR(",\"biases\":["));
+        json_print_number(out, fit->adjustment.biases[i], EXACT_DIGITS);
+    }
+    bytes_append(out, STR("],\"unlabelled\":["));
+    for (size_t i = 0, printed = 0; i < question->option_count; i++) {
+        if (fit->adjustment.is_unlabelled[i]) {
+            bytes_append(out, printed++ ? STR(",") : STR(""));
+            json_print_string(out, question->options[i].name);
+        }
+    }
+    bytes_printf(out, "],\"fitted_rows\":%zu", fit->row_count);
+    if (scored) {
+        print_scores(out, "held_out", &scored->views[VIEW_BEFORE]);
+        bytes_append_char(out, '}');
+        print_scores(out, "held_out_fitted", &scored->views[VIEW_AFTER]);
+        bytes_append_char(out, '}');
+    }
+    bytes_append_char(out, '}');
+}
+
+// The members of a network: its names, then "fit" for one finding, or "fits" for all of them if `only` is NULL.
+static void print_network(struct bytes *out, const struct findings *findings, unsigned network,
+                          const struct finding *only) {
+    bytes_append(out, STR("\"variant\":"));
+    json_print_string(out, findings->networks[network].variant);
+    bytes_append(out, STR(",\"fingerprint\":"));
+    json_print_string(out, findings->networks[network].fingerprint);
+    if (only) {
+        bytes_append(out, STR(",\"fit\":"));
+        print_fit(out, &only->fits[network], only->question, NULL);
+        return;
+    }
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct finding *finding = &findings->items[i];
+        json_print_key(out, i ? ",\n" : ",\n\"fits\":{\n", finding->question->id);
+        print_fit(out, &finding->fits[network], finding->question, network == findings->main_network ? finding : NULL);
+    }
+    bytes_append_char(out, '}');
+}
+
+// Adds the main network's members to the open object, and the other networks in an array.
+static void print_networks(struct bytes *out, const struct findings *findings, const struct finding *only) {
+    bytes_append_char(out, ',');
+    print_network(out, findings, findings->main_network, only);
+    bytes_append(out, STR(",\"other_networks\":["));
+    for (unsigned network = 0, printed = 0; network < findings->network_count; network++) {
+        if (network != findings->main_network) {
+            bytes_append(out, printed++ ? STR(",{") : STR("{"));
+            print_network(out, findings, network, only);
+            bytes_append_char(out, '}');
+        }
+    }
+    bytes_append_char(out, ']');
 }
 
 void findings_print_json(struct bytes *out, const struct findings *findings) {
@@ -88,9 +142,7 @@ void findings_print_json(struct bytes *out, const struct findings *findings) {
             print_details(out, &finding->views[view]);
         }
         if (findings->fit_path) {
-            bytes_append(out, STR(",\"fit\":"));
-            print_fit(out, finding);
-            bytes_append_char(out, '}');
+            print_networks(out, findings, finding);
         }
         bytes_append_char(out, '}');
     }
@@ -100,20 +152,11 @@ void findings_print_json(struct bytes *out, const struct findings *findings) {
 void findings_print_calibration(struct bytes *out, const struct findings *findings) {
     bytes_printf(out, "{\"format\":\"" CALIBRATION_FORMAT "\",\"version\":%d,\n\"model\":", CALIBRATION_VERSION);
     json_print_string(out, findings->sweep->answerer.name);
-    bytes_append(out, STR(",\"fingerprint\":"));
-    json_print_string(out, findings->sweep->answerer.fingerprint);
     for (size_t i = 0; i < findings->count; i++) {
         json_print_key(out, i ? ",\n" : ",\n\"questions\":{\n", findings->items[i].question->id);
         json_print(out, findings->items[i].question->fields);
     }
-    for (size_t i = 0; i < findings->count; i++) {
-        const struct finding *finding = &findings->items[i];
-        json_print_key(out, i ? ",\n" : "},\n\"fits\":{\n", finding->question->id);
-        print_fit(out, finding);
-        print_scores(out, "held_out", &finding->views[VIEW_BEFORE]);
-        bytes_append_char(out, '}');
-        print_scores(out, "held_out_fitted", &finding->views[VIEW_AFTER]);
-        bytes_append(out, STR("}}"));
-    }
-    bytes_append(out, STR("}}\n"));
+    bytes_append_char(out, '}');
+    print_networks(out, findings, NULL);
+    bytes_append(out, STR("}\n"));
 }

@@ -113,8 +113,12 @@ static void print_options(struct bytes *out, const struct findings *findings, co
         out,
         "<h3>Options</h3><p class=\"note\">The threshold is on the option's own probability, for %g%% "
         "precision.</p><div class=\"wide\"><table><tr><th class=\"name\">Option<th>Labelled<th>Answered<th>Precision"
-        "<th>Recall<th>Threshold<th>Recall there%s",
-        100 * findings->precision, findings->fit_path ? "<th>Bias" : "");
+        "<th>Recall<th>Threshold<th>Recall there",
+        100 * findings->precision);
+    for (unsigned network = 0; network < findings->network_count; network++) {
+        const struct str variant = findings->networks[network].variant;
+        print_between(out, variant.size ? "<th>Bias, " : "<th>Bias", variant, "");
+    }
     for (size_t option = 0; option < metrics->option_count; option++) {
         const size_t right = metrics->confusion[option * metrics->option_count + option];
         const size_t labelled = metrics_labelled(metrics, option);
@@ -127,8 +131,9 @@ static void print_options(struct bytes *out, const struct findings *findings, co
         threshold_text(threshold, metrics->option_cuts[option]);
         bytes_printf(out, "<td>%s", threshold);
         print_share(out, metrics->option_cuts[option].right, labelled);
-        if (findings->fit_path) {
-            bytes_printf(out, "<td>%+.2f", finding->adjustment.biases[option]);
+        for (const struct fit *fit = finding->fits; fit < finding->fits + findings->network_count; fit++) {
+            const bool is_fitted = has_adjustment(fit) && !fit->adjustment.is_unlabelled[option];
+            bytes_printf(out, is_fitted ? "<td>%+.2f" : "<td>not fitted", fit->adjustment.biases[option]);
         }
     }
     bytes_append(out, STR("</table></div>\n"));
@@ -145,12 +150,17 @@ static void print_finding(struct bytes *out, const struct findings *findings, co
     print_verdict(out, findings, metrics);
     print_figures(out, findings, finding);
     if (findings->fit_path) {
-        bytes_printf(
-            out,
-            "<p class=\"note\">%s A temperature of %.3g and the options' biases were fitted on %s %zu rows, and saved "
-            "in ",
-            findings->hold_out ? "" : "Each fifth of the rows was held out in turn, and scored by a fit on the rest.",
-            finding->adjustment.temperature, findings->hold_out ? "the other" : "all", finding->fitted_count);
+        for (unsigned network = 0; network < findings->network_count; network++) {
+            struct bytes sentences = {0};
+            describe_fit(&sentences, findings, finding, network);
+            print_between(out, "<p class=\"note\">", bytes_str(&sentences), "</p>\n");
+            out->failed |= sentences.failed;
+            bytes_free(&sentences);
+        }
+        bytes_printf(out, "<p class=\"note\">%s The fit was saved in ",
+                     findings->hold_out
+                         ? "The held-out rows took no part in the fit."
+                         : "Each fifth of the rows was held out in turn, and scored by a fit on the rest.");
         print_between(out, "<code>", str_of(findings->fit_path),
                       "</code>. The tables below are of the held-out rows, fitted.</p>\n");
     }

@@ -6,19 +6,25 @@
 #include "base/bytes.h"
 
 struct sample {
-    uint32_t label;  // the right option
-    uint32_t bucket; // of its state, from 0 to 99
+    uint32_t label;   // the right option
+    uint32_t bucket;  // of its state, from 0 to 99
+    uint32_t network; // which of the findings' answered it
     double probabilities[];
 };
 
-// The buckets that a fit does not see.
+// The rows of one network, and the buckets of those that a fit does not see.
 struct fold {
+    unsigned network;
     unsigned start;
     unsigned end;
 };
 
-static inline bool is_in_fold(const struct sample *sample, struct fold fold) {
-    return sample->bucket >= fold.start && sample->bucket < fold.end;
+static inline bool is_held_out(const struct sample *sample, struct fold fold) {
+    return sample->network == fold.network && sample->bucket >= fold.start && sample->bucket < fold.end;
+}
+
+static inline bool is_fitted_on(const struct sample *sample, struct fold fold) {
+    return sample->network == fold.network && !is_held_out(sample, fold);
 }
 
 // Zeroed but for its option count, it is empty.

@@ -62,6 +62,11 @@ void findings_print_text(struct bytes *out, const struct findings *findings) {
         append_harmless(out, finding->column);
         bytes_append(out, STR("\n\n"));
         print_figures(out, findings, finding);
+        for (unsigned network = 0; network < findings->network_count; network++) {
+            bytes_append(out, network ? STR("  ") : STR("\n  "));
+            describe_fit(out, findings, finding, network);
+            bytes_append_char(out, '\n');
+        }
         if (question->kind == QUESTION_NOUL && metrics->option_cuts[1].count) {
             const struct cut cut = metrics->option_cuts[1];
             char text[FIGURE_SIZE];

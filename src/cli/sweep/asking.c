@@ -161,7 +161,6 @@ static bool try_questions(struct sweep *sweep, struct error *error) {
                     ask_trial(&trial, sweep, ANY_SERVER, &connection, error) &&
                     (sweep->session || sweep_admit_model(sweep, trial.model) || FAIL_MEMORY(error));
     remote_disconnect(connection);
-    say_uncalibrated(trial.response);
     item_free(&trial);
     return ok;
 }

@@ -55,11 +55,15 @@ static bool read_questions(struct sweep *sweep, struct error *error) {
     bytes_append_char(&sweep->body_start, '{');
     for (size_t i = 0; is_request && i < root->count; i++) {
         const struct str name = root->members[i].name;
-        if (!str_is(name, "state") && !str_is(name, "questions") && !str_is(name, "model") && !str_is(name, "images")) {
+        if (!str_is(name, "state") && !str_is(name, "questions") && !str_is(name, "model") && !str_is(name, "images") &&
+            !(sweep->asks_for_network && str_is(name, "x_network"))) {
             json_print_key(&sweep->body_start, "", name);
             json_print(&sweep->body_start, &root->members[i].value);
             bytes_append_char(&sweep->body_start, ',');
         }
+    }
+    if (sweep->asks_for_network) {
+        bytes_append(&sweep->body_start, STR("\"x_network\":true,"));
     }
     if (sweep->remote.url_count && sweep->model) {
         bytes_append(&sweep->body_start, STR("\"model\":"));

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "cli/refusal.h"
 #include "cli/sweep/sweep.h"
 #include "cli/terminal.h"
 
@@ -81,6 +82,7 @@ static void count_item(struct sweep *sweep, const struct item *item) {
     sweep->counts.answered += !item->refusal;
     sweep->counts.refused += item->refusal != NULL;
     sweep->counts.cut += item->is_cut;
+    sweep->has_said_uncalibrated = sweep->has_said_uncalibrated || say_uncalibrated(item->response);
     if (item->refusal && sweep->table.kind == TABLE_IMAGES) {
         say("%.*s is refused: %s", STR_SHOWN(json_string(json_get(&item->row.fields, "file"))), item->refusal);
     } else if (item->refusal) {

@@ -37,6 +37,7 @@ struct sweep {
     const char *input_path;
     const char *questions_path;
     struct table_options reading;
+    bool asks_for_network; // every response is to say in "x_network" which weights gave it
     struct state_rule rule;
     const char *image_column;
     struct remote remote;
@@ -56,7 +57,8 @@ struct sweep {
     struct bytes trial; // the body of a request that any model that can do the run answers
 
     struct sweep_counts counts; // the rows counted here before sweep_run are passed over
-    atomic_bool is_stopping;    // the requests in flight are to give up
+    bool has_said_uncalibrated;
+    atomic_bool is_stopping; // the requests in flight are to give up
 };
 
 bool take_delimiter(void *target, const char *value, struct error *error); // char
