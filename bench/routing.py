@@ -72,7 +72,7 @@ def lingua(folder: Path) -> Texts:
 
 def messages(folder: Path) -> Texts:
     """/usr/share/locale: programs' messages of four words or more, less those that were left mostly in English"""
-    for language in ["es", "pt", "pt_BR", "fr", "de", "it", "nl", "pl", "tr", "id"]:
+    for language in ["es", "pt", "pt_BR", "fr", "de", "it", "nl", "pl", "tr", "id", "ms"]:
         for path in sorted((folder / language / "LC_MESSAGES").glob("*.mo")):
             try:
                 with path.open("rb") as file:
