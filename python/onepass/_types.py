@@ -61,7 +61,7 @@ class Response(_Response, total=False):
     spans: dict[str, list[Span]]
     span_heads: dict[str, str]
     thresholds: dict[str, float]
-    x_truncated: dict[str, dict[str, int]]
+    x_truncated: dict[str, dict[str, int | str]]
     x_scaled_images: list[dict[str, int]]
     x_calibrated: dict[str, bool]
 

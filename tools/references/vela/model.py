@@ -81,7 +81,7 @@ class Vela(ABC):
         return torch.layer_norm(rows, rows.shape[-1:], self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
 
     def encode(self, text: str) -> list[int]:
-        return self.encoder.text(text).ids
+        return list(self.encoder.text(text).ids)
 
     @abstractmethod
     def run_row(self, work: Work, row: Row) -> None: ...
