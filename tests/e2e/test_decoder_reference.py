@@ -30,7 +30,7 @@ PUBLISHED = {
     "decider-0.8b": ("Mapika/decider-0.8b", "a0a01d6f8135298f400a8c856b355793012ae971", "decider_config.json"),
     "decider-2b": ("Mapika/decider-2b", "533964dae8be954c5b5e19fa4948e48408094c1e", "decider_config.json"),
     "jev-27b-vl": ("autotrust/JEV-27B-VL", "f34b598d4ef4bcefd337bee8d8e7ddd3b7733ccc", "calibration.json"),
-    "qwen3.5-0.8b": ("Qwen/Qwen3.5-0.8B", "main", "config.json"),
+    "qwen3.5-0.8b": ("Qwen/Qwen3.5-0.8B", "2fc06364715b967f1860aea9cf38778875588b17", "config.json"),
 }
 
 

@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import threading
@@ -153,3 +154,12 @@ print(session.ask("a", {QUESTIONS!r})["model"])
     )
     assert (result.returncode, result.stdout) == (0, "interrupted\nlaya\n")
     assert "does not survive a fork" in result.stderr
+
+
+def test_zero_shot_overrides_the_refusal_of_an_unread_head(checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint("modernbert-base"), tmp_path / "model")
+    (folder / "head.safetensors").touch()
+    with pytest.raises(onepass.LoadError, match=r"head\.safetensors"):
+        onepass.Session(folder, device="cpu")
+    with onepass.Session(folder, device="cpu", zero_shot=True) as opened:
+        assert [model["name"] for model in opened.models] == ["model"]
