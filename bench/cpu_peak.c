@@ -1,5 +1,5 @@
-// Measures the most multiply-adds that the cores can do, in FP32 and in int16, on registers alone. Prints JSON.
-// Usage: cpu_peak [ISA [THREADS]]
+// Measures the CPU's peak multiply-add rate, in FP32 and in int16, with operands in registers, and prints it as JSON.
+// bench/cpu.py compares the GEMMs with it. Usage: cpu_peak [ISA [THREADS]]
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -8,9 +8,9 @@
 #include "base/numbers.h"
 #include "base/thread_pool.h"
 
-enum { TURNS = 100000, TASKS_PER_THREAD = 100, TRIALS = 5 };
+enum { ITERATIONS = 100000, TASKS_PER_THREAD = 100, TRIALS = 5 };
 
-// Twelve independent sums hide the latency of every core in use. `\i` is the sum's register.
+// Twelve independent sums hide the multiply-add latency of current cores. In `text`, `\i` is a sum's register number.
 enum { SUMS = 12 };
 #define FOR_EACH_SUM(text) ".irp i,0,1,2,3,4,5,6,7,8,9,10,11\n" text "\n.endr\n"
 
@@ -18,9 +18,9 @@ enum { SUMS = 12 };
 #define LOOP(name, text)                                                                                               \
     static void name(const void *job, size_t task, unsigned thread) {                                                  \
         (void)job, (void)task, (void)thread;                                                                           \
-        size_t turns = TURNS;                                                                                          \
+        size_t left = ITERATIONS;                                                                                      \
         __asm__ volatile("vzeroall\n.p2align 6\n1:\n" FOR_EACH_SUM(text) "dec %0\njnz 1b\nvzeroupper"                  \
-                         : "+r"(turns)                                                                                 \
+                         : "+r"(left)                                                                                  \
                          :                                                                                             \
                          : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9",       \
                            "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");                                      \
@@ -34,10 +34,10 @@ LOOP(avx2_int16, "vpmaddwd %%ymm14, %%ymm15, %%ymm13\nvpaddd %%ymm13, %%ymm\\i, 
 #define LOOP(name, text)                                                                                               \
     static void name(const void *job, size_t task, unsigned thread) {                                                  \
         (void)job, (void)task, (void)thread;                                                                           \
-        size_t turns = TURNS;                                                                                          \
+        size_t left = ITERATIONS;                                                                                      \
         __asm__ volatile(                                                                                              \
             "movi v15.4s, 0\n" FOR_EACH_SUM("movi v\\i\\().4s, 0") "1:\n" FOR_EACH_SUM(text) "subs %0, %0, 1\nb.ne 1b" \
-            : "+r"(turns)                                                                                              \
+            : "+r"(left)                                                                                               \
             :                                                                                                          \
             : "cc", "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7", "v8", "v9", "v10", "v11", "v15");                  \
     }
@@ -47,7 +47,7 @@ LOOP(neon_int16, "smlal v\\i\\().4s, v15.4h, v15.4h")
 
 struct loop {
     task_function *run;
-    size_t products; // for each sum in each turn
+    size_t products; // multiplications for each sum in each iteration
 };
 
 static const struct {
@@ -56,7 +56,7 @@ static const struct {
     struct loop int16;
 } loops[] = {
 #if defined(__x86_64__)
-    {"amx", {avx512_f32, 16}, {avx512_int16, 32}}, // the vector units' peak, which the tiles may pass
+    {"amx", {avx512_f32, 16}, {avx512_int16, 32}}, // this is the vector units' peak, which AMX may exceed
     {"avx512", {avx512_f32, 16}, {avx512_int16, 32}},
     {"avx512bw", {avx512_f32, 16}, {avx512bw_int16, 32}},
     {"avx2", {avx2_f32, 8}, {avx2_int16, 16}},
@@ -65,14 +65,14 @@ static const struct {
 #endif
 };
 
-// A multiply-add counts as two operations.
+// Returns the best rate of several trials. A multiply-add counts as two operations.
 static double operations_per_second(struct thread_pool *pool, unsigned threads, struct loop loop) {
     const size_t tasks = (size_t)TASKS_PER_THREAD * threads;
     double best = 0;
     for (size_t trial = 0; trial < TRIALS; trial++) {
         const double start = clock_now();
         thread_pool_run(pool, loop.run, NULL, tasks);
-        const double rate = 2.0 * TURNS * SUMS * (double)(loop.products * tasks) / (clock_now() - start);
+        const double rate = 2.0 * ITERATIONS * SUMS * (double)(loop.products * tasks) / (clock_now() - start);
         best = rate > best ? rate : best;
     }
     return best;

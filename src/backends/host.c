@@ -1,3 +1,5 @@
+// The parts of a backend that are the same wherever the work runs on the host's cores: the arena, the shapes that are
+// accepted, and the life of a pass. See host.h.
 #include "backends/host.h"
 
 #include "base/machine.h"

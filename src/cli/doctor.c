@@ -1,9 +1,9 @@
 // onepass doctor: what this machine offers, and whether its kernels compute the right thing here.
 #include <stdio.h>
 
-#include "backends/check/check.h"
 #include "backends/cpu/cpu.h"
 #include "backends/cuda_module.h"
+#include "backends/selftest/selftest.h"
 #include "cli/cli.h"
 
 struct checkup {
@@ -11,7 +11,7 @@ struct checkup {
     size_t cases;
 };
 
-static void note_case(void *context, const struct check_result *result) {
+static void note_case(void *context, const struct selftest_result *result) {
     struct checkup *checkup = context;
     checkup->cases++;
     if (result->fault || checkup->verbose) {
@@ -20,10 +20,11 @@ static void note_case(void *context, const struct check_result *result) {
     }
 }
 
-static bool check(backend_open_function *open, struct backend_options options, bool verbose) {
+// Runs the self-test on a GPU of the CUDA module, or on the CPU if `cuda` is NULL, and prints the outcome.
+static bool check(const struct cuda_module *cuda, struct backend_options options, bool verbose) {
     struct error error;
     options.capacity = BATCH_CAPACITY;
-    struct backend *backend = open(&options, &error);
+    struct backend *backend = cuda ? cuda->open(&options, &error) : cpu_backend_open(&options, &error);
     if (!backend) {
         printf("Kernels   FAILED: %s\n", error.message);
         return false;
@@ -33,9 +34,9 @@ static bool check(backend_open_function *open, struct backend_options options, b
     backend->ops->close(backend);
 
     struct checkup checkup = {.verbose = verbose};
-    const struct check_reporter reporter = {note_case, &checkup};
-    const bool passed = (open == cpu_backend_open ? backend_check_cpu(options, reporter, &error)
-                                                  : backend_check(open, options, reporter, &error));
+    const struct selftest_reporter reporter = {note_case, &checkup};
+    const bool passed =
+        cuda ? backend_selftest(cuda->open, options, reporter, &error) : cpu_selftest(options, reporter, &error);
     if (passed) {
         printf("Kernels   %s: all %zu checks passed\n", description, checkup.cases);
     } else {
@@ -55,8 +56,7 @@ static bool check_cpu(bool verbose) {
     bool passed = true;
     for (size_t i = 0; i < cpu.isa_count; i++) {
         for (enum precision precision = PRECISION_DEFAULT; precision <= PRECISION_INT8; precision++) {
-            passed &=
-                check(cpu_backend_open, (struct backend_options){.isa = cpu.isas[i], .precision = precision}, verbose);
+            passed &= check(NULL, (struct backend_options){.isa = cpu.isas[i], .precision = precision}, verbose);
         }
     }
     return passed;
@@ -87,15 +87,15 @@ static bool check_gpus(bool verbose, bool required) {
             hopper->ops->close(hopper);
         }
         if (hopper || error.kind != ERROR_USAGE) {
-            passed &= check(module->open, options, verbose);
+            passed &= check(module, options, verbose);
         }
         if (hopper) {
             options.precision = PRECISION_FP8;
-            passed &= check(module->open, options, verbose);
+            passed &= check(module, options, verbose);
             options.precision = PRECISION_DEFAULT;
         }
         options.isa = "portable";
-        passed &= check(module->open, options, verbose);
+        passed &= check(module, options, verbose);
     }
     return passed;
 }
@@ -128,6 +128,6 @@ static int run(const struct command *command, int argc, char **argv) {
 const struct command doctor_command = {
     .name = "doctor",
     .operands = "",
-    .summary = "Show the CPU and GPUs, and check every kernel on them against its plain twin",
+    .summary = "Show the CPU and GPUs, and check every kernel on them against the reference backend",
     .run = run,
 };

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "backends/check/check.h"
+#include "backends/selftest/selftest.h"
 #include "base/numbers.h"
 #include "loaded_model.h"
 
@@ -50,7 +50,7 @@ static struct backend *open_forced(const struct backend_options *options, struct
     return backend;
 }
 
-static void show_fault(void *context, const struct check_result *result) {
+static void show_fault(void *context, const struct selftest_result *result) {
     if (result->fault) {
         printf("%s, %s: %s (error %.2e, tolerance %.1e)\n", (const char *)context, result->name, result->fault,
                result->error, result->tolerance);
@@ -61,8 +61,8 @@ static void every_tiling_matches_the_twin(void **state) {
     const struct tiling_family family = loaded_model_tilings(*state);
     bool passed = true;
     for (forced_tiling = 0; forced_tiling < family.count; forced_tiling++) {
-        const struct check_reporter reporter = {show_fault, (void *)family.tilings[forced_tiling].name};
-        passed &= backend_check(open_forced, (struct backend_options){.isa = isa}, reporter, &error);
+        const struct selftest_reporter reporter = {show_fault, (void *)family.tilings[forced_tiling].name};
+        passed &= backend_selftest(open_forced, (struct backend_options){.isa = isa}, reporter, &error);
     }
     assert_ok(passed);
 }
@@ -75,9 +75,9 @@ static void every_fp8_tiling_matches_the_twin(void **state) {
     }
     const struct tiling_family family = hopper_fp8_tilings();
     for (forced_tiling = 0; forced_tiling < family.count; forced_tiling++) {
-        const struct check_reporter reporter = {show_fault, (void *)family.tilings[forced_tiling].name};
-        assert_ok(backend_check(open_forced, (struct backend_options){.isa = isa, .precision = PRECISION_FP8}, reporter,
-                                &error));
+        const struct selftest_reporter reporter = {show_fault, (void *)family.tilings[forced_tiling].name};
+        assert_ok(backend_selftest(open_forced, (struct backend_options){.isa = isa, .precision = PRECISION_FP8},
+                                   reporter, &error));
     }
 }
 

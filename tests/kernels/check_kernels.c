@@ -1,14 +1,14 @@
-// Runs the kernel check at each precision, for each instruction set named, or for all that this CPU has.
-// It needs libc alone, so that it can be cross-compiled and run under an emulator.
+// Runs the backend self-test on the CPU at each precision, for each instruction set named on the command line, or else
+// for all that this CPU has. It needs only libc, so that it can be cross-compiled and run under an emulator.
 #include <stdio.h>
 
-#include "backends/check/check.h"
 #include "backends/cpu/cpu.h"
+#include "backends/selftest/selftest.h"
 
-enum { THREADS = 3 }; // an odd number shares the tasks unevenly
+enum { THREADS = 3 }; // an odd number, so that tasks are shared unevenly
 
-static void note_case(void *context, const struct check_result *result) {
-    struct check_result *closest = context;
+static void note_case(void *context, const struct selftest_result *result) {
+    struct selftest_result *closest = context;
     if (result->fault) {
         printf("  %s: %s (error %.1e, tolerance %.1e)\n", result->name, result->fault, result->error,
                result->tolerance);
@@ -19,10 +19,10 @@ static void note_case(void *context, const struct check_result *result) {
 
 static bool check(const char *isa, enum precision precision) {
     const struct backend_options options = {.threads = THREADS, .precision = precision, .isa = isa};
-    struct check_result closest = {.name = "none", .tolerance = 1};
+    struct selftest_result closest = {.name = "none", .tolerance = 1};
     struct error error;
-    const struct check_reporter reporter = {note_case, &closest};
-    const bool passed = backend_check_cpu(options, reporter, &error);
+    const struct selftest_reporter reporter = {note_case, &closest};
+    const bool passed = cpu_selftest(options, reporter, &error);
     printf("%s %s: ", isa, cpu_precision_name(precision));
     if (passed) {
         printf("passed; closest to its tolerance was \"%s\", %.1e of %.1e\n", closest.name, closest.error,
@@ -40,7 +40,7 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < (argc > 1 ? (size_t)argc - 1 : cpu.isa_count); i++) {
         const char *isa = argc > 1 ? argv[i + 1] : cpu.isas[i];
         passed &= check(isa, PRECISION_DEFAULT);
-        if (strcmp(isa, "amx") != 0) { // which has nothing else of its own
+        if (strcmp(isa, "amx") != 0) { // AMX has kernels of its own only for int16
             passed &= check(isa, PRECISION_F32);
             passed &= check(isa, PRECISION_INT8);
         }

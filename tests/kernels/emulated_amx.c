@@ -1,5 +1,5 @@
-// AMX's instructions in software, as Intel's manual gives them. A test that links this file gets the real kernels of
-// amx.h on any CPU with AVX-512, in place of those of amx.c.
+// Emulates AMX's instructions in software, following Intel's manual. A test that links this file in place of amx.c runs
+// the real kernels of amx.h on any CPU with AVX-512.
 #ifdef __x86_64__
 #include <immintrin.h>
 #include <stdbool.h>
@@ -12,7 +12,7 @@ enum { REGISTERS = 8, ROWS = 16, ROW_SIZE = 64 };
 static _Thread_local bool is_configured;
 static _Thread_local __m512i registers[REGISTERS][ROWS];
 
-// The hardware faults where this aborts.
+// Returns a register's rows. It aborts where the hardware would fault.
 static __m512i *rows_of(int number) {
     if (!is_configured || number >= REGISTERS) {
         abort();
@@ -20,7 +20,8 @@ static __m512i *rows_of(int number) {
     return registers[number];
 }
 
-// Takes only eight whole registers: a palette at byte 0, 16-bit row sizes from 16 and row counts from 48.
+// Emulates ldtilecfg for eight full-size registers only. The palette is at byte 0, the 16-bit row sizes start at byte
+// 16, and the row counts at byte 48.
 static void configure(const void *shapes) {
     uint8_t whole[64] = {1};
     for (size_t i = 0; i < REGISTERS; i++) {
@@ -43,13 +44,13 @@ static void store_rows(int from, void *to, size_t stride) {
     }
 }
 
-// The even or the odd bytes, as int16.
+// Returns the even or the odd bytes, widened to int16.
 static __m512i widen_bytes(__m512i bytes, bool are_odd, bool are_signed) {
     const __m512i on_top = are_odd ? bytes : _mm512_slli_epi16(bytes, 8);
     return are_signed ? _mm512_srai_epi16(on_top, 8) : _mm512_srli_epi16(on_top, 8);
 }
 
-// Word n of row m gains, for each k, the four bytes of a's word k of row m times those of b's word n of row k.
+// Emulates tdpb*d: to[m][n] += the sum over k of the dot product of the four bytes of a[m][k] and of b[k][n].
 static void add_products(int to, int a, bool a_is_signed, int b, bool b_is_signed) {
     if (to == a || to == b || a == b) {
         abort();

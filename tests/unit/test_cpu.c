@@ -1,4 +1,4 @@
-// What the CPU backend promises beyond the check that all backends share, on every instruction set at hand.
+// Tests what the CPU's GEMM promises beyond the backend self-test, on every instruction set that this CPU has.
 #include "unit.h"
 
 #include <math.h>
@@ -7,7 +7,7 @@
 #include "backends/cpu/cpu.h"
 #include "base/numbers.h"
 
-struct product {
+struct gemm {
     struct buffer *in;
     struct buffer *out;
     struct linear *linear;
@@ -15,8 +15,8 @@ struct product {
 
 static void forward(const void *net, struct backend *backend, const struct pass *pass) {
     (void)pass;
-    const struct product *product = net;
-    backend->ops->linear(backend, product->out, product->in, product->linear);
+    const struct gemm *gemm = net;
+    backend->ops->linear(backend, gemm->out, gemm->in, gemm->linear);
 }
 
 static struct tensor matrix(enum dtype dtype, const void *data, size_t rows, size_t columns) {
@@ -24,7 +24,7 @@ static struct tensor matrix(enum dtype dtype, const void *data, size_t rows, siz
         .dtype = dtype, .rank = 2, .shape = {rows, columns}, .data = data, .size = rows * columns * dtype_size(dtype)};
 }
 
-// out: [rows, outputs] = activation(in * weight^T)
+// Opens a backend and computes out[rows, outputs] = activation(in * weight^T) on it.
 static void multiply(float *out, const float *in, uint32_t rows, struct tensor weight, enum activation activation,
                      struct backend_options options) {
     struct error error;
@@ -32,17 +32,17 @@ static void multiply(float *out, const float *in, uint32_t rows, struct tensor w
     struct backend *backend = cpu_backend_open(&options, &error);
     assert_non_null(backend);
     const struct backend_ops *ops = backend->ops;
-    const struct product product = {
+    const struct gemm gemm = {
         ops->create_buffer(backend, (struct buffer_spec){.width = weight.shape[1]}, &error),
         ops->create_buffer(backend, (struct buffer_spec){.width = weight.shape[0]}, &error),
         ops->create_linear(backend, &(struct linear_spec){.activation = activation, .weight = matrix_of(&weight)},
                            &error),
     };
     const struct batch batch = {.size = options.capacity};
-    assert_true(ops->write_buffer(backend, product.in, in, rows, &error));
-    assert_true(ops->start(backend, &(struct pass){.forward = forward, .net = &product, .batch = &batch}, &error));
+    assert_true(ops->write_buffer(backend, gemm.in, in, rows, &error));
+    assert_true(ops->start(backend, &(struct pass){.forward = forward, .net = &gemm, .batch = &batch}, &error));
     assert_true(ops->finish(backend, NULL, &error));
-    assert_true(ops->read_buffer(backend, out, product.out, rows, &error));
+    assert_true(ops->read_buffer(backend, out, gemm.out, rows, &error));
     ops->close(backend);
 }
 
@@ -52,7 +52,7 @@ static float *floats(size_t count) {
     return values;
 }
 
-// Equal values all round the same way, so a row times itself comes as near to the bound as any can.
+// Equal values all round the same way, so such a row times itself comes as near to the overflow bound as any can.
 static void int16_sums_never_overflow(void **state) {
     for (size_t width = 1; width < 70000; width += 1 + width / 6) {
         float *rows = floats(2 * width);
@@ -140,7 +140,7 @@ static float *scattered(size_t count) {
     return values;
 }
 
-// Deep and tall enough to be cut into several slabs, blocks and stretches.
+// The GEMM is large enough to be cut into several slabs, blocks of rows and K blocks.
 static void threads_and_blocking_change_no_bit(void **state) {
     enum { ROWS = 1100, INPUTS = 4200, OUTPUTS = 40, LAST = 5 };
     float *in = scattered((size_t)ROWS * INPUTS);
@@ -159,8 +159,8 @@ static void threads_and_blocking_change_no_bit(void **state) {
     free(in);
 }
 
-// Rows with two large values, half a row apart, overflow the sums of Strassen's method. They fall among the inputs and
-// the weights so that some pairs of tiles and of panels can take that method and others cannot. Eight rows never do.
+// A row with two large values, half a row apart, overflows the sums of Strassen's method. Such rows are placed so that
+// some pairs of tiles and of panels can use the method and others cannot. A batch of eight rows never uses it.
 static void int16_gives_the_same_bits_by_every_method(void **state) {
     enum { ROWS = 200, INPUTS = 256, OUTPUTS = 600, FEW = 8 };
     float *in = scattered((size_t)(ROWS + OUTPUTS) * INPUTS);
@@ -192,7 +192,7 @@ static void an_unavailable_isa_is_refused_with_the_choices(void **state) {
     assert_contains(error.message, *state);
 }
 
-// An argument names the only instruction set to test.
+// An optional argument names the only instruction set to test.
 int main(int argc, char **argv) {
     const struct cpu_report cpu = cpu_describe();
     int failures = 0;

@@ -1,4 +1,4 @@
-// What the CPU backend's mixers promise beyond the check that all backends share.
+// Tests what the CPU's mixers promise beyond the backend self-test, on every instruction set that this CPU has.
 #include "unit.h"
 
 #include <math.h>
@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "backends/check/maker.h"
 #include "backends/cpu/cpu.h"
+#include "backends/selftest/random.h"
 #include "base/numbers.h"
 #include "values/path.h"
 
@@ -26,25 +26,24 @@ struct layer {
 static struct layer *open_layer(const char *isa, unsigned threads, enum mixer_kind kind, size_t pool_size) {
     struct layer *layer = calloc(1, sizeof *layer);
     assert_non_null(layer);
-    struct maker maker = {.arena = &layer->arena};
-    const struct tensor *norm = random_tensor(&maker, DTYPE_F32, HEAD_SIZE, 0, 0, 1);
-    const struct tensor *by_head = random_tensor(&maker, DTYPE_F32, HEADS, 0, -1, 1);
-    layer->spec =
-        (struct mixer_spec){.kind = kind,
-                            .head_norm = NORM_RMS_PLUS_ONE,
-                            .heads = HEADS,
-                            .key_heads = 1,
-                            .head_size = HEAD_SIZE,
-                            .epsilon = 1e-6F,
-                            .pool_size = pool_size,
-                            .query_norm = norm,
-                            .key_norm = norm,
-                            .out_norm = norm,
-                            .log_decay = by_head,
-                            .step_bias = by_head,
-                            .convolution = random_tensor(&maker, DTYPE_F32, (2 + HEADS) * HEAD_SIZE, 4, 0, 1)};
+    struct rng rng = {.arena = &layer->arena};
+    const struct tensor *norm = random_tensor(&rng, DTYPE_F32, HEAD_SIZE, 0, 0, 1);
+    const struct tensor *by_head = random_tensor(&rng, DTYPE_F32, HEADS, 0, -1, 1);
+    layer->spec = (struct mixer_spec){.kind = kind,
+                                      .head_norm = NORM_RMS_PLUS_ONE,
+                                      .heads = HEADS,
+                                      .key_heads = 1,
+                                      .head_size = HEAD_SIZE,
+                                      .epsilon = 1e-6F,
+                                      .pool_size = pool_size,
+                                      .query_norm = norm,
+                                      .key_norm = norm,
+                                      .out_norm = norm,
+                                      .log_decay = by_head,
+                                      .step_bias = by_head,
+                                      .convolution = random_tensor(&rng, DTYPE_F32, (2 + HEADS) * HEAD_SIZE, 4, 0, 1)};
     for (size_t i = 0; i < COUNT_OF(layer->inputs); i++) {
-        layer->inputs[i] = random_value(&maker);
+        layer->inputs[i] = random_value(&rng);
     }
     struct error error;
     const struct backend_options options = {.isa = isa, .threads = threads, .capacity = BATCH_CAPACITY};
@@ -87,7 +86,7 @@ static void mix(float out[TOKENS][OUTPUTS], const struct layer *layer) {
     batch_free(&batch);
 }
 
-// The tokens before it may be a prefix that other requests share.
+// Earlier tokens must stay clean, because they may be a prefix that other requests share.
 static void a_value_that_is_not_finite_spoils_only_later_tokens(void **state) {
     enum { SPOILED = 70 };
     static float sound[TOKENS][OUTPUTS];

@@ -1,14 +1,37 @@
-// Opens the CPU backend, and turns each operation but the products and mixers into a job for the kernels.
+// The CPU backend's entry point. This file opens and closes the backend, holds its table of operations, and runs
+// kernels on the thread pool. Each operation fills in a job (jobs.h) and calls cpu_run(), which returns when all of the
+// job's tasks are done. GEMMs are in gemm.c, a decoder's mixers in mixers.c, and image operations in vision.c.
 #include "backends/cpu/cpu.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "backends/cpu/isa.h"
-#include "backends/cpu/state.h"
+#include "backends/cpu/internal.h"
 
-enum { ASSUMED_CACHE_SIZE = 512 << 10 };
+enum { ASSUMED_L2_SIZE = 512 << 10 }; // used if the system does not report the size
+
+struct launch {
+    kernel_function *kernel;
+    const void *job;
+    char *scratch;
+    size_t scratch_size;
+};
+
+static void run_task(const void *argument, size_t task, unsigned thread) {
+    const struct launch *launch = argument;
+    launch->kernel(launch->job, task, launch->scratch + thread * launch->scratch_size);
+}
+
+void cpu_run(struct cpu *cpu, kernel_function *kernel, const void *job, size_t task_count) {
+    const struct launch launch = {kernel, job, cpu->scratch.bytes, cpu->scratch.size / cpu->threads};
+    thread_pool_run(cpu->pool, run_task, &launch, task_count);
+}
+
+void cpu_run_rows(struct cpu *cpu, kernel_function *kernel, struct rows_job job) {
+    job.batch = cpu->host.batch;
+    cpu_run(cpu, kernel, &job, divide_up(job.count, ROWS_PER_TASK));
+}
 
 static void embed(struct backend *backend, struct buffer *out, const struct table *table, const struct norm *norm) {
     struct cpu *cpu = cpu_of(backend);
@@ -55,19 +78,19 @@ static void average(struct backend *backend, struct buffer *out, const struct bu
                  (struct rows_job){.count = cpu->host.batch->size.ranges, .out = out, .in = in});
 }
 
-static void copy_out(struct backend *backend, const struct buffer *const *streams, size_t count) {
+static void copy_out(struct backend *backend, const struct buffer *const *buffers, size_t count) {
     const struct host_backend *host = &cpu_of(backend)->host;
     for (size_t i = 0; i < host->batch->size.picks; i++) {
         const struct pick pick = host->batch->picks[i];
-        size_t stream = 0;
+        size_t buffer = 0;
         size_t column = (size_t)pick.table_row * PIECE_VALUES;
-        while (stream < count && column >= streams[stream]->spec.width) {
-            column -= round_up(streams[stream++]->spec.width, PIECE_VALUES);
+        while (buffer < count && column >= buffers[buffer]->spec.width) {
+            column -= round_up(buffers[buffer++]->spec.width, PIECE_VALUES);
         }
         float *piece = memset(host_result(host, i), 0, PIECE_VALUES * sizeof *piece);
-        if (stream < count) {
-            const size_t size = min_size(streams[stream]->spec.width - column, PIECE_VALUES);
-            memcpy(piece, buffer_row(streams[stream], pick.read) + column, size * sizeof *piece);
+        if (buffer < count) {
+            const size_t size = min_size(buffers[buffer]->spec.width - column, PIECE_VALUES);
+            memcpy(piece, buffer_row(buffers[buffer], pick.read) + column, size * sizeof *piece);
         }
     }
 }
@@ -77,29 +100,29 @@ static void attention(struct backend *backend, struct buffer *out, const struct 
     struct cpu *cpu = cpu_of(backend);
     const struct batch *batch = cpu->host.batch;
     const size_t rows = count_rows(batch->size, out->spec.rows);
-    struct attention_job job = {.out = out, .qkv = qkv, .spec = spec, .tokens = rows, .spans = cpu->spans};
+    struct attention_job job = {.out = out, .qkv = qkv, .spec = spec, .tokens = rows, .query_tiles = cpu->query_tiles};
     const uint32_t whole_image[] = {0, (uint32_t)rows};
     const uint32_t *starts = batch->image ? whole_image : batch->segment_starts;
     for (size_t segment = 0; segment < (batch->image ? 1 : batch->size.segments); segment++) {
         const uint32_t start = starts[segment];
         const uint32_t length = starts[segment + 1] - start;
-        for (uint32_t query = 0; query < length; query += SPAN_QUERIES) {
-            cpu->spans[job.span_count++] = (struct span){start, length, query};
+        for (uint32_t query = 0; query < length; query += QUERY_TILE) {
+            cpu->query_tiles[job.query_tile_count++] = (struct query_tile){start, length, query};
         }
     }
-    cpu_run(cpu, cpu->kernels->attend, &job, out->spec.width / spec.head_size * job.span_count);
+    cpu_run(cpu, cpu->kernels->attend, &job, out->spec.width / spec.head_size * job.query_tile_count);
 }
 
 static bool start(struct backend *backend, const struct pass *pass, struct error *error) {
-    cpu_fit_buffers(cpu_of(backend), pass->batch->size);
+    cpu_trim_buffers(cpu_of(backend), pass->batch->size);
     return host_start(backend, pass, error);
 }
 
 static void close_backend(struct backend *backend) {
     struct cpu *cpu = cpu_of(backend);
     thread_pool_free(cpu->pool);
-    pages_free(&cpu->pages);
-    pages_free(&cpu->pass_pages);
+    huge_arena_free(&cpu->arena);
+    huge_arena_free(&cpu->pass_arena);
     arena_free(&cpu->host.arena);
     free(cpu);
 }
@@ -109,13 +132,13 @@ static const struct backend_ops cpu_ops = {
     .free_memory = host_free_memory,
     .buffer_size = cpu_buffer_size,
     .linear_size = cpu_linear_size,
-    .branch_size = cpu_branch_size,
+    .branch_size = cpu_lora_size,
     .mixer_size = cpu_mixer_size,
     .create_buffer = cpu_create_buffer,
     .create_table = cpu_create_table,
     .create_norm = cpu_create_norm,
     .create_linear = cpu_create_linear,
-    .create_branched = cpu_create_branched,
+    .create_branched = cpu_create_lora_linear,
     .create_feature_pool = cpu_create_feature_pool,
     .create_mixer = cpu_create_mixer,
     .allow_pieces = host_allow_pieces,
@@ -154,17 +177,17 @@ static bool set_up(struct cpu *cpu, const struct backend_options *options, struc
         return false;
     }
     cpu->kernels = isa.kernels;
-    cpu->products = isa.products;
-    const long cache_size = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    cpu->cache_size = cache_size > 0 ? (size_t)cache_size : ASSUMED_CACHE_SIZE;
+    cpu->gemm = isa.gemm;
+    const long l2_size = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    cpu->l2_size = l2_size > 0 ? (size_t)l2_size : ASSUMED_L2_SIZE;
     cpu->precision = options->precision;
     cpu->threads = options->threads ? options->threads : default_thread_count();
     snprintf(cpu->host.base.description, sizeof cpu->host.base.description, "cpu (%s, %s, %u thread%s)", isa.name,
              cpu_precision_name(cpu->precision), cpu->threads, cpu->threads == 1 ? "" : "s");
-    cpu->spans =
-        host_alloc(&cpu->host, capacity.segments + cpu_most_rows(cpu) / SPAN_QUERIES, sizeof *cpu->spans, error);
+    cpu->query_tiles =
+        host_alloc(&cpu->host, capacity.segments + cpu_most_rows(cpu) / QUERY_TILE, sizeof *cpu->query_tiles, error);
     cpu->pool = thread_pool_create(cpu->threads, error);
-    return cpu->spans && cpu->pool && cpu_reserve_scratch(cpu, PRODUCT_SCRATCH_SIZE, error);
+    return cpu->query_tiles && cpu->pool && cpu_reserve_scratch(cpu, GEMM_SCRATCH_SIZE, error);
 }
 
 struct backend *cpu_backend_open(const struct backend_options *options, struct error *error) {

@@ -1,4 +1,4 @@
-// The CPU backend.
+// The CPU backend's public face: opening it, and asking what this CPU offers. internal.h maps the rest of the folder.
 #pragma once
 
 #include "backends/backend.h"
@@ -8,10 +8,10 @@ struct backend *cpu_backend_open(const struct backend_options *options, struct e
 enum { CPU_MAX_ISAS = 5 };
 
 struct cpu_report {
-    char features[160];             // those that matter to products, such as "avx2 fma f16c"
-    const char *isas[CPU_MAX_ISAS]; // what options.isa may be on this CPU, the default first
+    char features[160];             // the CPU features that matter to GEMMs, such as "avx2 fma f16c"
+    const char *isas[CPU_MAX_ISAS]; // the valid values of options.isa on this CPU, the default first
     size_t isa_count;
-    unsigned threads; // the default
+    unsigned threads; // the default thread count
 };
 
 struct cpu_report cpu_describe(void);

@@ -1,4 +1,6 @@
-#include "backends/cpu/isa.h"
+// Run-time dispatch. Every instruction set of this architecture is compiled in (see isa/); this file detects which
+// ones the CPU can run, lists them from the fastest down, and picks the one that the user named, or else the first.
+#include "backends/cpu/internal.h"
 
 #include <stdio.h>
 
@@ -12,10 +14,10 @@
 #include "base/machine.h"
 #include "base/thread_pool.h"
 
-struct survey {
+struct probe {
     struct cpu_report report;
     enum precision precision;
-    bool asks_for_amx; // which enlarges the signal frames of the whole process
+    bool asks_for_amx; // asking Linux for AMX enlarges the signal frames of the whole process
     struct isa isas[CPU_MAX_ISAS];
 };
 
@@ -24,64 +26,64 @@ static void append_word(char *text, size_t size, const char *separator, const ch
     snprintf(text + used, size - used, "%s%s", used ? separator : "", word);
 }
 
-static void offer(struct survey *survey, const char *name, const struct kernels *kernels,
-                  const struct products *products) {
-    survey->isas[survey->report.isa_count] = (struct isa){name, kernels, products};
-    survey->report.isas[survey->report.isa_count++] = name;
+static void add_isa(struct probe *probe, const char *name, const struct kernels *kernels,
+                    const struct gemm_kernels *gemm) {
+    probe->isas[probe->report.isa_count] = (struct isa){name, kernels, gemm};
+    probe->report.isas[probe->report.isa_count++] = name;
 }
 
-static inline bool note(struct survey *survey, const char *feature, bool present) {
+static inline bool note_feature(struct probe *probe, const char *feature, bool present) {
     if (present) {
-        append_word(survey->report.features, sizeof survey->report.features, " ", feature);
+        append_word(probe->report.features, sizeof probe->report.features, " ", feature);
     }
     return present;
 }
 
 #if defined(__x86_64__)
-// The compiler's test also asks whether the operating system saves the registers.
-#define NOTE(survey, feature) note((survey), feature, __builtin_cpu_supports(feature))
+// __builtin_cpu_supports() also checks that the operating system saves the feature's registers.
+#define NOTE_FEATURE(probe, feature) note_feature((probe), feature, __builtin_cpu_supports(feature))
 
-static void survey_architecture(struct survey *survey) {
+static void probe_architecture(struct probe *probe) {
     unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
     __get_cpuid(1, &eax, &ebx, &ecx, &edx);
-    bool avx2 = NOTE(survey, "avx2");
-    avx2 &= NOTE(survey, "fma");
-    avx2 &= note(survey, "f16c", ecx & bit_F16C);
-    bool avx512 = NOTE(survey, "avx512f");
-    avx512 &= NOTE(survey, "avx512bw");
-    const bool vnni = NOTE(survey, "avx512vnni");
-    const bool amx = avx512 && survey->asks_for_amx && note(survey, "amx-int8", amx_is_usable());
+    bool avx2 = NOTE_FEATURE(probe, "avx2");
+    avx2 &= NOTE_FEATURE(probe, "fma");
+    avx2 &= note_feature(probe, "f16c", ecx & bit_F16C);
+    bool avx512 = NOTE_FEATURE(probe, "avx512f");
+    avx512 &= NOTE_FEATURE(probe, "avx512bw");
+    const bool vnni = NOTE_FEATURE(probe, "avx512vnni");
+    const bool amx = avx512 && probe->asks_for_amx && note_feature(probe, "amx-int8", amx_is_usable());
     if (avx2 && avx512) {
-        const struct products *best = vnni ? &vnni_products : &avx512_products;
+        const struct gemm_kernels *best = vnni ? &vnni_gemm : &avx512_gemm;
         if (amx) {
-            offer(survey, "amx", &avx512_kernels, survey->precision == PRECISION_DEFAULT ? &amx_products : best);
+            add_isa(probe, "amx", &avx512_kernels, probe->precision == PRECISION_DEFAULT ? &amx_gemm : best);
         }
         if (vnni) {
-            offer(survey, "avx512", &avx512_kernels, best);
+            add_isa(probe, "avx512", &avx512_kernels, best);
         }
-        offer(survey, "avx512bw", &avx512_kernels, &avx512_products);
+        add_isa(probe, "avx512bw", &avx512_kernels, &avx512_gemm);
     }
     if (avx2) {
-        offer(survey, "avx2", &avx2_kernels, &avx2_products);
+        add_isa(probe, "avx2", &avx2_kernels, &avx2_gemm);
     }
 }
 #elif defined(__aarch64__)
-static void survey_architecture(struct survey *survey) {
-    if (note(survey, "neon", getauxval(AT_HWCAP) & HWCAP_ASIMD)) {
-        offer(survey, "neon", &neon_kernels, &neon_products);
+static void probe_architecture(struct probe *probe) {
+    if (note_feature(probe, "neon", getauxval(AT_HWCAP) & HWCAP_ASIMD)) {
+        add_isa(probe, "neon", &neon_kernels, &neon_gemm);
     }
 }
 #else
-static void survey_architecture(struct survey *survey) {
-    (void)survey;
+static void probe_architecture(struct probe *probe) {
+    (void)probe;
 }
 #endif
 
-static struct survey survey_cpu(enum precision precision, bool asks_for_amx) {
-    struct survey survey = {.precision = precision, .asks_for_amx = asks_for_amx};
-    survey_architecture(&survey);
-    offer(&survey, "generic", &generic_kernels, &generic_products);
-    return survey;
+static struct probe probe_cpu(enum precision precision, bool asks_for_amx) {
+    struct probe probe = {.precision = precision, .asks_for_amx = asks_for_amx};
+    probe_architecture(&probe);
+    add_isa(&probe, "generic", &generic_kernels, &generic_gemm);
+    return probe;
 }
 
 unsigned default_thread_count(void) {
@@ -89,20 +91,20 @@ unsigned default_thread_count(void) {
 }
 
 struct cpu_report cpu_describe(void) {
-    struct cpu_report report = survey_cpu(PRECISION_DEFAULT, true).report;
+    struct cpu_report report = probe_cpu(PRECISION_DEFAULT, true).report;
     report.threads = default_thread_count();
     return report;
 }
 
 bool isa_choose(struct isa *isa, const char *name, enum precision precision, struct error *error) {
-    const struct survey survey = survey_cpu(precision, !name || strcmp(name, "avx512") != 0);
+    const struct probe probe = probe_cpu(precision, !name || strcmp(name, "avx512") != 0);
     char available[64] = "";
-    for (size_t i = 0; i < survey.report.isa_count; i++) {
-        if (!name || strcmp(name, survey.report.isas[i]) == 0) {
-            *isa = survey.isas[i];
+    for (size_t i = 0; i < probe.report.isa_count; i++) {
+        if (!name || strcmp(name, probe.report.isas[i]) == 0) {
+            *isa = probe.isas[i];
             return true;
         }
-        append_word(available, sizeof available, ", ", survey.report.isas[i]);
+        append_word(available, sizeof available, ", ", probe.report.isas[i]);
     }
     return FAIL(error, ERROR_USAGE, "the instruction set \"%.40s\" is not available on this CPU; choose one of: %s",
                 name, available);

@@ -1,23 +1,25 @@
-// What the CPU backend hands to its kernels: how everything lies in memory, one struct for each kind of job, and the
-// table of kernels that each instruction set fills. A kernel runs one numbered task of a job, on its thread's scratch.
+// The contract between the CPU backend and its kernels: the memory layout of every operand, one struct for each kind of
+// job, and the tables of kernels that each instruction set fills in. A job is one operation's arguments. It is split
+// into numbered tasks, and a kernel runs one task, using the scratch memory of the thread that calls it.
 #pragma once
 
 #include "backends/backend.h"
 #include "base/numbers.h"
 
 enum {
-    MAX_LANES = 16,           // of any instruction set's vector
-    ROW_STEP = 4 * MAX_LANES, // a row in scratch, a norm's weights and a buffer's row are padded to a multiple of this
-    ROWS_PER_TASK = 4,        // of the jobs that go row by row
+    CACHE_LINE = 64,
+    MAX_LANES = 16,           // floats in the widest vector of any instruction set
+    ROW_STEP = 4 * MAX_LANES, // rows of buffers, scratch and norm weights are padded to a multiple of this
+    ROWS_PER_TASK = 4,        // for the jobs that go row by row
 };
 
-// A stream or an operand is FP32 [rows, stride]. A QKV buffer is [3, heads, the batch's rows, head_stride()], in which
-// the two values of each rotary pair of Q and of K are neighbours, and the padding is zeros.
+// A residual or operand buffer is FP32 [rows, stride]. A QKV buffer is [3, heads, the batch's rows, head_stride()],
+// padded with zeros, in which the two values of each RoPE pair of Q and K are stored next to each other.
 struct buffer {
     struct buffer_spec spec;
     size_t stride;
     float *values;
-    struct buffer *older;
+    struct buffer *older; // the next in the list of all buffers
 };
 
 static inline size_t head_stride(size_t head_size) {
@@ -42,22 +44,23 @@ struct norm {
     size_t width;
     enum norm_kind kind;
     float epsilon;
-    float *weight; // with the 1 of NORM_RMS_PLUS_ONE added
+    float *weight; // for NORM_RMS_PLUS_ONE, the 1 has already been added
     float *bias;
 };
 
-// Products go by steps. One step takes a 32-bit word from each row of both operands: one float, two int16, or four
-// int8. A chunk is a vector's worth of steps.
-//   The weights lie in panels, two vectors wide:   [panels, steps, 2 * lanes]
-//   The input rows are packed into tiles:          [tiles, chunks, tile_rows, lanes]
-// F16 and BF16 are widened just before use. So is int8, to int16, where the instruction set cannot multiply bytes.
+// The GEMM's packed layouts. A GEMM advances along K (the inputs) in steps. One step consumes a 32-bit word from each
+// row of both operands: one float, two int16 or four int8. A K slice is `lanes` steps, or one vector of an input row.
+//   Weights are packed at load time into panels of 2 * lanes outputs:  [panels, steps, 2 * lanes]
+//   Input rows are packed in each pass into tiles of tile_rows rows:   [tiles, K slices, tile_rows, lanes]
+// A panel's two vectors of outputs are called its sides. F16 and BF16 weights are widened to FP32 just before use, and
+// int8 weights to int16 on an instruction set that cannot multiply bytes.
 enum panel_format { PANEL_INT16, PANEL_F32, PANEL_F16, PANEL_BF16, PANEL_INT8 };
 
-// A row of int8 has a scale for each block of this many values.
-enum { BYTE_BLOCK = 256 };
+// int8 is quantized in blocks of this many values along K, each with its own scale.
+enum { QUANT_BLOCK = 256 };
 
-// Of one block of a panel's vector: what turns a sum of bytes into its share of the output.
-enum { BLOCK_SCALE, BLOCK_OFFSET, BLOCK_FACTORS };
+// Each quantization block of int8 weights has two parameters. Its share of an output is (sum - offset) * scale.
+enum { QUANT_SCALE, QUANT_OFFSET, QUANT_PARAMS };
 
 struct linear {
     enum linear_kind kind;
@@ -67,104 +70,108 @@ struct linear {
     const struct table *rotary;
     bool over_patches;
     size_t inputs;
-    size_t outputs; // with the heads' padding
+    size_t outputs; // including the padding of QKV heads
 
     enum panel_format format;
-    size_t chunks;         // an even number, for int16
-    size_t stretch_chunks; // likewise
+    size_t k_slices;       // even for int16, because Strassen's method halves it
+    size_t k_block_slices; // K slices in each K block; also even for int16
     size_t panel_count;
     size_t panel_size; // bytes
     char *panels;
-    bool *panels_fit;     // for each two panels: whether Strassen's factors of them fit int16
-    uint32_t *sources;    // [panels, 2 * lanes] the weight's row that each column holds, or NO_SOURCE
-    float *scales;        // likewise
-    float *biases;        // likewise
-    size_t blocks;        // of int8; otherwise 0
-    float *block_factors; // [panels, blocks, 2, BLOCK_FACTORS, lanes]
+    bool *panels_fit;    // for each two panels: whether their Strassen sums fit int16
+    uint32_t *sources;   // [panels, 2 * lanes] the weight matrix's row that each column holds, or NO_SOURCE
+    float *scales;       // [panels, 2 * lanes] int16 dequantization scales
+    float *biases;       // [panels, 2 * lanes]
+    size_t quant_blocks; // per row for int8; otherwise 0
+    float *quant_params; // [panels, blocks, 2, QUANT_PARAMS, lanes]
 
-    // Adapters that are not merged.
+    // An unmerged LoRA adds (x * lora_a^T) * lora_b to the output. The rank is 0 if there is none.
     size_t rank;
-    float *downs; // [rank, row_stride(inputs)]
-    float *ups;   // [panels, rank, 2 * lanes]
+    float *lora_a; // [rank, row_stride(inputs)]
+    float *lora_b; // [panels, rank, 2 * lanes]
 };
 
 #define NO_SOURCE UINT32_MAX
 
-// A task is two panels. Its scratch holds, for each lane, a row and MATRIX_MAX_RANK floats.
+// Packs the weights. A task is two panels. Its scratch holds one row and MATRIX_MAX_RANK floats for each lane.
 struct pack_job {
     const struct linear *linear;
     const struct matrix *weight;
-    const float *downs[MATRIX_MAX_PARTS]; // of each part's adapter: [rank, row_stride(inputs)], padded with zeros
+    const float
+        *lora_a[MATRIX_MAX_PARTS]; // for each part with a LoRA to merge: [rank, row_stride(inputs)], zero-padded
 };
 
-// Floats from one row to the next. The odd cache line keeps a column's values out of a single set of the cache.
+// Returns the floats from one row to the next. The extra cache line spreads a column over the sets of the cache.
 static inline size_t row_stride(size_t width) {
     return round_up(width, ROW_STEP) + MAX_LANES;
 }
 
-// Strassen's method takes this many products, and makes this many factors from each operand.
-enum { STRASSEN_PRODUCTS = 7, STRASSEN_MADE = 5 };
+// Strassen's method does 7 half-size multiplications, for which it forms 5 sums of each operand's quarters.
+enum { STRASSEN_PRODUCTS = 7, STRASSEN_SUMS = 5 };
 
-// A task of pack_rows is ROWS_PER_TASK rows, half from each tile of a pair, and its scratch holds one row. A task of
-// multiply is one panel, or two by Strassen's method, times one block of rows, block after block.
-struct product_job {
+// One slab of a GEMM's rows. A task of pack_rows is ROWS_PER_TASK rows, half from each tile of a pair, and its scratch
+// holds one row. A task of multiply is one block of rows times one panel (two with Strassen's method).
+struct gemm_job {
     const struct linear *linear;
     const struct buffer *in;
     struct buffer *out;
     const struct batch *batch;
-    size_t first_row;
+    size_t slab_start; // the slab's first row in `in` and `out`
     size_t row_count;
     size_t block_rows; // a multiple of tile_rows, up to MAX_BLOCK_ROWS
     uint32_t *tiles;
-    float *row_scales;        // [row_count], or [row_count, blocks]
-    float *reduced;           // [row_count, rank]: the input times the downs
-    const float *turns;       // [positions, head_stride()], or NULL
-    const int32_t *positions; // NULL where the row is the position
+    float *row_scales;        // input scales: [row_count] for int16, [row_count, quant_blocks] for int8
+    float *lora_hidden;       // [row_count, rank]: x * lora_a^T
+    const float *cos_sin;     // the RoPE table [positions, head_stride()], or NULL
+    const int32_t *positions; // NULL if the table is indexed by row
 
-    bool by_strassen;     // then a block is whole pairs of tiles
-    uint32_t *made_tiles; // [stretches, STRASSEN_MADE, pairs, half the stretch's chunks, tile_rows, lanes]
-    bool *rows_fit;       // [row_count], set for each pair's second tile: whether the factors of that row fit int16
+    bool uses_strassen;       // if so, block_rows is a whole number of tile pairs
+    uint32_t *strassen_tiles; // [K blocks, STRASSEN_SUMS, tile pairs, k_block_slices / 2, tile_rows, lanes]
+    bool *rows_fit;           // [row_count], set for each pair's second tile: whether that row's sums fit int16
 };
 
-static inline size_t tasks_per_block(const struct product_job *job) {
-    return divide_up(job->linear->panel_count, job->by_strassen ? 2 : 1);
+static inline size_t tasks_per_block(const struct gemm_job *job) {
+    return divide_up(job->linear->panel_count, job->uses_strassen ? 2 : 1);
 }
 
-// A panel is used in stretches of at most STRETCH_SIZE bytes, counted after widening.
-enum { MAX_BLOCK_ROWS = 384, STRETCH_SIZE = 64 << 10 };
-enum { PRODUCT_SCRATCH_SIZE = sizeof(float) * MAX_BLOCK_ROWS * STRASSEN_PRODUCTS * MAX_LANES + STRETCH_SIZE };
+// A panel is multiplied one K block at a time. A K block takes at most K_BLOCK_BYTES once it has been widened.
+enum { MAX_BLOCK_ROWS = 384, K_BLOCK_BYTES = 64 << 10 };
+enum { GEMM_SCRATCH_SIZE = sizeof(float) * MAX_BLOCK_ROWS * STRASSEN_PRODUCTS * MAX_LANES + K_BLOCK_BYTES };
 
-// Up to SPAN_QUERIES tokens of one segment, starting at a multiple of that within it.
-struct span {
+// Up to QUERY_TILE consecutive queries of one segment. first_query is a multiple of QUERY_TILE.
+struct query_tile {
     uint32_t segment_start;
     uint32_t segment_length;
     uint32_t first_query;
 };
 
-enum { SPAN_QUERIES = 128, KEY_TILE = 64, MAX_KEY_GROUP = 8 };
+enum { QUERY_TILE = 128, KEY_TILE = 64, MAX_KEY_GROUP = 8 };
 
-// A task is one span of one head, head after head. It may read MAX_KEY_GROUP keys past its segment, and ignores them.
+// Encoder attention. A task is one query tile of one head. It may load up to MAX_KEY_GROUP keys past the end of its
+// segment, but ignores them.
 struct attention_job {
     struct buffer *out;
     const struct buffer *qkv;
     struct attention_spec spec;
     size_t tokens;
-    const struct span *spans;
-    size_t span_count;
+    const struct query_tile *query_tiles;
+    size_t query_tile_count;
 };
 
 static inline size_t attention_scratch_size(size_t head_size) {
     return sizeof(float) *
-           (2 * head_stride(head_size) * SPAN_QUERIES + (size_t)(KEY_TILE + MAX_KEY_GROUP) * 2 * MAX_LANES);
+           (2 * head_stride(head_size) * QUERY_TILE + (size_t)(KEY_TILE + MAX_KEY_GROUP) * 2 * MAX_LANES);
 }
 
 enum { TAPS = CHUNK_HISTORY + 1 };
 
-// With S the head size and G = MAX_LANES, a page holds for each key head
-//   keys [CHUNK_TOKENS, S], normed and rotated, and then values [S / G, CHUNK_TOKENS, G].
-// A slot holds
-//   states [heads, state_floats()], and then a tail [CHUNK_WINDOW, channels + 2 * heads]: input rows without their z.
-// A convolution's slot holds b * x of the tail's last places, [TAPS, S], with place i at i % TAPS.
+// A decoder layer's token mixer, with its KV cache or its recurrent states in `pool`. With S the head size and G =
+// MAX_LANES, one entry of the pool holds:
+//   attention    a KV block: for each key head, keys [CHUNK_TOKENS, S] after norm and RoPE, then
+//                values [S / G, CHUNK_TOKENS, G];
+//   DeltaNet     a state slot: states [heads, state_floats()], then the tail [CHUNK_WINDOW, channels + 2 * heads],
+//                which is the latest input rows without their z;
+//   convolution  a state slot: b * x of the latest tokens, [TAPS, S], with window place i in row i % TAPS.
 struct mixer {
     enum mixer_kind kind;
     size_t heads;
@@ -172,7 +179,7 @@ struct mixer {
     size_t head_size;
     float epsilon;
     float *pool;
-    size_t pool_stride; // floats from one page or slot to the next
+    size_t pool_stride; // floats from one KV block or state slot to the next
 
     const struct norm *query_norm;
     const struct norm *key_norm;
@@ -182,22 +189,22 @@ struct mixer {
     size_t rotary_size;
     const struct table *rotary;
 
-    size_t channels;    // of q, k and v
+    size_t channels;    // of q, k and v together
     float *convolution; // [TAPS, channels]
     float *decay_rates; // [heads], exp(log_decay)
     float *step_biases; // [heads]
     float *out_norm;    // [head_size]
-    float *zeros;       // a row of a tail
+    float *zeros;       // one tail row of zeros, which stands for tokens before the prompt's start
 };
 
-// Of one head: a row for each key, padded.
+// Returns the size of one DeltaNet head's recurrent state: a [head_size, head_size] matrix with padded rows.
 static inline size_t state_floats(size_t head_size) {
     return head_size * round_up(head_size, ROW_STEP);
 }
 
-// A task of fill_page is one key head of one chunk. One of attend_pages is one span of that, where a chunk's queries
-// are counted token by token, over the heads that share the key head. One of recur is one head of one tree. One of
-// convolve is one chunk.
+// What a task is depends on the kernel. write_kv_block: one key head of one chunk. paged_attention: one query tile of
+// that, where queries are numbered token by token over the heads that share the key head. deltanet: one head of one
+// tree of chunks. convolve: one chunk.
 struct mix_job {
     struct buffer *out;
     const struct buffer *in;
@@ -205,8 +212,8 @@ struct mix_job {
     const struct batch *batch;
 };
 
-static inline size_t spans_per_chunk(const struct mixer *mixer) {
-    return divide_up(CHUNK_TOKENS * (mixer->heads / mixer->key_heads), SPAN_QUERIES);
+static inline size_t query_tiles_per_chunk(const struct mixer *mixer) {
+    return divide_up(CHUNK_TOKENS * (mixer->heads / mixer->key_heads), QUERY_TILE);
 }
 
 static inline size_t mixer_scratch_size(enum mixer_kind kind, size_t head_size) {
@@ -218,7 +225,7 @@ static inline size_t mixer_scratch_size(enum mixer_kind kind, size_t head_size) 
                                    : sizeof(float) * (state_floats(head_size) + 3 * (CHUNK_TOKENS + 1) * padded);
 }
 
-// A task is ROWS_PER_TASK rows (or picks), and its scratch holds two rows. The fields are the operation's arguments.
+// A row-wise operation and its arguments. A task is ROWS_PER_TASK rows (or picks), and its scratch holds two rows.
 struct rows_job {
     const struct batch *batch;
     size_t count;
@@ -229,34 +236,43 @@ struct rows_job {
     struct readout readout;
     float *results; // [picks, pick_size]
     size_t pick_size;
-    size_t size; // a log sum's count, or the side of a grid of places
+    size_t size; // log_sum's count, or the side of embed_places's grid
     bool adds;
 };
 
 typedef void kernel_function(const void *job, size_t task, void *scratch);
 
-struct products {
+// One instruction set's GEMM kernels and their tile sizes. Each kernel's comment names its job.
+struct gemm_kernels {
     size_t lanes;
     size_t tile_rows;
-    size_t step_bytes;            // the int8 values of one step: 4, or 2 where they are widened
-    size_t strassen_pairs;        // the fewest pairs of tiles on which that method gains, or 0 if it never does
+    size_t step_bytes;            // int8 values in one step: 4, or 2 if they are widened to int16
+    size_t strassen_pairs;        // the fewest tile pairs on which Strassen's method is faster; 0 for never
     kernel_function *pack_panels; // pack_job
-    kernel_function *pack_rows;   // product_job
-    kernel_function *multiply;    // product_job
+    kernel_function *pack_rows;   // gemm_job
+    kernel_function *multiply;    // gemm_job
 };
 
-// All the others.
+// One instruction set's kernels for everything but GEMMs.
 struct kernels {
-    kernel_function *embed;        // rows_job
-    kernel_function *normalize;    // rows_job
-    kernel_function *read_out;     // rows_job
-    kernel_function *average;      // rows_job
-    kernel_function *log_sum;      // rows_job
-    kernel_function *embed_places; // rows_job
-    kernel_function *join_patches; // rows_job
-    kernel_function *attend;       // attention_job
-    kernel_function *fill_page;    // mix_job
-    kernel_function *attend_pages; // mix_job
-    kernel_function *recur;        // mix_job
-    kernel_function *convolve;     // mix_job
+    kernel_function *embed;           // rows_job
+    kernel_function *normalize;       // rows_job
+    kernel_function *read_out;        // rows_job
+    kernel_function *average;         // rows_job
+    kernel_function *log_sum;         // rows_job
+    kernel_function *embed_places;    // rows_job
+    kernel_function *join_patches;    // rows_job
+    kernel_function *attend;          // attention_job
+    kernel_function *write_kv_block;  // mix_job
+    kernel_function *paged_attention; // mix_job
+    kernel_function *deltanet;        // mix_job
+    kernel_function *convolve;        // mix_job
 };
+
+// The files in isa/ define these tables, and isa.c chooses among them.
+extern const struct kernels avx512_kernels, avx2_kernels, neon_kernels, generic_kernels;
+extern const struct gemm_kernels vnni_gemm, avx512_gemm, avx2_gemm, neon_gemm, generic_gemm;
+extern const struct gemm_kernels amx_gemm; // for int16 only
+
+// Asks Linux to let this process use AMX, and returns whether it can. Call this only on a CPU with AVX-512.
+bool amx_is_usable(void);

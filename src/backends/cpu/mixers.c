@@ -1,7 +1,8 @@
-// A decoder's mixers on the CPU: their weights and pools, and how a batch's chunks are cut into tasks.
+// A decoder's token mixers on the CPU: paged attention, Gated DeltaNet and the short convolution. This file loads their
+// weights, allocates each layer's KV cache or recurrent states (laid out as jobs.h says), and launches kernels.
 #include <math.h>
 
-#include "backends/cpu/state.h"
+#include "backends/cpu/internal.h"
 
 static size_t count_channels(const struct mixer_spec *spec) {
     return (spec->kind == MIXER_DELTA ? 2 * spec->key_heads + spec->heads : 1) * spec->head_size;
@@ -39,15 +40,15 @@ static bool load_attention(struct mixer *mixer, struct cpu *cpu, const struct mi
     return mixer->query_norm && mixer->key_norm;
 }
 
-static bool take_floats(float **values, struct cpu *cpu, size_t count, struct error *error) {
-    *values = pages_take(&cpu->pages, count * sizeof **values, error);
+static bool alloc_floats(float **values, struct cpu *cpu, size_t count, struct error *error) {
+    *values = huge_arena_alloc(&cpu->arena, count * sizeof **values, error);
     return *values != NULL;
 }
 
 static bool load_convolution(struct mixer *mixer, struct cpu *cpu, const struct mixer_spec *spec, struct error *error) {
     const size_t taps = spec->kind == MIXER_DELTA ? TAPS : SHORT_TAPS;
     mixer->channels = count_channels(spec);
-    if (!take_floats(&mixer->convolution, cpu, taps * mixer->channels, error)) {
+    if (!alloc_floats(&mixer->convolution, cpu, taps * mixer->channels, error)) {
         return false;
     }
     for (size_t i = 0; i < taps * mixer->channels; i++) {
@@ -57,10 +58,10 @@ static bool load_convolution(struct mixer *mixer, struct cpu *cpu, const struct 
 }
 
 static bool load_delta(struct mixer *mixer, struct cpu *cpu, const struct mixer_spec *spec, struct error *error) {
-    if (!load_convolution(mixer, cpu, spec, error) || !take_floats(&mixer->decay_rates, cpu, spec->heads, error) ||
-        !take_floats(&mixer->step_biases, cpu, spec->heads, error) ||
-        !take_floats(&mixer->out_norm, cpu, spec->head_size, error) ||
-        !take_floats(&mixer->zeros, cpu, mixer->channels + 2 * spec->heads, error)) {
+    if (!load_convolution(mixer, cpu, spec, error) || !alloc_floats(&mixer->decay_rates, cpu, spec->heads, error) ||
+        !alloc_floats(&mixer->step_biases, cpu, spec->heads, error) ||
+        !alloc_floats(&mixer->out_norm, cpu, spec->head_size, error) ||
+        !alloc_floats(&mixer->zeros, cpu, mixer->channels + 2 * spec->heads, error)) {
         return false;
     }
     tensor_read(mixer->decay_rates, spec->log_decay, 0, spec->heads);
@@ -89,7 +90,7 @@ struct mixer *cpu_create_mixer(struct backend *backend, const struct mixer_spec 
                      : spec->kind == MIXER_DELTA   ? load_delta
                                                    : load_convolution)(mixer, cpu, spec, error) &&
                     cpu_reserve_scratch(cpu, mixer_scratch_size(spec->kind, spec->head_size), error) &&
-                    take_floats(&mixer->pool, cpu, spec->pool_size * mixer->pool_stride, error);
+                    alloc_floats(&mixer->pool, cpu, spec->pool_size * mixer->pool_stride, error);
     return ok ? mixer : NULL;
 }
 
@@ -102,9 +103,9 @@ void cpu_mix(struct backend *backend, struct buffer *out, const struct buffer *i
         return;
     }
     if (mixer->kind == MIXER_DELTA) {
-        cpu_run(cpu, cpu->kernels->recur, &job, mixer->heads * size.trees);
+        cpu_run(cpu, cpu->kernels->deltanet, &job, mixer->heads * size.trees);
         return;
     }
-    cpu_run(cpu, cpu->kernels->fill_page, &job, mixer->key_heads * size.chunks);
-    cpu_run(cpu, cpu->kernels->attend_pages, &job, mixer->key_heads * size.chunks * spans_per_chunk(mixer));
+    cpu_run(cpu, cpu->kernels->write_kv_block, &job, mixer->key_heads * size.chunks);
+    cpu_run(cpu, cpu->kernels->paged_attention, &job, mixer->key_heads * size.chunks * query_tiles_per_chunk(mixer));
 }

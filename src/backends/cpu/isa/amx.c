@@ -1,4 +1,5 @@
-// The products of amx.h, on the instructions themselves.
+// Compiles the AMX GEMM of amx.h with the real instructions. tests/kernels/emulated_amx.c compiles it with emulated
+// ones.
 #ifdef __x86_64__
 #include "backends/cpu/isa/amx.h"
 
@@ -6,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-// Linux saves the registers only for a process that has asked.
+// Linux saves the AMX registers only for a process that has asked for them with arch_prctl().
 bool amx_is_usable(void) {
     enum { TILES_AND_INT8 = 3 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
     unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;

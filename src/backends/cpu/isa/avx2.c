@@ -1,4 +1,4 @@
-// The kernels on AVX2 with FMA and F16C: 16 registers of 8 lanes.
+// Compiles the kernels for AVX2 with FMA and F16C: 16 registers of 8 lanes. vector.h says what each function does.
 #ifdef __x86_64__
 #include <immintrin.h>
 
@@ -17,11 +17,11 @@ INLINE floats multiply_add(floats a, floats b, floats c) {
     return _mm256_fmadd_ps(a, b, c);
 }
 
-INLINE floats larger(floats a, floats b) {
+INLINE floats maximum(floats a, floats b) {
     return _mm256_max_ps(a, b);
 }
 
-INLINE floats smaller(floats a, floats b) {
+INLINE floats minimum(floats a, floats b) {
     return _mm256_min_ps(a, b);
 }
 
@@ -54,7 +54,7 @@ INLINE words arrange_pairs(words pairs) {
     return pairs;
 }
 
-// With intrinsics, GCC regroups the additions of an unrolled loop, and runs out of registers.
+// This is assembly because, with intrinsics, GCC regroups the unrolled loop's additions and runs out of registers.
 INLINE ints add_pair_products(ints sums, words weights, words pair) {
     ints products;
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(weights), "x"(pair));
@@ -64,5 +64,5 @@ INLINE ints add_pair_products(ints sums, words weights, words pair) {
 #include "backends/cpu/kernels/all.h"
 
 const struct kernels avx2_kernels = KERNELS;
-const struct products avx2_products = PRODUCTS;
+const struct gemm_kernels avx2_gemm = GEMM_KERNELS;
 #endif

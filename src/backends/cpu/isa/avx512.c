@@ -1,4 +1,4 @@
-// The kernels on AVX-512 F and BW. Later cores take their products from vnni.c or amx.c.
+// Compiles the kernels for AVX-512 F and BW. CPUs with VNNI or AMX use these too, except for the GEMM.
 #ifdef __x86_64__
 #define TILE_ROWS 12
 #define KEY_GROUP 8
@@ -6,7 +6,7 @@
 #define STRASSEN_PAIRS 4
 #include "backends/cpu/isa/avx512.h"
 
-// With intrinsics, GCC regroups the additions of an unrolled loop, and runs out of registers.
+// This is assembly because, with intrinsics, GCC regroups the unrolled loop's additions and runs out of registers.
 INLINE ints add_pair_products(ints sums, words weights, words pair) {
     ints products;
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(weights), "v"(pair));
@@ -16,5 +16,5 @@ INLINE ints add_pair_products(ints sums, words weights, words pair) {
 #include "backends/cpu/kernels/all.h"
 
 const struct kernels avx512_kernels = KERNELS;
-const struct products avx512_products = PRODUCTS;
+const struct gemm_kernels avx512_gemm = GEMM_KERNELS;
 #endif

@@ -1,4 +1,4 @@
-// What the sets of kernels on AVX-512 share: 32 registers of 16 lanes.
+// The primitives of vector.h on AVX-512 (32 registers of 16 lanes), which avx512.c, vnni.c and amx.h share.
 #pragma once
 
 #include <immintrin.h>
@@ -14,11 +14,11 @@ INLINE floats multiply_add(floats a, floats b, floats c) {
     return _mm512_fmadd_ps(a, b, c);
 }
 
-INLINE floats larger(floats a, floats b) {
+INLINE floats maximum(floats a, floats b) {
     return _mm512_max_ps(a, b);
 }
 
-INLINE floats smaller(floats a, floats b) {
+INLINE floats minimum(floats a, floats b) {
     return _mm512_min_ps(a, b);
 }
 

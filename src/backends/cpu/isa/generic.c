@@ -1,4 +1,4 @@
-// The kernels for any other little-endian CPU, in the compiler's portable vectors. Multiply and add round separately.
+// Compiles the kernels for any little-endian CPU, with the compiler's portable vectors. multiply_add() is not fused.
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
@@ -6,7 +6,7 @@
 #define LANES 4
 #define TILE_ROWS 6
 #define KEY_GROUP 4
-#define STEP_BYTES 4 // as VNNI, so that its way with bytes is checked on any machine
+#define STEP_BYTES 4 // as with VNNI, so that VNNI's int8 path is tested on every machine
 #define STRASSEN_PAIRS 3
 #include "backends/cpu/kernels/vector.h"
 
@@ -18,12 +18,12 @@ INLINE floats multiply_add(floats a, floats b, floats c) {
     return a * b + c;
 }
 
-INLINE floats larger(floats a, floats b) {
-    return choose(a > b, a, b);
+INLINE floats maximum(floats a, floats b) {
+    return blend(a > b, a, b);
 }
 
-INLINE floats smaller(floats a, floats b) {
-    return choose(a < b, a, b);
+INLINE floats minimum(floats a, floats b) {
+    return blend(a < b, a, b);
 }
 
 INLINE floats swap_neighbours(floats values) {
@@ -43,7 +43,7 @@ INLINE floats widen_f16(halves values) {
     const ints unsigned_bits = bits & 0x7FFF;
     const floats denormal = __builtin_convertvector(unsigned_bits, floats) * 0x1p-24F;
     const ints normal = ((unsigned_bits << 13) + (112 << 23)) | ((unsigned_bits >= 0x7C00) & 0x7F800000);
-    return (floats)((words)choose(unsigned_bits < 0x400, denormal, (floats)normal) | (words)(bits & 0x8000) << 16);
+    return (floats)((words)blend(unsigned_bits < 0x400, denormal, (floats)normal) | (words)(bits & 0x8000) << 16);
 }
 
 INLINE floats widen_bf16(halves values) {
@@ -51,7 +51,7 @@ INLINE floats widen_bf16(halves values) {
 }
 
 INLINE words round_to_pairs(floats low, floats high) {
-    const float rounder = 0x1.8p23F; // leaves the nearest integer in the lowest bits
+    const float rounder = 0x1.8p23F; // adding this leaves the nearest integer in the lowest bits
     const words a = (words)(low + rounder) & 0xFFFF;
     const words b = (words)(high + rounder) & 0xFFFF;
     return (words){a[0], a[2], b[0], b[2]} | (words){a[1], a[3], b[1], b[3]} << 16;
@@ -61,7 +61,7 @@ INLINE words arrange_pairs(words pairs) {
     return pairs;
 }
 
-// The sums wrap, since the unused rows of a short tile may hold anything.
+// The sums are unsigned so that they wrap, because the unused rows of a short tile may hold anything.
 INLINE ints add_pair_products(ints sums, words weights, words pair) {
 #ifdef __SSE2__
     return (ints)((words)sums + (words)_mm_madd_epi16((__m128i)weights, (__m128i)pair));
@@ -80,4 +80,4 @@ INLINE ints add_quad_products(ints sums, words weights, words quad) {
 #include "backends/cpu/kernels/all.h"
 
 const struct kernels generic_kernels = KERNELS;
-const struct products generic_products = PRODUCTS;
+const struct gemm_kernels generic_gemm = GEMM_KERNELS;

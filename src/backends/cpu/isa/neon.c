@@ -1,4 +1,4 @@
-// The kernels on the NEON of every 64-bit Arm core: 32 registers of 4 lanes.
+// Compiles the kernels for the NEON of every 64-bit Arm core: 32 registers of 4 lanes.
 #ifdef __aarch64__
 #include <arm_neon.h>
 
@@ -17,11 +17,11 @@ INLINE floats multiply_add(floats a, floats b, floats c) {
     return (floats)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
 }
 
-INLINE floats larger(floats a, floats b) {
+INLINE floats maximum(floats a, floats b) {
     return (floats)vmaxq_f32((float32x4_t)a, (float32x4_t)b);
 }
 
-INLINE floats smaller(floats a, floats b) {
+INLINE floats minimum(floats a, floats b) {
     return (floats)vminq_f32((float32x4_t)a, (float32x4_t)b);
 }
 
@@ -49,14 +49,14 @@ INLINE words round_to_pairs(floats low, floats high) {
     return (words)vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32((float32x4_t)low)), vcvtnq_s32_f32((float32x4_t)high));
 }
 
-// The first value of each pair, then the second.
+// Moves the first value of each pair to the low half of the vector, and the second to the high half, for smlal.
 INLINE words arrange_pairs(words pairs) {
     const uint8x16_t order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
     return (words)vqtbl1q_u8((uint8x16_t)pairs, order);
 }
 
 INLINE ints add_pair_products(ints sums, words weights, words pair) {
-    const float first = ((floats)pair)[0]; // one lane is enough, so the compiler drops the broadcast
+    const float first = ((floats)pair)[0]; // reading only one lane lets the compiler drop the broadcast
     __asm__("smlal %0.4s, %1.4h, %2.h[0]\n\tsmlal2 %0.4s, %1.8h, %2.h[1]" : "+&w"(sums) : "w"(weights), "x"(first));
     return sums;
 }
@@ -64,5 +64,5 @@ INLINE ints add_pair_products(ints sums, words weights, words pair) {
 #include "backends/cpu/kernels/all.h"
 
 const struct kernels neon_kernels = KERNELS;
-const struct products neon_products = PRODUCTS;
+const struct gemm_kernels neon_gemm = GEMM_KERNELS;
 #endif

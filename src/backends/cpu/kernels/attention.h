@@ -1,41 +1,44 @@
-// An encoder's attention. Query blocks and key tiles are counted from the segment's start, which is why a segment's
-// place in the batch cannot change its result.
+// Bidirectional attention for encoders, global or with a sliding window, tiled as in FlashAttention: a QKV buffer [3,
+// heads, tokens, head_stride()] in, [tokens, heads * head_size] out. Query and key tiles are counted from the segment's
+// start, so a segment's place in the batch cannot change its result.
 #pragma once
 
-#include "backends/cpu/kernels/softmax.h"
+#include "backends/cpu/kernels/online_softmax.h"
 
-// One head of one segment. Each is [length, head_stride(size)].
+// One head of one segment. The keys and the values are each [length, head_stride(size)].
 struct head {
     const float *keys;
     const float *values;
     size_t length;
     size_t size;
-    size_t reach;
+    size_t window;
 };
 
-// scores: [end - first, 2], of the keys from `first`.
-static void hide_distant_keys(floats *scores, const struct query_block *block, size_t first, size_t end, size_t reach) {
+// Sets to -infinity the scores [end - first, 2] of keys `first` to `end` that lie outside a query's window.
+static void mask_outside_window(floats *scores, const struct query_block *block, size_t first, size_t end,
+                                size_t window) {
     for (size_t key = first; key < end; key++) {
-        if (key <= block->first + reach && key + reach >= block->first + block->count - 1) {
+        if (key <= block->first + window && key + window >= block->first + block->count - 1) {
             continue;
         }
         UNROLLED for (size_t side = 0; side < 2; side++) {
             const ints offsets = lane_numbers() + ((int32_t)(block->first + side * LANES) - (int32_t)key);
-            const ints hidden = magnitude(__builtin_convertvector(offsets, floats)) > (float)reach;
+            const ints masked = magnitude(__builtin_convertvector(offsets, floats)) > (float)window;
             floats *score = &scores[2 * (key - first) + side];
-            *score = choose(hidden, splat(-INFINITY), *score);
+            *score = blend(masked, splat(-INFINITY), *score);
         }
     }
 }
 
 INLINE size_t first_visible(const struct head *head, size_t query) {
-    return query > head->reach ? query - head->reach : 0;
+    return query > head->window ? query - head->window : 0;
 }
 
 INLINE size_t end_of_visible(const struct head *head, const struct query_block *block) {
-    return min_size(block->first + block->count + head->reach, head->length);
+    return min_size(block->first + block->count + head->window, head->length);
 }
 
+// Adds one tile of keys, from `tile_start`, to a block of queries. `scores` is scratch.
 static void attend_tile(struct query_block *block, floats *scores, const struct head *head, size_t tile_start) {
     const size_t size = head->size;
     const size_t stride = head_stride(size);
@@ -47,18 +50,19 @@ static void attend_tile(struct query_block *block, floats *scores, const struct 
     for (size_t key = first; key < end; key += KEY_GROUP) {
         multiply_group(scores + 2 * (key - first), NULL, head->keys + key * stride, stride, 1, block->queries, size);
     }
-    if (head->reach < head->length) {
-        hide_distant_keys(scores, block, first, end, head->reach);
+    if (head->window < head->length) {
+        mask_outside_window(scores, block, first, end, head->window);
     }
-    floats kept[2];
-    weigh_scores(kept, scores, block, end - first);
+    floats rescale[2];
+    update_softmax(rescale, scores, block, end - first);
     for (size_t column = 0; column < size; column += KEY_GROUP) {
-        multiply_group(block->sums + 2 * column, kept, head->values + first * stride + column, 1, stride, scores,
+        multiply_group(block->sums + 2 * column, rescale, head->values + first * stride + column, 1, stride, scores,
                        end - first);
     }
 }
 
-// A head that ends inside a vector must not write over its neighbour's start. The block's queries are done with.
+// Writes the block's output rows. If the head size is not a whole number of vectors, a direct store would overwrite the
+// next head, so the rows are staged in the block's queries, which are no longer needed.
 static void store_block(float *out, size_t out_stride, const struct query_block *block, size_t size) {
     const size_t stride = head_stride(size);
     if (size == stride) {
@@ -74,30 +78,31 @@ static void store_block(float *out, size_t out_stride, const struct query_block 
 
 static void attend(const void *argument, size_t task, void *scratch) {
     const struct attention_job *job = argument;
-    const struct span span = job->spans[task % job->span_count];
+    const struct query_tile query_tile = job->query_tiles[task % job->query_tile_count];
     const size_t size = job->spec.head_size;
     const size_t stride = head_stride(size);
-    const size_t head_index = task / job->span_count;
+    const size_t head_index = task / job->query_tile_count;
     const size_t part = job->out->spec.width / size * stride * job->tokens;
-    const float *queries = job->qkv->values + (head_index * job->tokens + span.segment_start) * stride;
-    const struct head head = {queries + part, queries + 2 * part, span.segment_length, size, job->spec.reach};
+    const float *queries = job->qkv->values + (head_index * job->tokens + query_tile.segment_start) * stride;
+    const struct head head = {queries + part, queries + 2 * part, query_tile.segment_length, size, job->spec.reach};
 
-    struct query_block blocks[SPAN_BLOCKS];
-    const size_t block_count = min_size(SPAN_BLOCKS, divide_up(head.length - span.first_query, BLOCK_QUERIES));
-    floats *scores = (floats *)scratch + 4 * stride * SPAN_BLOCKS;
+    struct query_block blocks[QUERY_TILE_BLOCKS];
+    const size_t block_count =
+        min_size(QUERY_TILE_BLOCKS, divide_up(head.length - query_tile.first_query, BLOCK_QUERIES));
+    floats *scores = (floats *)scratch + 4 * stride * QUERY_TILE_BLOCKS;
     size_t end = 0;
     for (size_t i = 0; i < block_count; i++) {
-        blocks[i] = place_block(scratch, stride, span.first_query, i, head.length);
+        blocks[i] = place_block(scratch, stride, query_tile.first_query, i, head.length);
         begin_block(&blocks[i], queries + blocks[i].first * stride, size);
         end = end_of_visible(&head, &blocks[i]);
     }
-    for (size_t key = first_visible(&head, span.first_query) / KEY_TILE * KEY_TILE; key < end; key += KEY_TILE) {
+    for (size_t key = first_visible(&head, query_tile.first_query) / KEY_TILE * KEY_TILE; key < end; key += KEY_TILE) {
         for (size_t i = 0; i < block_count; i++) {
             attend_tile(&blocks[i], scores, &head, key);
         }
     }
     for (size_t i = 0; i < block_count; i++) {
-        store_block(buffer_row(job->out, span.segment_start + blocks[i].first) + head_index * size, job->out->stride,
-                    &blocks[i], size);
+        store_block(buffer_row(job->out, query_tile.segment_start + blocks[i].first) + head_index * size,
+                    job->out->stride, &blocks[i], size);
     }
 }

@@ -1,8 +1,9 @@
-// A decoder's short gated convolution.
+// The short gated convolution of a decoder (MIXER_CONVOLUTION): [tokens, b | c | x] in, c * convolution(b * x) out. A
+// chunk reads the tokens before it from the batch or from a state slot, and may save its last ones to another.
 #pragma once
 
 #include "backends/cpu/jobs.h"
-#include "backends/cpu/kernels/arithmetic.h"
+#include "backends/cpu/kernels/vector.h"
 
 _Static_assert(CHUNK_TOKENS % TAPS == 0, "a chunk's last places must fall on the next one's first");
 
@@ -10,6 +11,7 @@ INLINE float *saved_product(const struct mixer *mixer, int32_t slot, size_t plac
     return mixer->pool + (size_t)slot * mixer->pool_stride + place % TAPS * mixer->head_size;
 }
 
+// Returns b * x for one place of the chunk's window and one vector of channels.
 INLINE floats product_at(const struct mix_job *job, const struct chunk *chunk, size_t place, size_t channel) {
     const int32_t source = chunk->sources[place];
     if (source < 0) {

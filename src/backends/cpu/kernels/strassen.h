@@ -1,20 +1,22 @@
-// Two panels of int16 times pairs of tiles, in seven products where the plain way takes eight: one level of Strassen's
-// method. Integer sums are exact, so the bits are those of the plain way. That way takes over wherever the sum of two
-// operands' values would not fit an int16.
+// One level of Strassen's method for the int16 GEMM: two panels times a pair of tiles in seven half-size
+// multiplications instead of eight. Integer sums are exact, so the bits equal those of the ordinary path. That path
+// takes over wherever the sum of two operand values would not fit an int16.
 //
-// Each stretch of the depth is cut in halves. Quarter 2 t + h of the inputs is half h of the pair's tile t; quarter
-// 2 p + h of the weights is half h of panel p; quarter 2 t + p of the outputs is tile t times panel p.
+// Each K block is cut in halves. Quarter 2 t + h of the inputs is half h of the pair's tile t; quarter 2 p + h of the
+// weights is half h of panel p; quarter 2 t + p of the outputs is tile t times panel p.
 #pragma once
 
-#include "backends/cpu/kernels/panel.h"
+#include "backends/cpu/kernels/epilogue.h"
+#include "backends/cpu/kernels/microkernel.h"
+#include "backends/cpu/kernels/pack.h"
 
-// first + sign * second, of quarters. With a sign of 0 it is read where it lies; otherwise it is made. Those of the
-// inputs are kept, and their `made` counts those before it.
+// One factor of one of the seven products: quarter `first` + sign * quarter `second`. With a sign of 0 the quarter is
+// read in place. Sums of inputs are stored in gemm_job.strassen_tiles, at `sum_index`.
 struct factor {
     uint8_t first;
     uint8_t second;
     int8_t sign;
-    uint8_t made;
+    uint8_t sum_index;
 };
 
 static const struct factor input_factors[STRASSEN_PRODUCTS] = {
@@ -24,7 +26,7 @@ static const struct factor weight_factors[STRASSEN_PRODUCTS] = {
     {0, 3, 1, 0}, {0, 0, 0, 0}, {2, 3, -1, 0}, {1, 0, -1, 0}, {3, 3, 0, 0}, {0, 2, 1, 0}, {1, 3, 1, 0},
 };
 
-// Sets the top bit of each int16 that wraps.
+// Returns a vector with the top bit set in each int16 lane where first + sign * second overflows.
 INLINE words find_wraps(words first, words second, int sign) {
     return (sign > 0 ? ~(first ^ second) : first ^ second) & (first ^ combine(first, second, sign));
 }
@@ -37,39 +39,39 @@ static bool has_no_wrap(words wraps) {
     return (all & 0x80008000) == 0;
 }
 
-// The chunks in each half of the stretch that starts at `chunk`.
-INLINE size_t half_of_stretch(const struct linear *linear, size_t chunk) {
-    return min_size(linear->stretch_chunks, linear->chunks - chunk) / 2;
+// Returns the number of K slices in each half of the K block that starts at `slice`.
+INLINE size_t half_k_block(const struct linear *linear, size_t slice) {
+    return min_size(linear->k_block_slices, linear->k_slices - slice) / 2;
 }
 
-INLINE const words *weight_quarter(const struct linear *linear, size_t panel, size_t chunk, size_t quarter) {
+INLINE const words *weight_quarter(const struct linear *linear, size_t panel, size_t slice, size_t quarter) {
     return (const words *)(linear->panels + (panel + quarter / 2) * linear->panel_size) +
-           (chunk + quarter % 2 * half_of_stretch(linear, chunk)) * CHUNK_VECTORS;
+           (slice + quarter % 2 * half_k_block(linear, slice)) * SLICE_VECTORS;
 }
 
-// `row` is in the pair's first tile.
-INLINE const words *input_quarter(const struct product_job *job, size_t row, size_t chunk, size_t quarter) {
+// Returns one quarter of the inputs, for a `row` in the pair's first tile.
+INLINE const words *input_quarter(const struct gemm_job *job, size_t row, size_t slice, size_t quarter) {
     return packed_row(job, row + quarter / 2 * TILE_ROWS) +
-           (chunk + quarter % 2 * half_of_stretch(job->linear, chunk)) * TILE_ROWS;
+           (slice + quarter % 2 * half_k_block(job->linear, slice)) * TILE_ROWS;
 }
 
-INLINE words *made_input(const struct product_job *job, size_t row, size_t chunk, size_t made) {
-    const size_t half = half_of_stretch(job->linear, chunk);
+INLINE words *input_sum(const struct gemm_job *job, size_t row, size_t slice, size_t sum_index) {
+    const size_t half = half_k_block(job->linear, slice);
     const size_t pair = row / (2 * TILE_ROWS);
     const size_t pairs = job->row_count / (2 * TILE_ROWS);
-    return (words *)job->made_tiles + (chunk / 2 * STRASSEN_MADE * pairs + (made * pairs + pair) * half) * TILE_ROWS +
-           row % TILE_ROWS;
+    return (words *)job->strassen_tiles +
+           (slice / 2 * STRASSEN_SUMS * pairs + (sum_index * pairs + pair) * half) * TILE_ROWS + row % TILE_ROWS;
 }
 
-// Whether the factors of this panel and the next fit int16.
-static bool weight_factors_fit(const struct linear *linear, size_t panel) {
+// Returns whether all the weight sums of this panel and the next fit int16.
+static bool weight_sums_fit(const struct linear *linear, size_t panel) {
     words wraps = {0};
-    for (size_t chunk = 0; chunk < linear->chunks; chunk += linear->stretch_chunks) {
+    for (size_t slice = 0; slice < linear->k_slices; slice += linear->k_block_slices) {
         UNROLLED for (size_t product = 0; product < STRASSEN_PRODUCTS; product++) {
             const struct factor factor = weight_factors[product];
-            const words *first = weight_quarter(linear, panel, chunk, factor.first);
-            const words *second = weight_quarter(linear, panel, chunk, factor.second);
-            for (size_t i = 0, count = half_of_stretch(linear, chunk) * CHUNK_VECTORS; factor.sign && i < count; i++) {
+            const words *first = weight_quarter(linear, panel, slice, factor.first);
+            const words *second = weight_quarter(linear, panel, slice, factor.second);
+            for (size_t i = 0, count = half_k_block(linear, slice) * SLICE_VECTORS; factor.sign && i < count; i++) {
                 wraps |= find_wraps(first[i], second[i], factor.sign);
             }
         }
@@ -77,17 +79,17 @@ static bool weight_factors_fit(const struct linear *linear, size_t panel) {
     return has_no_wrap(wraps);
 }
 
-// From `row` of a pair's first tile and the same row of its second, both packed. Returns whether they fit int16.
-static bool make_input_factors(const struct product_job *job, size_t row) {
+// Forms the input sums from packed `row` of a pair's first tile and its like in the second. Returns whether they fit.
+static bool make_input_sums(const struct gemm_job *job, size_t row) {
     const struct linear *linear = job->linear;
     words wraps = {0};
-    for (size_t chunk = 0; chunk < linear->chunks; chunk += linear->stretch_chunks) {
-        const size_t count = half_of_stretch(linear, chunk) * TILE_ROWS;
+    for (size_t slice = 0; slice < linear->k_slices; slice += linear->k_block_slices) {
+        const size_t count = half_k_block(linear, slice) * TILE_ROWS;
         UNROLLED for (size_t product = 0; product < STRASSEN_PRODUCTS; product++) {
             const struct factor factor = input_factors[product];
-            const words *first = input_quarter(job, row, chunk, factor.first);
-            const words *second = input_quarter(job, row, chunk, factor.second);
-            words *out = made_input(job, row, chunk, factor.made);
+            const words *first = input_quarter(job, row, slice, factor.first);
+            const words *second = input_quarter(job, row, slice, factor.second);
+            words *out = input_sum(job, row, slice, factor.sum_index);
             for (size_t i = 0; factor.sign && i < count; i += TILE_ROWS) {
                 wraps |= find_wraps(first[i], second[i], factor.sign);
                 out[i] = combine(first[i], second[i], factor.sign);
@@ -97,9 +99,9 @@ static bool make_input_factors(const struct product_job *job, size_t row) {
     return has_no_wrap(wraps);
 }
 
-// products: [STRASSEN_PRODUCTS, TILE_ROWS, 2]
-static void finish_pair(const struct product_job *job, const struct destination to[2], const words *products,
-                        size_t panel, size_t row) {
+// Combines products: [STRASSEN_PRODUCTS, TILE_ROWS, 2] into the four output quarters, and runs the epilogue on each.
+static void finish_pair(const struct gemm_job *job, const struct destination to[2], const words *products, size_t panel,
+                        size_t row) {
     enum { SIZE = 2 * TILE_ROWS };
     floats quarters[4][SIZE];
     for (size_t i = 0; i < SIZE; i++) {
@@ -110,48 +112,48 @@ static void finish_pair(const struct product_job *job, const struct destination 
         quarters[3][i] = (floats)(m[0] - m[SIZE] + m[2 * SIZE] + m[5 * SIZE]);
     }
     for (size_t quarter = 0; quarter < 4; quarter++) {
-        finish_tile(job, &to[quarter % 2], quarters[quarter], panel + quarter % 2, row + quarter / 2 * TILE_ROWS,
-                    TILE_ROWS);
+        apply_epilogue(job, &to[quarter % 2], quarters[quarter], panel + quarter % 2, row + quarter / 2 * TILE_ROWS,
+                       TILE_ROWS);
     }
 }
 
-// This panel and the next, times the pairs of tiles that start at `rows`.
-static void multiply_pairs(const struct product_job *job, size_t panel, const size_t *rows, size_t pairs,
-                           void *scratch) {
+// Multiplies this panel and the next by the tile pairs that start at rows[0] to rows[pairs - 1].
+static void multiply_pairs(const struct gemm_job *job, size_t panel, const size_t *rows, size_t pairs, void *scratch) {
     const struct linear *linear = job->linear;
     const struct destination to[2] = {destination_of(job, panel), destination_of(job, panel + 1)};
-    const size_t chunk_size = CHUNK_VECTORS * sizeof(floats);
-    words *products = (words *)scratch + STRETCH_SIZE / sizeof(words); // [pairs, STRASSEN_PRODUCTS, TILE_ROWS, 2]
+    const size_t slice_size = SLICE_VECTORS * sizeof(floats);
+    words *products = (words *)scratch + K_BLOCK_BYTES / sizeof(words); // [pairs, STRASSEN_PRODUCTS, TILE_ROWS, 2]
 
-    // The next stretch of each panel is fetched over three products. The next task is most likely the next two panels.
-    struct stretch stretch = {.ahead_step =
-                                  min_size(divide_up(2 * chunk_size / PREFETCHES_PER_CHUNK, 3 * pairs), CACHE_LINE)};
-    for (size_t chunk = 0; chunk < linear->chunks; chunk += linear->stretch_chunks) {
-        const bool is_last = chunk + linear->stretch_chunks >= linear->chunks;
+    // Prefetches each panel's next K block over three products. After the last come the next two panels.
+    struct k_block k_block = {.prefetch_step =
+                                  min_size(divide_up(2 * slice_size / PREFETCHES_PER_SLICE, 3 * pairs), CACHE_LINE)};
+    for (size_t slice = 0; slice < linear->k_slices; slice += linear->k_block_slices) {
+        const bool is_last = slice + linear->k_block_slices >= linear->k_slices;
         const uintptr_t next = (uintptr_t)linear->panels + panel * linear->panel_size +
-                               (is_last ? 2 * linear->panel_size : (chunk + linear->stretch_chunks) * chunk_size);
-        stretch.chunks = half_of_stretch(linear, chunk);
-        stretch.is_first = chunk == 0;
+                               (is_last ? 2 * linear->panel_size : (slice + linear->k_block_slices) * slice_size);
+        k_block.k_slices = half_k_block(linear, slice);
+        k_block.is_first = slice == 0;
         for (size_t product = 0; product < STRASSEN_PRODUCTS; product++) {
             const struct factor factor = input_factors[product];
             const struct factor weights = weight_factors[product];
-            const struct combination with = {
-                weights.sign, (const floats *)weight_quarter(linear, panel, chunk, weights.second), scratch};
-            stretch.weights = (const floats *)weight_quarter(linear, panel, chunk, weights.first);
-            stretch.ahead = product == 0 ? next : product == 3 ? next + linear->panel_size : stretch.ahead;
+            const struct weight_sum with = {
+                weights.sign, (const floats *)weight_quarter(linear, panel, slice, weights.second), scratch};
+            k_block.weights = (const floats *)weight_quarter(linear, panel, slice, weights.first);
+            k_block.prefetch_at = product == 0 ? next : product == 3 ? next + linear->panel_size : k_block.prefetch_at;
             for (size_t pair = 0; pair < pairs; pair++) {
                 const size_t row = rows[pair];
                 words *own = products + pair * STRASSEN_PRODUCTS * 2 * TILE_ROWS;
                 if (is_last && product >= 3) {
-                    prefetch_outputs(&to[product % 2], job->first_row + row + (product - 3) / 2 * TILE_ROWS, TILE_ROWS);
+                    prefetch_outputs(&to[product % 2], job->slab_start + row + (product - 3) / 2 * TILE_ROWS,
+                                     TILE_ROWS);
                 }
-                const words *tile = factor.sign ? made_input(job, row, chunk, factor.made)
-                                                : input_quarter(job, row, chunk, factor.first);
+                const words *tile = factor.sign ? input_sum(job, row, slice, factor.sum_index)
+                                                : input_quarter(job, row, slice, factor.first);
                 floats *sums = (floats *)own + product * 2 * TILE_ROWS;
                 if (pair == 0 && with.sign != 0) {
-                    multiply_combining(sums, (const float *)tile, &stretch, with);
+                    multiply_weight_sum(sums, (const float *)tile, &k_block, with);
                 } else {
-                    multiply_tile(sums, (const float *)tile, &stretch, TILE_ROWS, IN_PAIRS);
+                    multiply_tile(sums, (const float *)tile, &k_block, TILE_ROWS, IN_PAIRS);
                 }
                 if (is_last && product + 1 == STRASSEN_PRODUCTS) {
                     finish_pair(job, to, own, panel, row);

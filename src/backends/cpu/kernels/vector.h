@@ -1,12 +1,16 @@
-// The vector types that all kernels are written in, and what an instruction set must supply for them.
+// The SIMD layer that all kernels are written in: vector types, the primitives that each instruction set supplies, and
+// the arithmetic built on them (reductions, exp2 and activations), all of which passes NaN on.
 //
-// A file in isa/ defines LANES, TILE_ROWS (the rows of a product's register tile, a multiple of 6), KEY_GROUP (those of
-// attention's, 4 or 8), STEP_BYTES (4 if it has add_quad_products, else 2) and STRASSEN_PAIRS (see struct products). It
-// includes this file, defines the functions declared here and in register_tile.h, and then includes all.h.
+// A file in isa/ defines LANES, TILE_ROWS (the rows of the GEMM's register tile, a multiple of 6), KEY_GROUP (the rows
+// of attention's, 4 or 8), STEP_BYTES (4 if it has add_quad_products, else 2) and STRASSEN_PAIRS (see gemm_kernels). It
+// includes this file, defines the functions declared here and in microkernel.h, and then includes all.h.
 #pragma once
 
+#include <math.h>
 #include <stdint.h>
 #include <string.h>
+
+#include "base/numbers.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
@@ -18,19 +22,115 @@ typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
 typedef int8_t byte_pairs __attribute__((vector_size(2 * LANES)));
 typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
 
-INLINE floats choose(ints mask, floats if_set, floats if_clear) {
+INLINE floats blend(ints mask, floats if_set, floats if_clear) {
     return (floats)((mask & (ints)if_set) | (~mask & (ints)if_clear));
 }
 
+// Each instruction set supplies these primitives.
 INLINE floats splat(float value);
 INLINE floats multiply_add(floats a, floats b, floats c);
-INLINE floats larger(floats a, floats b);  // NaN if b is NaN
-INLINE floats smaller(floats a, floats b); // likewise
+INLINE floats maximum(floats a, floats b); // NaN if b is NaN
+INLINE floats minimum(floats a, floats b); // NaN if b is NaN
 INLINE floats swap_neighbours(floats values);
 INLINE floats zip_low(floats a, floats b);  // a[0], b[0], a[1], b[1] and so on
-INLINE floats zip_high(floats a, floats b); // likewise, from the middle
+INLINE floats zip_high(floats a, floats b); // the same, from the upper halves of a and b
 INLINE floats widen_f16(halves values);
 INLINE floats widen_bf16(halves values);
 
-// The values of `low` and then of `high`, which are within the range of int16, rounded to the nearest.
+// Rounds the lanes of `low` and then of `high` to the nearest int16, and packs them. They must be within int16's range.
 INLINE words round_to_pairs(floats low, floats high);
+
+INLINE floats load(const void *from) {
+    floats values;
+    memcpy(&values, from, sizeof values);
+    return values;
+}
+
+INLINE void store(void *to, floats values) {
+    memcpy(to, &values, sizeof values);
+}
+
+INLINE floats magnitude(floats values) {
+    return (floats)((ints)values & INT32_MAX);
+}
+
+INLINE ints lane_numbers(void) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (ints)load(numbers);
+}
+
+INLINE float sum_of_lanes(floats values) {
+    UNROLLED for (size_t left = LANES; left > 1; left /= 2) {
+        values = zip_low(values, values) + zip_high(values, values);
+    }
+    return values[0];
+}
+
+INLINE float largest_lane(floats values) {
+    UNROLLED for (size_t left = LANES; left > 1; left /= 2) {
+        values = maximum(zip_low(values, values), zip_high(values, values));
+    }
+    return values[0];
+}
+
+INLINE void transpose(floats square[LANES]) {
+    UNROLLED for (size_t left = LANES; left > 1; left /= 2) {
+        floats zipped[LANES];
+        UNROLLED for (size_t i = 0; i < LANES / 2; i++) {
+            zipped[2 * i] = zip_low(square[i], square[i + LANES / 2]);
+            zipped[2 * i + 1] = zip_high(square[i], square[i + LANES / 2]);
+        }
+        UNROLLED for (size_t i = 0; i < LANES; i++) {
+            square[i] = zipped[i];
+        }
+    }
+}
+
+// Evaluates a polynomial by Horner's rule. The highest power's coefficient comes first.
+INLINE floats polynomial(floats x, const float *coefficients, size_t count) {
+    floats sum = splat(coefficients[0]);
+    UNROLLED for (size_t i = 1; i < count; i++) {
+        sum = multiply_add(sum, x, splat(coefficients[i]));
+    }
+    return sum;
+}
+
+// Returns 2^x for x in [-126, 127], to a relative 1e-7, with a minimax polynomial on [-1/2, 1/2].
+INLINE floats fast_exp2(floats x) {
+    static const float coefficients[] = {
+        0.00015353362F, 0.0013398875F, 0.00961843692F, 0.0555033237F, 0.240226477F, 0.693147182F, 1};
+    const float rounder = 0x1.8p23F + 127; // adding this leaves round(x) plus the exponent bias in the lowest bits
+    const floats shifted = x + rounder;
+    const floats fraction = x - (shifted - rounder);
+    return polynomial(fraction, coefficients, COUNT_OF(coefficients)) * (floats)((words)shifted << 23);
+}
+
+// Returns 2^x for x <= 0, or 0 where that is too small to change a softmax sum, which also avoids slow denormals.
+INLINE floats exp2_or_zero(floats x) {
+    return blend(x < -64, splat(0), fast_exp2(x));
+}
+
+INLINE floats sigmoid(floats x) {
+    const floats small = exp2_or_zero(magnitude(x) * (float)-M_LOG2E);
+    return blend(x < 0, small, splat(1)) / (1 + small);
+}
+
+INLINE floats silu(floats x) {
+    return x * sigmoid(x);
+}
+
+// The tanh form of GELU, computed through the identity (1 + tanh(y)) / 2 = sigmoid(2 y).
+INLINE floats gelu_tanh(floats x) {
+    return x * sigmoid(x * multiply_add(x * x, splat(0.0713548163F), splat(1.59576912F)));
+}
+
+// The erf form of GELU: x * Phi(x) = max(x, 0) - |x| * Phi(-|x|), to 1e-7 * max(1, |x|). The polynomial is a minimax
+// fit of log2(Phi(-t)) on [0, 6], weighted by its effect on the result. Past 6 the second term is under 1e-8.
+INLINE floats gelu(floats x) {
+    static const float coefficients[] = {-2.33494848e-06F, 3.37378115e-05F, -0.000161293807F,
+                                         -0.000191703613F, 0.00712686544F,  -0.0525336117F,
+                                         -0.459198296F,    -1.151106F,      -1};
+    const floats distance = minimum(splat(6), magnitude(x));
+    const floats tail = fast_exp2(polynomial(distance, coefficients, COUNT_OF(coefficients)));
+    return multiply_add(-distance, tail, maximum(splat(0), x));
+}

@@ -1,0 +1,154 @@
+// The GEMM kernels for vector registers: out[M, N] = epilogue(in[M, K] * weight[N, K]^T). A task multiplies a block of
+// rows by one panel: for each K block, for each tile of rows, it calls the microkernel, and after the last K block the
+// epilogue. For int16, rows and panels that qualify go through strassen.h instead. cpu/gemm.c plans the tasks.
+#pragma once
+
+#include "backends/cpu/kernels/strassen.h"
+
+// Multiplies an int8 tile by a K block that starts at quantization block `first`. Each quantization block is summed
+// exactly, then scaled and added to sums: [rows, 2]. scales: [rows, quant_blocks]. params: the panel's quant_params.
+static void multiply_int8_tile(floats *sums, const float *tile, struct k_block *k_block, size_t rows,
+                               const float *scales, const floats *params, size_t first, size_t quant_blocks) {
+    struct k_block part = *k_block;
+    part.is_first = true;
+    for (size_t slice = 0, block = first; slice < k_block->k_slices; slice += QUANT_BLOCK_SLICES, block++) {
+        floats exact[2 * TILE_ROWS];
+        part.weights = k_block->weights + slice * SLICE_VECTORS;
+        part.k_slices = min_size(QUANT_BLOCK_SLICES, k_block->k_slices - slice);
+        multiply_tile(exact, tile + slice * TILE_ROWS * LANES, &part, rows, IN_QUADS);
+        const floats *own = params + 2 * QUANT_PARAMS * block;
+        const floats block_params[2][QUANT_PARAMS] = {{own[0], own[1]}, {own[2], own[3]}};
+        for (size_t row = 0; row < rows; row++) {
+            const floats scale = splat(scales[row * quant_blocks + block]);
+            UNROLLED for (size_t side = 0; side < 2; side++) {
+                const floats sum =
+                    __builtin_convertvector((ints)exact[2 * row + side], floats) - block_params[side][QUANT_OFFSET];
+                sums[2 * row + side] =
+                    multiply_add(sum * block_params[side][QUANT_SCALE], scale, block ? sums[2 * row + side] : splat(0));
+            }
+        }
+    }
+    k_block->prefetch_at = part.prefetch_at;
+}
+
+// Returns a K block of weights as the microkernel reads them, widening them into `widened` if they are narrow.
+static const floats *widen_weights(floats *widened, const char *weights, enum panel_format format, size_t k_slices) {
+    if (!is_narrow(format)) {
+        return (const floats *)weights;
+    }
+    if (format == PANEL_INT8) {
+        for (size_t i = 0; i < k_slices * SLICE_VECTORS; i++) {
+            widened[i] = (floats)widen_pairs(weights + i * sizeof(byte_pairs));
+        }
+        return widened;
+    }
+    load_row((float *)widened, weights, format == PANEL_F16 ? DTYPE_F16 : DTYPE_BF16, k_slices * SLICE_VECTORS * LANES);
+    return widened;
+}
+
+// Multiplies one panel by the slab's rows from `first`, which starts a tile, up to `end`.
+static void multiply_panel(const struct gemm_job *job, size_t panel, size_t first, size_t end, void *scratch) {
+    const struct linear *linear = job->linear;
+    const struct destination to = destination_of(job, panel);
+    const char *weights = linear->panels + panel * linear->panel_size;
+    const size_t slice_size = linear->panel_size / linear->k_slices;
+    const size_t most_slices = linear->k_block_slices;
+    floats *widened = scratch;
+    floats *sums = widened + K_BLOCK_BYTES / sizeof(floats);
+
+    // Prefetches the next K block evenly over this one's tiles. The next panel follows the last, and is likely next.
+    const size_t tiles = divide_up(end - first, TILE_ROWS);
+    struct k_block k_block = {.prefetch_step =
+                                  min_size(divide_up(slice_size / PREFETCHES_PER_SLICE, tiles), CACHE_LINE)};
+    for (size_t slice = 0; slice < linear->k_slices; slice += most_slices) {
+        k_block.k_slices = min_size(most_slices, linear->k_slices - slice);
+        k_block.weights = widen_weights(widened, weights + slice * slice_size, linear->format, k_block.k_slices);
+        k_block.is_first = slice == 0;
+        k_block.prefetch_at = (uintptr_t)weights + (slice + k_block.k_slices) * slice_size;
+        const bool is_last = slice + k_block.k_slices == linear->k_slices;
+        for (size_t row = first; row < end; row += TILE_ROWS) {
+            const size_t rows = min_size(TILE_ROWS, end - row);
+            const float *tile = (const float *)(packed_row(job, row) + slice * TILE_ROWS);
+            floats *tile_sums = sums + (most_slices == linear->k_slices ? 0 : 2 * (row - first));
+            if (is_last) {
+                prefetch_outputs(&to, job->slab_start + row, rows);
+            }
+            if (linear->format == PANEL_INT8) {
+                multiply_int8_tile(tile_sums, tile, &k_block, rows, job->row_scales + row * linear->quant_blocks,
+                                   (const floats *)linear->quant_params +
+                                       2 * QUANT_PARAMS * panel * linear->quant_blocks,
+                                   slice / QUANT_BLOCK_SLICES, linear->quant_blocks);
+            } else {
+                multiply_tile(tile_sums, tile, &k_block, rows, linear->format == PANEL_INT16 ? IN_PAIRS : IN_FLOATS);
+            }
+            if (is_last) {
+                apply_epilogue(job, &to, tile_sums, panel, row, rows);
+            }
+        }
+    }
+}
+
+_Static_assert(LANES <= MAX_LANES && MAX_BLOCK_ROWS % (2 * TILE_ROWS) == 0,
+               "scratch memory is sized by the limits in jobs.h");
+
+static void pack_panels(const void *argument, size_t task, void *scratch) {
+    const struct pack_job *job = argument;
+    const struct linear *linear = job->linear;
+    pack_panel(job, 2 * task, scratch);
+    if (2 * task + 1 < linear->panel_count) {
+        pack_panel(job, 2 * task + 1, scratch);
+        linear->panels_fit[task] = STRASSEN_PAIRS && linear->format == PANEL_INT16 && weight_sums_fit(linear, 2 * task);
+    }
+}
+
+static void pack_rows(const void *argument, size_t task, void *scratch) {
+    const struct gemm_job *job = argument;
+    const bool is_in_whole_pair = round_up(row_of_task(task, 0) + 1, 2 * TILE_ROWS) <= job->row_count;
+    for (size_t i = 0; i < ROWS_PER_TASK; i++) {
+        const size_t index = row_of_task(task, i);
+        if (index < job->row_count) {
+            pack_row(job, index, scratch);
+        }
+        if (job->uses_strassen && is_in_whole_pair && i % 2 == 1) {
+            job->rows_fit[index] = make_input_sums(job, index - TILE_ROWS);
+        }
+    }
+}
+
+// Returns whether the tile pair that starts at `row` is complete, and all its Strassen sums fit int16.
+static bool pair_fits(const struct gemm_job *job, size_t row) {
+    return row + 2 * TILE_ROWS <= job->row_count && !memchr(job->rows_fit + row + TILE_ROWS, false, TILE_ROWS);
+}
+
+static void multiply(const void *argument, size_t task, void *scratch) {
+    const struct gemm_job *job = argument;
+    const struct linear *linear = job->linear;
+    const size_t panel = task % tasks_per_block(job) * (job->uses_strassen ? 2 : 1);
+    const size_t end_panel = min_size(panel + (job->uses_strassen ? 2 : 1), linear->panel_count);
+    const size_t first = task / tasks_per_block(job) * job->block_rows;
+    const size_t end = min_size(first + job->block_rows, job->row_count);
+
+    size_t rows[MAX_BLOCK_ROWS / (2 * TILE_ROWS) + 1];
+    size_t pairs = 0;
+    for (size_t row = first; job->uses_strassen && linear->panels_fit[panel / 2] && row < end; row += 2 * TILE_ROWS) {
+        rows[pairs] = row;
+        pairs += pair_fits(job, row);
+    }
+    pairs = STRASSEN_PAIRS && pairs + 1 > STRASSEN_PAIRS ? pairs : 0;
+    if (pairs > 0) {
+        multiply_pairs(job, panel, rows, pairs, scratch);
+    }
+    // The rows before, between and after those pairs take the ordinary path.
+    rows[pairs] = end;
+    for (size_t i = 0, row = first; i <= pairs; row = rows[i++] + 2 * TILE_ROWS) {
+        for (size_t own = panel; row < rows[i] && own < end_panel; own++) {
+            multiply_panel(job, own, row, rows[i], scratch);
+        }
+    }
+}
+
+#define GEMM_KERNELS                                                                                                   \
+    {                                                                                                                  \
+        .lanes = LANES, .tile_rows = TILE_ROWS, .step_bytes = STEP_BYTES, .strassen_pairs = STRASSEN_PAIRS,            \
+        .pack_panels = pack_panels, .pack_rows = pack_rows, .multiply = multiply,                                      \
+    }
