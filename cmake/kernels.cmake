@@ -1,10 +1,10 @@
-# The backends that are written in C, and the harness that checks them. They depend on libc alone.
+# The backends that are written in C (CPU and reference), and their self-test. They depend only on libc.
 sources_of(kernel_sources backends image/resize)
 list(FILTER kernel_sources EXCLUDE REGEX "/src/backends/cuda/")
 add_library(onepass_kernels STATIC ${kernel_sources})
 target_link_libraries(onepass_kernels PUBLIC onepass_base)
 
-# Only these files may use the wider instructions, and they are called only on a CPU that has them.
+# Only the files below are compiled with wider instructions. cpu/isa.c calls them only on a CPU that has those.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set_property(SOURCE src/backends/cpu/isa/avx2.c PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
     set_property(SOURCE src/image/resize/avx2.c PROPERTY COMPILE_OPTIONS -mavx2)
@@ -13,11 +13,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set_property(SOURCE src/backends/cpu/isa/vnni.c PROPERTY COMPILE_OPTIONS ${avx512} -mavx512vnni)
     set_property(SOURCE src/backends/cpu/isa/amx.c PROPERTY COMPILE_OPTIONS ${avx512} -mamx-tile -mamx-int8)
 elseif(CMAKE_C_COMPILER_ID STREQUAL "GNU")
-    # Scheduling before register allocation hoists a tile's loads, and spills its sums.
+    # GCC's scheduling before register allocation would hoist the microkernel's loads, and spill its accumulators.
     set_property(SOURCE src/backends/cpu/isa/neon.c PROPERTY COMPILE_OPTIONS -fno-schedule-insns)
 endif()
 
-# These checks more than double the kernels' time, to build and to run. Every access is still checked for its bounds.
+# The sanitizer checks turned off here more than double the kernels' build and run time. Bounds are still checked.
 if(ONEPASS_SANITIZE AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
     file(GLOB isa_sources src/backends/cpu/isa/*.c tests/kernels/emulated_amx.c)
     set_property(SOURCE ${isa_sources} APPEND PROPERTY COMPILE_OPTIONS
@@ -32,7 +32,7 @@ if(ONEPASS_TESTS OR ONEPASS_KERNELS_ONLY)
     add_test(NAME check_kernels COMMAND check_kernels)
 endif()
 
-# Built on request, by bench/cpu.py.
+# bench/cpu.py builds cpu_peak when it needs it.
 add_executable(cpu_peak EXCLUDE_FROM_ALL bench/cpu_peak.c)
 target_link_libraries(cpu_peak PRIVATE onepass_kernels)
 set_target_properties(cpu_peak PROPERTIES RUNTIME_OUTPUT_DIRECTORY bench)

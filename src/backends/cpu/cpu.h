@@ -1,4 +1,4 @@
-// The CPU backend's public face: opening it, and asking what this CPU offers. internal.h maps the rest of the folder.
+// Opens the CPU backend, and describes what this CPU offers. internal.h explains how the folder is organized.
 #pragma once
 
 #include "backends/backend.h"

@@ -1,7 +1,7 @@
 // Plans the CPU's GEMMs, out[M, N] = in[M, K] * weight[N, K]^T, in the manner of BLIS; the kernels are in
 // kernels/gemm.h and the layouts in jobs.h. At load time the weights are quantized and packed into panels. In a pass, M
 // is cut into slabs. Each slab's rows are normalized, quantized and packed, and then multiplied in tasks of one block
-// of rows (sized for the L2 cache) times one panel. No choice made here changes a bit of the result.
+// of rows (sized for the L2 cache) times one panel. The blocking never changes a bit of the result.
 #include "backends/cpu/internal.h"
 
 enum {

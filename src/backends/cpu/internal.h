@@ -33,12 +33,12 @@ struct cpu {
     struct buffer *newest_buffer;
     struct workspace scratch;        // split into equal parts, one for each thread
     struct workspace tiles;          // a GEMM's packed input; at load time, the lora_a being merged
-    struct workspace strassen_tiles; // this and the next three are described in gemm_job
+    struct workspace strassen_tiles; // see gemm_job for strassen_tiles, rows_fit, lora_hidden and row_scales
     struct workspace rows_fit;
     struct workspace lora_hidden;
-    struct workspace row_scales;
     struct workspace cos_sin; // the RoPE table of an image's patches
     struct workspace pixels;  // the resized image
+    struct workspace row_scales;
     struct query_tile *query_tiles;
 };
 

@@ -83,7 +83,7 @@ struct linear {
     float *scales;       // [panels, 2 * lanes] int16 dequantization scales
     float *biases;       // [panels, 2 * lanes]
     size_t quant_blocks; // per row for int8; otherwise 0
-    float *quant_params; // [panels, blocks, 2, QUANT_PARAMS, lanes]
+    float *quant_params; // [panels, quant_blocks, 2, QUANT_PARAMS, lanes]
 
     // An unmerged LoRA adds (x * lora_a^T) * lora_b to the output. The rank is 0 if there is none.
     size_t rank;
@@ -97,8 +97,7 @@ struct linear {
 struct pack_job {
     const struct linear *linear;
     const struct matrix *weight;
-    const float
-        *lora_a[MATRIX_MAX_PARTS]; // for each part with a LoRA to merge: [rank, row_stride(inputs)], zero-padded
+    const float *lora_a[MATRIX_MAX_PARTS]; // each part's LoRA to merge: [rank, row_stride(inputs)], zero-padded
 };
 
 // Returns the floats from one row to the next. The extra cache line spreads a column over the sets of the cache.
@@ -125,7 +124,7 @@ struct gemm_job {
     const float *cos_sin;     // the RoPE table [positions, head_stride()], or NULL
     const int32_t *positions; // NULL if the table is indexed by row
 
-    bool uses_strassen;       // if so, block_rows is a whole number of tile pairs
+    bool uses_strassen;       // when set, block_rows is a whole number of tile pairs
     uint32_t *strassen_tiles; // [K blocks, STRASSEN_SUMS, tile pairs, k_block_slices / 2, tile_rows, lanes]
     bool *rows_fit;           // [row_count], set for each pair's second tile: whether that row's sums fit int16
 };
@@ -165,8 +164,8 @@ static inline size_t attention_scratch_size(size_t head_size) {
 
 enum { TAPS = CHUNK_HISTORY + 1 };
 
-// A decoder layer's token mixer, with its KV cache or its recurrent states in `pool`. With S the head size and G =
-// MAX_LANES, one entry of the pool holds:
+// A decoder layer's token mixer, with its KV cache or its recurrent states in `pool`. With S the head size and
+// G = MAX_LANES, one entry of the pool holds:
 //   attention    a KV block: for each key head, keys [CHUNK_TOKENS, S] after norm and RoPE, then
 //                values [S / G, CHUNK_TOKENS, G];
 //   DeltaNet     a state slot: states [heads, state_floats()], then the tail [CHUNK_WINDOW, channels + 2 * heads],
@@ -202,9 +201,9 @@ static inline size_t state_floats(size_t head_size) {
     return head_size * round_up(head_size, ROW_STEP);
 }
 
-// What a task is depends on the kernel. write_kv_block: one key head of one chunk. paged_attention: one query tile of
-// that, where queries are numbered token by token over the heads that share the key head. deltanet: one head of one
-// tree of chunks. convolve: one chunk.
+// One mixer over a batch. A task of write_kv_block is one key head of one chunk. A task of paged_attention is one query
+// tile of such a key head, whose queries are numbered token by token over the heads that share it. A task of deltanet
+// is one head of one tree of chunks, and a task of convolve is one chunk.
 struct mix_job {
     struct buffer *out;
     const struct buffer *in;

@@ -38,7 +38,7 @@ static bool add_mapping(struct huge_arena *arena, size_t needed, struct error *e
         return FAIL(error, ERROR_MEMORY, "cannot take %zu MiB of memory: %s", size >> 20, strerror(errno));
     }
     const size_t start = first_offset(mapping);
-    madvise((char *)mapping + start, size - start, MADV_HUGEPAGE); // only a hint
+    madvise((char *)mapping + start, size - start, MADV_HUGEPAGE); // a hint, so failure is harmless
     *mapping = (struct mapping){.older = arena->newest, .size = size, .used = start};
     arena->newest = mapping;
     return true;

@@ -7,7 +7,7 @@
 enum { MAX_HEAD_SIZE = 256, TAPS = CHUNK_HISTORY + 1 };
 
 struct mixer {
-    struct mixer_spec spec; // without its tensors, which are not kept
+    struct mixer_spec spec; // only the shape; the tensors are copied into the fields below
     const struct norm *query_norm;
     const struct norm *key_norm;
     float *kv_cache; // the KV cache: [pool_size, CHUNK_TOKENS, key_heads, key and value, head_size]

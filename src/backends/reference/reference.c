@@ -203,6 +203,7 @@ static void copy_out(struct backend *backend, const struct buffer *const *buffer
     }
 }
 
+// A linear layer: its GEMM's weights in FP32, with any LoRA merged, and the settings of its epilogue.
 struct linear {
     enum linear_kind kind;
     enum activation activation;
@@ -495,6 +496,6 @@ struct backend *reference_backend_open(const struct backend_options *options, st
         close_backend(backend);
         return NULL;
     }
-    snprintf(backend->description, sizeof backend->description, "plain (double sums, 1 thread)");
+    snprintf(backend->description, sizeof backend->description, "reference (double sums, 1 thread)");
     return backend;
 }

@@ -30,7 +30,7 @@ size_t vision_case_count(void);
 enum { GUARD_ROWS = 67 };
 #define GUARD_VALUE 1232.0F // exact in FP16 and in BF16
 
-void fill(float *out, float value, size_t count);
+void fill_floats(float *out, float value, size_t count);
 bool are_guards(const float *values, size_t count);
 bool is_all_nan(const float *values, size_t count);
 

@@ -184,15 +184,15 @@ static void forward(const void *net, struct backend *backend, const struct pass 
 // Runs the cursor's latest pass, and leaves the output rows in trial->out.
 static bool run_pass(struct mixer_trial *trial, const struct mixer_fixture *fixture,
                      const struct schedule_cursor *cursor, struct error *error) {
-    for (size_t i = cursor->first_piece; i < cursor->end_piece; i++) {
-        const struct piece piece = cursor->schedule.pieces[i];
+    for (size_t i = cursor->first_node; i < cursor->end_node; i++) {
+        const struct tree_node node = cursor->schedule.nodes[i];
         const struct placement *placed = &cursor->placements[i];
-        memcpy(trial->in + placed->first_row * trial->in_width,
-               trial->sample.inputs[piece.path] + placed->start * trial->in_width,
-               (piece.end - placed->start) * trial->in_width * sizeof(float));
+        memcpy(trial->in + placed->first_token * trial->in_width,
+               trial->sample.inputs[node.path] + placed->start * trial->in_width,
+               (node.end - placed->start) * trial->in_width * sizeof(float));
         for (size_t j = 0; trial->sample.sees_whole_path && j < trial->batch.size.chunks; j++) {
             struct chunk *chunk = &trial->batch.chunks[j];
-            chunk->path_length = chunk->first_row >= placed->first_row ? piece.end : chunk->path_length;
+            chunk->path_length = chunk->first_row >= placed->first_token ? node.end : chunk->path_length;
         }
     }
     const size_t rows = trial->batch.size.tokens;
@@ -200,8 +200,8 @@ static bool run_pass(struct mixer_trial *trial, const struct mixer_fixture *fixt
         trial->batch.places[row] = mixer_sample_place(trial->batch.positions[row]);
     }
     float *guards = trial->out + rows * trial->out_width;
-    fill(trial->out, NAN, rows * trial->out_width);
-    fill(guards, GUARD_VALUE, GUARD_ROWS * trial->out_width);
+    fill_floats(trial->out, NAN, rows * trial->out_width);
+    fill_floats(guards, GUARD_VALUE, GUARD_ROWS * trial->out_width);
 
     struct backend *backend = fixture->backend;
     const struct backend_ops *ops = backend->ops;
@@ -228,8 +228,8 @@ static bool compare_with_reference(struct mixer_trial *trial, const struct mixer
         return false;
     }
     memcpy(actual, trial->out, rows * trial->out_width * sizeof *actual);
-    for (size_t i = 0; i < cursor.end_piece; i++) {
-        trial->whole[cursor.schedule.pieces[i].path] = actual + cursor.placements[i].first_row * trial->out_width;
+    for (size_t i = 0; i < cursor.end_node; i++) {
+        trial->whole[cursor.schedule.nodes[i].path] = actual + cursor.placements[i].first_token * trial->out_width;
     }
     struct mixer_fixture reference_fixture;
     if (!load_fixture(&reference_fixture, reference, trial, error) ||
@@ -247,15 +247,15 @@ static bool compare_schedule(struct mixer_trial *trial, const struct mixer_fixtu
         if (!run_pass(trial, fixture, &cursor, error)) {
             return false;
         }
-        for (size_t i = cursor.first_piece; i < cursor.end_piece; i++) {
-            const struct piece piece = cursor.schedule.pieces[i];
+        for (size_t i = cursor.first_node; i < cursor.end_node; i++) {
+            const struct tree_node node = cursor.schedule.nodes[i];
             const struct placement *placed = &cursor.placements[i];
-            const float *out = trial->out + placed->first_row * trial->out_width;
-            const size_t count = (piece.end - placed->start) * trial->out_width;
-            if (piece.path == PATH_NAN) {
+            const float *out = trial->out + placed->first_token * trial->out_width;
+            const size_t count = (node.end - placed->start) * trial->out_width;
+            if (node.path == PATH_NAN) {
                 note_fault(&trial->result, !is_all_nan(out, count), "a row of NaN came out as numbers");
             } else {
-                const float *whole = trial->whole[piece.path] + placed->start * trial->out_width;
+                const float *whole = trial->whole[node.path] + placed->start * trial->out_width;
                 note_fault(&trial->result, memcmp(out, whole, count * sizeof *out) != 0, cursor.schedule.fault);
             }
         }

@@ -40,7 +40,7 @@ struct op_case {
     const char *name;
     enum op_kind operation;
     enum batch_shape batch;
-    enum dtype dtype; // of every weight
+    enum dtype dtype; // the type of every weight tensor
     unsigned flags;
     size_t in_width;
     size_t out_width;

@@ -161,14 +161,14 @@ static void stage_segment(struct staging *staging, const struct sample *sample, 
     float *in = staging->in + staging->in_rows * test->in_width;
     float *out = staging->out + staging->out_rows * test->out_width;
     if (entry.is_nan) {
-        fill(in, NAN, segment->in_rows * test->in_width);
+        fill_floats(in, NAN, segment->in_rows * test->in_width);
     } else {
         memcpy(in, segment->in, segment->in_rows * test->in_width * sizeof *in);
     }
     if (test->kind == LINEAR_ADD) {
         memcpy(out, segment->before, segment->out_rows * test->out_width * sizeof *out);
     } else {
-        fill(out, NAN, segment->out_rows * test->out_width);
+        fill_floats(out, NAN, segment->out_rows * test->out_width);
     }
     staging->in_rows += segment->in_rows;
     staging->out_rows += segment->out_rows;
@@ -209,7 +209,7 @@ static bool fixture_run(struct fixture_output *output, const struct fixture *fix
         stage_segment(&staging, sample, entries[i]);
     }
     float *guards = staging.out + staging.out_rows * out_width;
-    fill(guards, GUARD_VALUE, GUARD_ROWS * out_width);
+    fill_floats(guards, GUARD_VALUE, GUARD_ROWS * out_width);
     const bool ok = run_staged(&staging, fixture, &batch, error);
     batch_free(&batch);
     output->guards_intact = are_guards(guards, GUARD_ROWS * out_width);

@@ -1,5 +1,4 @@
-// Generates the self-test's data with a 64-bit linear congruential generator, so that every machine tests the same
-// values.
+// Generates the self-test's data with a 64-bit linear congruential generator, so all machines test the same values.
 #include "backends/selftest/random.h"
 
 #include <math.h>
@@ -76,7 +75,7 @@ const struct tensor *rotary_tensor(struct rng *rng, size_t positions, size_t wid
         return NULL;
     }
     for (size_t i = 0; i < count; i += 2) {
-        const float tangent = 2 * random_value(rng); // of half the angle
+        const float tangent = 2 * random_value(rng); // the tangent of half the angle
         cos_sin[i] = (1 - tangent * tangent) / (1 + tangent * tangent);
         cos_sin[i + 1] = 2 * tangent / (1 + tangent * tangent);
     }

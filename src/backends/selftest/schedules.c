@@ -68,15 +68,15 @@ struct schedule_cursor schedule_start(size_t schedule) {
         .schedule = table[schedule], .blocks_taken = (uint32_t)schedule, .slots_taken = (uint32_t)schedule};
 }
 
-// Returns the piece that computes `token` of this piece's path: the piece itself, or one of its ancestors.
-static size_t owner_of(const struct schedule_cursor *cursor, size_t piece, uint32_t token) {
-    while (token < cursor->placements[piece].start) {
-        piece = (size_t)cursor->schedule.pieces[piece].parent;
+// Returns the node that computes `token` of this node's path: the node itself, or one of its ancestors.
+static size_t owner_of(const struct schedule_cursor *cursor, size_t node, uint32_t token) {
+    while (token < cursor->placements[node].start) {
+        node = (size_t)cursor->schedule.nodes[node].parent;
     }
-    return piece;
+    return node;
 }
 
-static void find_sources(struct chunk *chunk, const struct schedule_cursor *cursor, size_t piece) {
+static void find_sources(struct chunk *chunk, const struct schedule_cursor *cursor, size_t node) {
     for (uint32_t place = 0; place < CHUNK_WINDOW; place++) {
         const uint32_t shifted = chunk->index * CHUNK_TOKENS + place;
         if (shifted < CHUNK_HISTORY || place >= CHUNK_HISTORY + chunk->lead + chunk->count) {
@@ -84,10 +84,10 @@ static void find_sources(struct chunk *chunk, const struct schedule_cursor *curs
             continue;
         }
         const uint32_t token = shifted - CHUNK_HISTORY;
-        const size_t owner = owner_of(cursor, piece, token);
+        const size_t owner = owner_of(cursor, node, token);
         const struct placement *placed = &cursor->placements[owner];
-        if (owner >= cursor->first_piece) {
-            chunk->sources[place] = (int32_t)(placed->first_row + token - placed->start);
+        if (owner >= cursor->first_node) {
+            chunk->sources[place] = (int32_t)(placed->first_token + token - placed->start);
             continue;
         }
         // The newest ancestor comes last and so wins. Its snapshot holds all of the saved places.
@@ -99,21 +99,21 @@ static void find_sources(struct chunk *chunk, const struct schedule_cursor *curs
     }
 }
 
-// A piece with children needs a snapshot. The first pieces of NaN also save one, to poison the state slots.
-static bool is_saved(const struct schedule *schedule, size_t piece) {
+// A node with children needs a snapshot. The first nodes of NaN also save one, to poison the state slots.
+static bool is_saved(const struct schedule *schedule, size_t node) {
     bool has_child = false;
-    for (size_t i = piece + 1; i < MAX_PIECES && schedule->pieces[i].end; i++) {
-        has_child |= schedule->pieces[i].parent == (int32_t)piece;
+    for (size_t i = node + 1; i < MAX_NODES && schedule->nodes[i].end; i++) {
+        has_child |= schedule->nodes[i].parent == (int32_t)node;
     }
-    return has_child || (schedule->pieces[piece].path == PATH_NAN && piece < SCHEDULE_STATE_SLOTS);
+    return has_child || (schedule->nodes[node].path == PATH_NAN && node < SCHEDULE_STATE_SLOTS);
 }
 
 static void add_chunks(struct batch *batch, struct schedule_cursor *cursor, size_t index, int32_t state_in) {
-    const struct piece *piece = &cursor->schedule.pieces[index];
+    const struct tree_node *node = &cursor->schedule.nodes[index];
     struct placement *placed = &cursor->placements[index];
-    for (uint32_t token = placed->start; token < piece->end; state_in = CHUNK_CARRIED) {
+    for (uint32_t token = placed->start; token < node->end; state_in = CHUNK_CARRIED) {
         const uint32_t lead = token % CHUNK_TOKENS;
-        const uint32_t count = (uint32_t)min_size(CHUNK_TOKENS - lead, piece->end - token);
+        const uint32_t count = (uint32_t)min_size(CHUNK_TOKENS - lead, node->end - token);
         struct chunk *chunk = &batch->chunks[batch->size.chunks++];
         *chunk = (struct chunk){.index = token / CHUNK_TOKENS,
                                 .lead = lead,
@@ -123,7 +123,7 @@ static void add_chunks(struct batch *batch, struct schedule_cursor *cursor, size
                                 .page_in = CHUNK_NONE,
                                 .state_in = state_in,
                                 .tail_in = CHUNK_NONE,
-                                .save = token + count == piece->end ? placed->slot : CHUNK_NONE};
+                                .save = token + count == node->end ? placed->slot : CHUNK_NONE};
         // KV blocks are taken out of order, so that a path's blocks are not adjacent.
         placed->block_table[chunk->index] = cursor->blocks_taken++ * 7 % SCHEDULE_KV_BLOCKS;
         find_sources(chunk, cursor, index);
@@ -131,21 +131,21 @@ static void add_chunks(struct batch *batch, struct schedule_cursor *cursor, size
             batch->positions[batch->size.tokens++] = (int32_t)token++;
         }
     }
-    for (size_t i = 0; i < divide_up(piece->end, CHUNK_TOKENS); i++) {
+    for (size_t i = 0; i < divide_up(node->end, CHUNK_TOKENS); i++) {
         batch->pages[batch->size.pages++] = placed->block_table[i];
     }
 }
 
-static void add_piece(struct batch *batch, struct schedule_cursor *cursor, size_t index) {
-    const int32_t parent = cursor->schedule.pieces[index].parent;
+static void add_node(struct batch *batch, struct schedule_cursor *cursor, size_t index) {
+    const int32_t parent = cursor->schedule.nodes[index].parent;
     struct placement *placed = &cursor->placements[index];
     *placed = parent == NO_PARENT ? (struct placement){.slot = CHUNK_NONE} : cursor->placements[parent];
     const int32_t state_in = placed->slot;
-    placed->start = parent == NO_PARENT ? 0 : cursor->schedule.pieces[parent].end;
-    placed->first_row = batch->size.tokens;
+    placed->start = parent == NO_PARENT ? 0 : cursor->schedule.nodes[parent].end;
+    placed->first_token = batch->size.tokens;
     placed->slot =
         is_saved(&cursor->schedule, index) ? (int32_t)(cursor->slots_taken++ % SCHEDULE_STATE_SLOTS) : CHUNK_NONE;
-    if (parent < (int32_t)cursor->first_piece) {
+    if (parent < (int32_t)cursor->first_node) {
         batch->tree_starts[batch->size.trees++] = batch->size.chunks;
     }
     add_chunks(batch, cursor, index, state_in);
@@ -153,12 +153,12 @@ static void add_piece(struct batch *batch, struct schedule_cursor *cursor, size_
 }
 
 bool schedule_next_pass(struct batch *batch, struct schedule_cursor *cursor) {
-    const struct piece *pieces = cursor->schedule.pieces;
+    const struct tree_node *nodes = cursor->schedule.nodes;
     batch_clear(batch);
-    cursor->first_piece = cursor->end_piece;
-    while (cursor->end_piece < MAX_PIECES && pieces[cursor->end_piece].end &&
-           pieces[cursor->end_piece].pass == pieces[cursor->first_piece].pass) {
-        add_piece(batch, cursor, cursor->end_piece++);
+    cursor->first_node = cursor->end_node;
+    while (cursor->end_node < MAX_NODES && nodes[cursor->end_node].end &&
+           nodes[cursor->end_node].pass == nodes[cursor->first_node].pass) {
+        add_node(batch, cursor, cursor->end_node++);
     }
     return batch->size.tokens > 0;
 }

@@ -11,7 +11,7 @@
 // A backend frees nothing until it is closed, and poisons all its memory before each run, so it is reopened often.
 enum { CASES_PER_OPENING = 6 };
 
-void fill(float *out, float value, size_t count) {
+void fill_floats(float *out, float value, size_t count) {
     for (size_t i = 0; i < count; i++) {
         out[i] = value;
     }

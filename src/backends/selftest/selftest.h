@@ -18,7 +18,7 @@ struct selftest_result {
 };
 
 struct selftest_reporter {
-    void (*report)(void *context, const struct selftest_result *result); // after each case; may be NULL
+    void (*report)(void *context, const struct selftest_result *result); // called after each case; may be NULL
     void *context;
 };
 

@@ -18,9 +18,9 @@ static const struct vision_case {
     const char *name;
     size_t heads;
     size_t head_size;
-    uint32_t width; // this and `height` are in pixels, before the resize
+    uint32_t width; // `width` and `height` are in pixels, before the resize
     uint32_t height;
-    uint32_t across; // this and `down` are in tokens, after it
+    uint32_t across; // `across` and `down` are in tokens, after the resize
     uint32_t down;
 } cases[] = {
     {"vision, heads of 64, image shrunk", 2, 64, 611, 300, 10, 7},
@@ -180,7 +180,7 @@ static bool run_image(float *finite_flag, struct vision_fixture *fixture, const 
         const uint32_t row = block_table[token / FEATURE_PAGE_ROWS] * FEATURE_PAGE_ROWS + token % FEATURE_PAGE_ROWS;
         batch->features[token] = token % TEXT_EVERY == 1 ? FEATURE_NONE : (int32_t)row;
     }
-    fill(fixture->rows[PLACED], GUARD_VALUE, tokens * fixture->sample->width);
+    fill_floats(fixture->rows[PLACED], GUARD_VALUE, tokens * fixture->sample->width);
     return ok && ops->write_buffer(backend, fixture->stages[PLACED], fixture->rows[PLACED], tokens, error) &&
            run_pass(NULL, fixture, forward_placing, batch, error) &&
            ops->read_buffer(backend, fixture->rows[PLACED], fixture->stages[PLACED], tokens, error);

@@ -79,7 +79,7 @@ static void pack_rows(const void *argument, size_t task, void *scratch) {
 struct k_block_side {
     const words *panel;
     size_t side;
-    size_t first; // this and `end` count K slices
+    size_t first; // `first` and `end` count K slices
     size_t end;
     uintptr_t prefetch_at; // may point past the weights' end, where a prefetch is harmless
     size_t prefetch_lines; // cache lines to prefetch for every two K slices

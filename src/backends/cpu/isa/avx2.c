@@ -54,7 +54,7 @@ INLINE words arrange_pairs(words pairs) {
     return pairs;
 }
 
-// This is assembly because, with intrinsics, GCC regroups the unrolled loop's additions and runs out of registers.
+// Assembly is needed because, with intrinsics, GCC regroups the unrolled loop's additions and runs out of registers.
 INLINE ints add_pair_products(ints sums, words weights, words pair) {
     ints products;
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(weights), "x"(pair));

@@ -6,7 +6,7 @@
 #define STRASSEN_PAIRS 4
 #include "backends/cpu/isa/avx512.h"
 
-// This is assembly because, with intrinsics, GCC regroups the unrolled loop's additions and runs out of registers.
+// Assembly is needed because, with intrinsics, GCC regroups the unrolled loop's additions and runs out of registers.
 INLINE ints add_pair_products(ints sums, words weights, words pair) {
     ints products;
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(weights), "v"(pair));

@@ -5,7 +5,7 @@
 #define STRASSEN_PAIRS 0 // with VNNI, forming Strassen's sums costs as much as the method saves
 #include "backends/cpu/isa/avx512.h"
 
-// This is assembly because, with the intrinsic, GCC 12 copies the sums to another register and back.
+// Assembly is needed because, with the intrinsic, GCC 12 copies the sums to another register and back.
 INLINE ints add_pair_products(ints sums, words weights, words pair) {
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(pair));
     return sums;

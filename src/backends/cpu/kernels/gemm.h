@@ -31,9 +31,9 @@ static void multiply_int8_tile(floats *sums, const float *tile, struct k_block *
     k_block->prefetch_at = part.prefetch_at;
 }
 
-// Returns a K block of weights as the microkernel reads them, widening them into `widened` if they are narrow.
+// Returns a K block of weights as the microkernel reads them. 16-bit steps are widened into `widened`.
 static const floats *widen_weights(floats *widened, const char *weights, enum panel_format format, size_t k_slices) {
-    if (!is_narrow(format)) {
+    if (!has_16_bit_steps(format)) {
         return (const floats *)weights;
     }
     if (format == PANEL_INT8) {

@@ -5,7 +5,7 @@
 #include "backends/cpu/kernels/quantize.h"
 
 // Returns whether a panel stores each step in 16 bits, which must be widened to 32 before the microkernel reads them.
-INLINE bool is_narrow(enum panel_format format) {
+INLINE bool has_16_bit_steps(enum panel_format format) {
     return format == PANEL_F16 || format == PANEL_BF16 || (format == PANEL_INT8 && STEP_BYTES == 2);
 }
 
@@ -66,7 +66,7 @@ static void merge_lora(float *staged, const struct lora_row loras[LANES], size_t
 
 // Transposes staged: [LANES, stride] into one side of every step of the panel.
 static void store_columns(void *panel, size_t side, const float *staged, size_t stride, const struct linear *linear) {
-    const bool narrow = is_narrow(linear->format);
+    const bool is_16_bit = has_16_bit_steps(linear->format);
     for (size_t step = 0; step < linear->k_slices * LANES; step += LANES) {
         floats square[LANES];
         UNROLLED for (size_t i = 0; i < LANES; i++) {
@@ -74,7 +74,7 @@ static void store_columns(void *panel, size_t side, const float *staged, size_t 
         }
         transpose(square);
         UNROLLED for (size_t i = 0; i < LANES; i++) {
-            if (narrow) {
+            if (is_16_bit) {
                 ((halves *)panel)[2 * (step + i) + side] = __builtin_convertvector((words)square[i] >> 16, halves);
             } else {
                 ((floats *)panel)[2 * (step + i) + side] = square[i];

@@ -1,6 +1,6 @@
 // Quantizes GEMM operands: to int16 with one scale for each row, or to int8 with one for each QUANT_BLOCK values. A few
-// outlier channels would leave the rest of an int8 block no bits. So both operands first go through the same randomized
-// Hadamard transform, which is orthogonal and so keeps their dot product, but spreads each outlier out.
+// outlier channels would leave the rest of an int8 block no bits. So both int8 operands first go through the same
+// randomized Hadamard transform, which is orthogonal and so keeps their dot product, but spreads each outlier out.
 #pragma once
 
 #include "backends/cpu/kernels/row_math.h"
@@ -81,7 +81,7 @@ static void quantize_block(struct quant_block *block, const float *row, size_t f
     block->scale = 1 / factor;
 }
 
-INLINE byte_pairs narrow_pairs(words pairs) {
+INLINE byte_pairs pairs_to_bytes(words pairs) {
     return __builtin_convertvector((shorts)pairs, byte_pairs);
 }
 
@@ -96,8 +96,8 @@ INLINE words slice_of(const struct quant_block *block, size_t slice) {
     if (STEP_BYTES == 2) {
         return block->pairs[slice];
     }
-    const byte_pairs both[2] = {narrow_pairs(block->pairs[2 * slice]), narrow_pairs(block->pairs[2 * slice + 1])};
-#if LANES == 16 // joins the halves in registers, since a wide load would stall on two narrow stores
+    const byte_pairs both[2] = {pairs_to_bytes(block->pairs[2 * slice]), pairs_to_bytes(block->pairs[2 * slice + 1])};
+#if LANES == 16 // joins the halves in registers, since a wide load would stall on two smaller stores
     typedef uint64_t longs __attribute__((vector_size(sizeof(byte_pairs))));
     return (words)__builtin_shufflevector((longs)both[0], (longs)both[1], 0, 1, 2, 3, 4, 5, 6, 7);
 #else
@@ -133,7 +133,7 @@ static void quantize_weights(float *row, float *params, size_t width) {
         for (size_t slice = 0; slice < block.size / SLICE_BYTES; slice++, out += LANES) {
             const words steps = slice_of(&block, slice);
             store(out, (floats)(STEP_BYTES == 4 ? steps
-                                                : __builtin_convertvector((halves)narrow_pairs(steps), words) << 16));
+                                                : __builtin_convertvector((halves)pairs_to_bytes(steps), words) << 16));
         }
     }
 }
