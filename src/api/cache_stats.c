@@ -2,7 +2,7 @@
 #include "api/session.h"
 #include "base/numbers.h"
 
-static void add_stats(onepass_cache_stats *sum, const struct store_stats *stats, const struct net_survey *survey) {
+static void add_stats(onepass_cache_stats *sum, const struct kv_cache_stats *stats, const struct net_survey *survey) {
     sum->capacity_bytes += memory_of_pools(stats->cache_limit, survey);
     sum->used_bytes += memory_of_pools(stats->cached, survey);
     sum->working_bytes += memory_of_pools(stats->working, survey);
@@ -20,7 +20,7 @@ void onepass_get_cache_stats(onepass *session, onepass_cache_stats *stats) {
     onepass_cache_stats sum = {.size = stats->size};
     for (size_t device = 0; device < session->devices.count; device++) {
         for (size_t model = 0; model < session->lineup.network_count; model++) {
-            const struct store_stats part = engine_cache_stats(session->engine, device, model);
+            const struct kv_cache_stats part = engine_cache_stats(session->engine, device, model);
             add_stats(&sum, &part, &session->plans[device][model].survey);
         }
     }

@@ -133,7 +133,7 @@ static void queue_parts(onepass_call *call) {
         struct job *job = &call->parts[i].job;
         job->plan = call->parts[i].decision.plan;
         job->deadline = call->deadline;
-        job->is_sequel = i > 0;
+        job->skips_queue_limit = i > 0;
         engine_submit(call->session->engine, job);
         if (call->part_count == 1 || !job_wait(job, 0) || job->error.kind == ERROR_NONE) {
             continue;

@@ -1,7 +1,7 @@
 #include "api/memory.h"
 
 #include "base/numbers.h"
-#include "engine/store.h"
+#include "engine/kv_cache.h"
 #include "nets/shelf.h"
 
 // It takes at most half of what the models leave free.
@@ -36,7 +36,7 @@ bool memory_plan(struct memory_plan *plans, size_t *needed, struct model *const 
         *plan = (struct memory_plan){0};
         ok = net_survey(&plan->survey, model_net_source(models[i], &shelf), backend, error);
         if (net_spec_is_decoder(spec)) {
-            plan->working = store_working_pools(spec->max_path, spec->images != IMAGES_NONE, backend->capacity);
+            plan->working = kv_cache_working_pools(spec->max_path, spec->images != IMAGES_NONE, backend->capacity);
             decoders++;
         }
         *needed +=

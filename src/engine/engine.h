@@ -1,53 +1,57 @@
-// Runs plans on devices: a bounded queue, and one worker a device that packs rows of many jobs into each pass.
-// A worker never waits for company: whatever is queued when it is free goes into its next pass.
+// The engine runs requests on devices, with continuous batching. A request arrives as a "plan" (plan.h): sequences of
+// tokens, and the logits to "pick" from them, which come back as "readouts". Nothing is generated, so all work is
+// prefill. This header and job.h are the interface. Each module below uses only those that are listed after it:
+//
+//   worker        one thread for each device, which runs forward passes
+//   scheduler     admission, deadlines, and the choice of tokens for each batch
+//   cost_model    predicts the time of a forward pass
+//   job           one request, which its owner submits and waits for
+//   prefill       a decoder job's progress through its prefix tree, in chunks
+//   prefix_tree   merges the prompts of one plan, so that shared tokens are computed once
+//   kv_cache      a decoder's KV blocks and recurrent states on one device, and their reservations
+//   prefix_cache  keeps prefixes between requests
+//   vision_cache  keeps the vision encoder's output between requests
+//   block_pool    a reference-counted allocator for those three caches
 #pragma once
 
 #include "engine/job.h"
-#include "engine/tally.h"
-#include "nets/net.h"
+#include "engine/scheduler.h"
 
 struct engine;
 
-// The engine borrows both, until it is stopped.
+// The engine borrows the backend and the networks until it is stopped.
 struct engine_device {
     struct backend *backend;
-    struct net *const *nets; // one for each model; a decoder has at least the pools of store_working_pools
+    struct net *const *nets; // one for each model. A decoder has at least the pools of kv_cache_working_pools
 };
 
-// Warms every network up on every device, and times it.
+// Warms every network up on every device, and starts the threads. Returns NULL on failure.
 struct engine *engine_start(const struct engine_device *devices, size_t device_count, size_t model_count,
                             struct error *error);
 
-// Every job must have ended.
+// Every job must have ended. Takes NULL.
 void engine_stop(struct engine *engine);
 
-// Queues an initialised job, or ends it at once: ERROR_OVERLOADED if the queue is full or the job would miss its
-// deadline behind the others, ERROR_DEADLINE if it would miss it even alone. An idle engine always admits.
+// Queues a job, or ends it at once: with ERROR_OVERLOADED if the queue is full or the job would miss its deadline
+// behind the others, and with ERROR_DEADLINE if it would miss its deadline even alone. An idle engine admits any job.
 void engine_submit(struct engine *engine, struct job *job);
 
-// The queue is full while this many tokens wait.
-void engine_limit_tokens(struct engine *engine, size_t tokens);
-
-// Whether any job with this much time would now be refused.
-bool engine_is_full(struct engine *engine, double seconds_allowed);
-
-struct engine_load {
-    size_t jobs;
-    size_t waiting_tokens;
-    double seconds; // predicted
-    struct tally tally;
-};
-
-struct engine_load engine_load(struct engine *engine);
-
-// Ends the job, unless it has ended. On return the engine no longer touches it.
+// Ends the job with ERROR_CANCELLED, unless it has ended already. On return, the engine no longer touches the job.
 void engine_cancel(struct engine *engine, struct job *job);
 
-// All zero for an encoder.
-struct store_stats engine_cache_stats(struct engine *engine, size_t device, size_t model);
+// Sets how many waiting tokens make the queue full.
+void engine_limit_tokens(struct engine *engine, size_t tokens);
 
-// Drops every cached prefix, also those that running jobs would publish, and zeroes the counts.
+// Returns whether a job with this much time until its deadline would be refused now, however small the job is.
+bool engine_is_full(struct engine *engine, double seconds_allowed);
+
+struct scheduler_stats engine_load(struct engine *engine);
+
+// Returns zeros for an encoder, which has no KV cache.
+struct kv_cache_stats engine_cache_stats(struct engine *engine, size_t device, size_t model);
+
+// Drops every cached prefix and image, including those that running jobs have yet to publish, and zeroes the counts.
 void engine_cache_reset(struct engine *engine);
 
-// Why a device is lost for good, or NULL.
+// Returns why a device is lost for good, or NULL if none is.
 const char *engine_fatal_error(const struct engine *engine);

@@ -1,60 +1,64 @@
-// One request's stay in the engine, over as many plans as its profile asks for.
+// A job is one request inside the engine. Its owner fills in a plan, submits it and waits for it to end. A request
+// that takes several rounds, such as a tournament over many options, is one job with one plan after another.
 #pragma once
 
 #include <pthread.h>
 
 #include "base/error.h"
 #include "base/list.h"
-#include "engine/walk.h"
+#include "values/plan.h"
 
 struct job {
-    // Set by the owner, after job_init.
+    // The owner sets these, after job_init.
     size_t model;
     struct plan plan;
-    double deadline; // on clock_now()
-    bool is_sequel;  // another job of its call was just admitted, so only its deadline can refuse it
-    // Takes the plan's readouts and sets the next plan, which is empty when the work is done. Runs on a worker.
-    bool (*advance)(void *context, struct plan *next, const float *readouts, struct error *error);
+    double deadline;        // on clock_now()
+    bool skips_queue_limit; // an earlier job of the same call was just admitted, so only the deadline can refuse this
+    // Gets the readouts of `plan`, all finite, and replaces `plan` with the next one, or with an empty one to end the
+    // job. It runs on a device's worker, without the scheduler's lock, and delays that device's next batch. So an
+    // owner with slow work to do on the last plan's readouts ends the job, and then reads `readouts` itself.
+    bool (*advance)(void *context, struct plan *plan, const float *readouts, struct error *error);
     void (*on_end)(void *context); // may be NULL
     void *context;
 
-    // For the owner to read once the job has ended.
-    struct error error; // ERROR_NONE on success
-    double start_time;  // of its first pass; 0 if it had none
+    // The owner may read these once the job has ended.
+    struct error error;      // ERROR_NONE on success
+    float *readouts;         // of the last plan
+    bool came_behind_others; // other jobs were in the engine when this one was admitted
+    double start_time;       // of the job's first batch; 0 if it had none
     double end_time;
 
+    // Only job.c uses these.
     pthread_mutex_t mutex;
     pthread_cond_t has_ended;
     bool ended;
 
-    // The queue's, under the engine's lock.
-    bool queued;
-    bool came_behind_others;
-    bool keeps_features;   // from one plan to the next
-    bool is_long_shot;     // see admission.h
-    uint64_t last_tallied; // the number of the last pass that counted it
-    struct link by_arrival;
-    struct link by_turn; // while it has rows that no worker has taken; afterwards, a list of jobs to announce
-    size_t rows_out;     // in passes
-    uint64_t last_claim; // the number of the last that it was in
-
-    // Of the current plan.
-    float *readouts;
-    size_t waiting_tokens;
-    double work_left;    // of the rows not yet answered
-    size_t next_segment; // these two for an encoder
-    size_t next_readout;
-    struct walk *walk; // NULL for an encoder
+    // Only the scheduler writes these, under its lock.
+    struct {
+        bool is_admitted;         // and has not ended
+        bool is_best_effort;      // the job is predicted to miss its deadline even on an idle engine
+        bool is_advancing;        // a worker is in `advance`, or is preparing the next plan
+        bool may_pin_images;      // the job is past its first plan on a decoder
+        struct link arrival_link; // in the list of all admitted jobs
+        struct link queue_link;   // in the waiting queue; or in a thread's own list of jobs to advance or announce
+        struct link running_link; // in the list of `replica`
+        size_t running_entries;   // in batches that have not completed
+        uint64_t last_chunk_step; // the scheduler's step that last took a prefill chunk from the job
+        uint64_t last_counted;    // the number of the last batch whose statistics counted the job
+        size_t waiting_tokens;    // of the current plan, not yet scheduled
+        double work_left;         // of the current plan, not yet completed
+        size_t next_segment;      // encoders only
+        size_t next_readout;      // encoders only
+        struct prefill *prefill;  // decoders only
+        struct replica *replica;  // where the prefill has started, or NULL
+    } sched;
 };
 
 void job_init(struct job *job);
 void job_destroy(struct job *job);
 
-// Checks the job's plan and readies it for packing, or sets the job's error. It needs no lock.
-bool job_begin_plan(struct job *job, const struct net *net, struct batch_size capacity);
-
-// Tells the owner. `error` holds the outcome, and the caller must not touch the job afterwards.
+// Tells the owner that the job has ended, with the outcome in `error`. The caller must not touch the job afterwards.
 void job_announce_end(struct job *job);
 
-// Waits until the job has ended or `time` has come, and says whether it has ended.
+// Waits until the job has ended or `time` has come, and returns whether the job has ended.
 bool job_wait(struct job *job, double time);

@@ -1,4 +1,5 @@
-// The engine's side of decoders, over pretend devices that notice any row which does not see exactly its own path.
+// Tests chunked prefill, the prefix tree and the caches, on mock decoders that notice any token which does not see
+// exactly its own path.
 #include "unit.h"
 
 #include <math.h>
@@ -7,9 +8,9 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "pretend_decoder.h"
-#include "pretend_net.h"
-#include "pretend_plans.h"
+#include "mock_decoder.h"
+#include "mock_net.h"
+#include "mock_plans.h"
 
 static const double no_hurry = 1e6;
 
@@ -20,14 +21,14 @@ struct setup {
     uint32_t pass_tokens;
     uint32_t max_path;
     struct net_pools cache;
-    bool sees_whole_path;
+    bool is_bidirectional;
 };
 
 static struct setup setup;
 static struct net net;
-static struct pretend_decoder devices[2];
+static struct mock_decoder devices[2];
 static struct engine *engine;
-static struct pretend_task *tasks[64];
+static struct mock_task *tasks[64];
 static size_t task_count;
 
 static void start_with(struct setup wanted) {
@@ -36,15 +37,15 @@ static void start_with(struct setup wanted) {
     setup.devices = max_size(setup.devices, 1);
     setup.max_path = setup.max_path ? setup.max_path : 8192;
     setup.capacity = setup.capacity.tokens ? setup.capacity : BATCH_CAPACITY;
-    const struct net_pools working = store_working_pools(setup.max_path, true, setup.capacity);
+    const struct net_pools working = kv_cache_working_pools(setup.max_path, true, setup.capacity);
     net = (struct net){.is_decoder = true,
-                       .sees_whole_path = setup.sees_whole_path,
+                       .is_bidirectional = setup.is_bidirectional,
                        .max_length = setup.max_path,
                        .pools = {working.pages + setup.cache.pages, working.slots + setup.cache.slots,
                                  working.feature_pages + setup.cache.feature_pages}};
     struct engine_device listed[2];
     for (size_t i = 0; i < setup.devices; i++) {
-        pretend_decoder_init(&devices[i], setup.capacity, setup.depth ? setup.depth : 1, net.pools);
+        mock_decoder_init(&devices[i], setup.capacity, setup.depth ? setup.depth : 1, net.pools);
         devices[i].base.full_pass_tokens = setup.pass_tokens;
         listed[i] = (struct engine_device){&devices[i].base, nets};
     }
@@ -55,19 +56,19 @@ static void start_with(struct setup wanted) {
 
 #define START(...) start_with((struct setup){__VA_ARGS__})
 
-static struct store_stats stats(void) {
+static struct kv_cache_stats stats(void) {
     return engine_cache_stats(engine, 0, 0);
 }
 
-// No rule was broken, the cache is within its limit, and nothing else is held.
+// Checks that no batch broke a rule, that the caches are within their limits, and that no job still holds memory.
 static int stop(void **state) {
     (void)state;
     while (task_count > 0) {
         engine_cancel(engine, &tasks[--task_count]->job);
-        pretend_task_free(tasks[task_count]);
+        mock_task_free(tasks[task_count]);
     }
     for (size_t i = 0; engine && i < setup.devices; i++) {
-        const struct store_stats left = engine_cache_stats(engine, i, 0);
+        const struct kv_cache_stats left = engine_cache_stats(engine, i, 0);
         assert_string_equal(devices[i].broken_rule ? devices[i].broken_rule : "", "");
         assert_true(left.cached.pages <= setup.cache.pages && left.cached.slots <= setup.cache.slots);
         assert_int_equal(left.cached.slots, left.entries);
@@ -77,19 +78,19 @@ static int stop(void **state) {
     }
     engine_stop(engine);
     for (size_t i = 0; engine && i < setup.devices; i++) {
-        pretend_decoder_free(&devices[i]);
+        mock_decoder_free(&devices[i]);
     }
     engine = NULL;
-    assert_int_equal(pretend_images_held(), 0);
+    assert_int_equal(mock_images_held(), 0);
     return 0;
 }
 
-static enum error_kind outcome(struct pretend_task *task) {
+static enum error_kind outcome(struct mock_task *task) {
     assert_true(job_wait(&task->job, clock_now() + 60));
     return task->job.error.kind;
 }
 
-static void await_passes(const struct pretend_decoder *device, int count) {
+static void await_passes(const struct mock_decoder *device, int count) {
     for (const double until = clock_now() + 60; device->passes < count; usleep(100)) {
         assert_true(clock_now() < until);
     }
@@ -104,26 +105,26 @@ struct shape {
     uint32_t question;
 };
 
-static struct pretend_task *shaped(struct shape shape) {
-    struct pretend_task *task = pretend_task_new(3 + shape.questions);
-    const struct segment *system = pretend_state(task, NULL, 1, shape.system);
-    const struct segment *state = pretend_state(task, system, 2 + shape.text, shape.state);
+static struct mock_task *shaped(struct shape shape) {
+    struct mock_task *task = mock_task_new(3 + shape.questions);
+    const struct segment *system = mock_state(task, NULL, 1, shape.system);
+    const struct segment *state = mock_state(task, system, 2 + shape.text, shape.state);
     for (size_t i = 0; i < max_size(shape.questions, 1); i++) {
-        pretend_question(task, state, 1000 + (int32_t)i, shape.question ? shape.question : 10);
+        mock_question(task, state, 1000 + (int32_t)i, shape.question ? shape.question : 10);
     }
     return task;
 }
 
-static struct pretend_task *submit(struct pretend_task *task, double seconds) {
+static struct mock_task *submit(struct mock_task *task, double seconds) {
     tasks[task_count++] = task;
-    return pretend_submit(engine, task, seconds);
+    return mock_submit(engine, task, seconds);
 }
 
 // Runs and frees the task, and returns the tokens that were computed for it.
-static uint64_t cost_of(struct pretend_task *task) {
+static uint64_t cost_of(struct mock_task *task) {
     const uint64_t before = stats().counts.computed_tokens;
-    assert_int_equal(outcome(pretend_submit(engine, task, no_hurry)), ERROR_NONE);
-    pretend_task_free(task);
+    assert_int_equal(outcome(mock_submit(engine, task, no_hurry)), ERROR_NONE);
+    mock_task_free(task);
     return stats().counts.computed_tokens - before;
 }
 
@@ -143,23 +144,23 @@ static void a_state_and_its_questions_take_one_pass(void **state) {
 static void whatever_paths_have_in_common_is_computed_once(void **state) {
     (void)state;
     START(0);
-    struct pretend_task *task = pretend_task_new(8);
-    pretend_question(task, NULL, 1, 300);
-    pretend_question(task, NULL, 1, 300);
-    pretend_question(task, NULL, 1, 120);
-    pretend_question(task, pretend_text(task, NULL, 1, 290), 2, 10);
+    struct mock_task *task = mock_task_new(8);
+    mock_question(task, NULL, 1, 300);
+    mock_question(task, NULL, 1, 300);
+    mock_question(task, NULL, 1, 120);
+    mock_question(task, mock_text(task, NULL, 1, 290), 2, 10);
     assert_int_equal(cost_of(task), 310);
     assert_int_equal(devices[0].sizes[0].picks, 6);
 }
 
-static void a_short_shared_run_gets_no_slot(void **state) {
+static void a_short_shared_prefix_gets_no_fork(void **state) {
     (void)state;
     START(0);
     for (uint32_t shared = 31; shared <= 32; shared++) {
-        struct pretend_task *task = pretend_task_new(3);
-        const struct segment *parent = pretend_text(task, NULL, 1, shared);
-        pretend_question(task, parent, 2, 5);
-        pretend_question(task, parent, 3, 5);
+        struct mock_task *task = mock_task_new(3);
+        const struct segment *parent = mock_text(task, NULL, 1, shared);
+        mock_question(task, parent, 2, 5);
+        mock_question(task, parent, 3, 5);
         assert_int_equal(cost_of(task), shared == 31 ? 2 * 36 : 32 + 10);
     }
 }
@@ -175,14 +176,14 @@ static void a_state_that_grows_stays_cheap(void **state) {
     (void)state;
     START(.cache = {110, 4, 0});
     for (uint32_t length = 4000; length <= 6000; length += 100) {
-        struct pretend_task *task = pretend_task_new(3);
-        const struct segment *start = pretend_text(task, NULL, 1, length - 5);
-        pretend_question(task, pretend_state(task, start, (int32_t)length, 5), 2, 10);
+        struct mock_task *task = mock_task_new(3);
+        const struct segment *start = mock_text(task, NULL, 1, length - 5);
+        mock_question(task, mock_state(task, start, (int32_t)length, 5), 2, 10);
         assert_in_range(cost_of(task), 100, length == 4000 ? 4010 : 100 + 96 + 10);
     }
 }
 
-static void a_state_that_is_edited_resumes_on_the_way(void **state) {
+static void a_state_that_is_edited_resumes_from_an_earlier_snapshot(void **state) {
     (void)state;
     START(.cache = {200, 8, 0});
     COST(.state = 7000);
@@ -193,10 +194,10 @@ static void states_below_different_headings_are_kept(void **state) {
     (void)state;
     START(.cache = {100, 8, 0});
     for (size_t round = 0; round < 2; round++) {
-        struct pretend_task *task = pretend_task_new(10);
-        const struct segment *system = pretend_state(task, NULL, 1, 70);
+        struct mock_task *task = mock_task_new(10);
+        const struct segment *system = mock_state(task, NULL, 1, 70);
         for (int32_t i = 0; i < 3; i++) {
-            pretend_question(task, pretend_state(task, pretend_text(task, system, 10 + i, 8), 2, 200), 3, 10);
+            mock_question(task, mock_state(task, mock_text(task, system, 10 + i, 8), 2, 200), 3, 10);
         }
         assert_int_equal(cost_of(task), round == 0 ? 70 + 3 * 218 : 3 * 10);
     }
@@ -235,7 +236,7 @@ static void nothing_is_published_without_success(void **state) {
     (void)state;
     START(.pass_tokens = 256, .cache = {100, 8, 0});
     devices[0].permits = 2;
-    struct pretend_task *cancelled = SUBMIT(.system = 100, .state = 2000);
+    struct mock_task *cancelled = SUBMIT(.system = 100, .state = 2000);
     await_passes(&devices[0], 3);
     assert_int_equal(stats().cached.slots, 1);
     assert_int_equal(stats().entries, 0);
@@ -249,17 +250,17 @@ static void nothing_is_published_without_success(void **state) {
     assert_int_equal(COST(.system = 100, .state = 100), 210);
 }
 
-// The pools hold one of the long prompts, so the others wait for it.
+// The KV cache has room for only one of the long prompts, so the other two wait for a reservation.
 static void a_short_job_waits_for_one_pass_behind_long_ones(void **state) {
     (void)state;
     START(.pass_tokens = 256);
     devices[0].permits = 0;
-    struct pretend_task *longs[] = {SUBMIT(.state = 8000), SUBMIT(.text = 1, .state = 8000),
-                                    SUBMIT(.text = 2, .state = 8000)};
+    struct mock_task *longs[] = {SUBMIT(.state = 8000), SUBMIT(.text = 1, .state = 8000),
+                                 SUBMIT(.text = 2, .state = 8000)};
     await_passes(&devices[0], 1);
     devices[0].permits = 1;
     await_passes(&devices[0], 2);
-    struct pretend_task *brief = SUBMIT(.text = 3, .state = 100, .questions = 3);
+    struct mock_task *brief = SUBMIT(.text = 3, .state = 100, .questions = 3);
     devices[0].permits = 2;
     assert_int_equal(outcome(brief), ERROR_NONE);
     devices[0].permits = -1;
@@ -272,7 +273,7 @@ static void short_jobs_do_not_starve_a_long_one(void **state) {
     (void)state;
     START(.pass_tokens = 256);
     devices[0].permits = 0;
-    struct pretend_task *lengthy = SUBMIT(.state = 700);
+    struct mock_task *lengthy = SUBMIT(.state = 700);
     await_passes(&devices[0], 1);
     for (int pass = 1; pass < 12 && !job_wait(&lengthy->job, 0); pass++) {
         SUBMIT(.text = pass, .state = 240);
@@ -290,10 +291,10 @@ static void admission_counts_distinct_work_that_is_not_cached(void **state) {
     const int passes = devices[0].passes;
     SUBMIT(.text = 1, .state = 10);
     await_passes(&devices[0], passes + 1);
-    const struct pretend_task *warm = SUBMIT(.state = 30000, .questions = 4);
-    const struct pretend_task *cold = SUBMIT(.text = 2, .state = 30000, .questions = 4);
-    assert_int_equal(warm->job.work_left, 40);
-    assert_int_equal(cold->job.work_left, 30040);
+    const struct mock_task *warm = SUBMIT(.state = 30000, .questions = 4);
+    const struct mock_task *cold = SUBMIT(.text = 2, .state = 30000, .questions = 4);
+    assert_int_equal(warm->job.sched.work_left, 40);
+    assert_int_equal(cold->job.sched.work_left, 30040);
 }
 
 static void a_job_goes_to_the_idle_device_that_holds_its_prefix(void **state) {
@@ -306,12 +307,12 @@ static void a_job_goes_to_the_idle_device_that_holds_its_prefix(void **state) {
 }
 
 // A system text, an image of 10 x 9 tokens and two questions.
-static struct pretend_task *on_image(int32_t system, uint8_t image) {
-    struct pretend_task *task = pretend_task_new(4);
-    struct segment *shown = pretend_image(task, pretend_state(task, NULL, system, 70), image, 10, 9);
+static struct mock_task *on_image(int32_t system, uint8_t image) {
+    struct mock_task *task = mock_task_new(4);
+    struct segment *shown = mock_image(task, mock_state(task, NULL, system, 70), image, 10, 9);
     shown->worth_keeping = true;
-    pretend_question(task, shown, 1000, 10);
-    pretend_question(task, shown, 1001, 10);
+    mock_question(task, shown, 1000, 10);
+    mock_question(task, shown, 1001, 10);
     return task;
 }
 
@@ -326,14 +327,14 @@ static void an_image_is_encoded_once_and_kept_with_its_prefix(void **state) {
     assert_int_equal(cost_of(on_image(1, 8)), 90 + 20);
     assert_int_equal(cost_of(on_image(1, 9)), 90 + 20);
     assert_int_equal(stats().images, 2);
-    assert_int_equal(cost_of(on_image(1, 7)), 20); // its features are gone, and its prefix does not need them
+    assert_int_equal(cost_of(on_image(1, 7)), 20); // image 7 was evicted, but its cached prefix needs no features
     assert_int_equal(stats().counts.encoded_images, 3);
 }
 
 static void rounds_share_an_image_without_a_cache(void **state) {
     (void)state;
     START(0);
-    struct pretend_task *task = on_image(1, 7);
+    struct mock_task *task = on_image(1, 7);
     task->extra_rounds = 2;
     assert_int_equal(cost_of(task), 3 * 180);
     assert_int_equal(stats().counts.encoded_images, 1);
@@ -343,9 +344,9 @@ static void an_image_that_is_not_finite_fails_only_its_own_jobs(void **state) {
     (void)state;
     START(.depth = 2, .cache = {100, 8, 4});
     devices[0].permits = 0;
-    struct pretend_task *first = submit(on_image(1, PRETEND_BAD_IMAGE), no_hurry);
-    struct pretend_task *second = submit(on_image(2, PRETEND_BAD_IMAGE), no_hurry);
-    struct pretend_task *other = submit(on_image(3, 7), no_hurry);
+    struct mock_task *first = submit(on_image(1, MOCK_BAD_IMAGE), no_hurry);
+    struct mock_task *second = submit(on_image(2, MOCK_BAD_IMAGE), no_hurry);
+    struct mock_task *other = submit(on_image(3, 7), no_hurry);
     await_passes(&devices[0], 2);
     devices[0].permits = -1;
     assert_int_equal(outcome(first), ERROR_INTERNAL);
@@ -355,9 +356,9 @@ static void an_image_that_is_not_finite_fails_only_its_own_jobs(void **state) {
     assert_int_equal(stats().images, 1);
 }
 
-static void paths_that_are_seen_whole_share_nothing_and_are_never_cut(void **state) {
+static void bidirectional_paths_share_nothing_and_are_never_split(void **state) {
     (void)state;
-    START(.pass_tokens = 100, .cache = {100, 8, 4}, .sees_whole_path = true);
+    START(.pass_tokens = 100, .cache = {100, 8, 4}, .is_bidirectional = true);
     assert_int_equal(cost_of(on_image(1, 7)), 2 * 170);
     assert_int_equal(cost_of(on_image(1, 7)), 2 * 170);
     assert_int_equal(devices[0].passes, 5);
@@ -372,8 +373,8 @@ static void *submit_at_random(void *context) {
         const int chance = rand_r(seed);
         const bool is_hurried = chance % 11 == 0;
         const bool is_cancelled = chance % 7 == 0;
-        struct pretend_task *task = pretend_random_task(seed, setup.max_path);
-        pretend_submit(engine, task, is_hurried ? 3e-4 : no_hurry);
+        struct mock_task *task = mock_random_task(seed, setup.max_path);
+        mock_submit(engine, task, is_hurried ? 3e-4 : no_hurry);
         if (is_cancelled) {
             usleep((useconds_t)chance % 300);
             engine_cancel(engine, &task->job);
@@ -387,7 +388,7 @@ static void *submit_at_random(void *context) {
         if (kind == ERROR_INTERNAL || (kind != ERROR_NONE && !had_fault && !is_hurried && !is_cancelled)) {
             return task;
         }
-        pretend_task_free(task);
+        mock_task_free(task);
     }
     return NULL;
 }
@@ -410,8 +411,8 @@ static struct setup random_setup(unsigned *seed) {
     };
 }
 
-static void every_row_sees_its_own_path_whatever_happens(void **state) {
-    struct store_stats sum = {0};
+static void every_token_sees_its_own_path_whatever_happens(void **state) {
+    struct kv_cache_stats sum = {0};
     for (unsigned round = 0; round < 30; round++) {
         unsigned seeds[6] = {round + 1};
         start_with(random_setup(&seeds[0]));
@@ -421,7 +422,7 @@ static void every_row_sees_its_own_path_whatever_happens(void **state) {
             seeds[i] = 1000 * round + i;
             assert_int_equal(pthread_create(&threads[i], NULL, submit_at_random, &seeds[i]), 0);
         }
-        const struct pretend_task *wrong = NULL;
+        const struct mock_task *wrong = NULL;
         for (size_t i = 0; i < COUNT_OF(seeds); i++) {
             void *result;
             pthread_join(threads[i], &result);
@@ -442,10 +443,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(a_state_and_its_questions_take_one_pass, stop),
         cmocka_unit_test_teardown(whatever_paths_have_in_common_is_computed_once, stop),
-        cmocka_unit_test_teardown(a_short_shared_run_gets_no_slot, stop),
+        cmocka_unit_test_teardown(a_short_shared_prefix_gets_no_fork, stop),
         cmocka_unit_test_teardown(a_thousand_questions_on_the_longest_state_need_no_cache, stop),
         cmocka_unit_test_teardown(a_state_that_grows_stays_cheap, stop),
-        cmocka_unit_test_teardown(a_state_that_is_edited_resumes_on_the_way, stop),
+        cmocka_unit_test_teardown(a_state_that_is_edited_resumes_from_an_earlier_snapshot, stop),
         cmocka_unit_test_teardown(states_below_different_headings_are_kept, stop),
         cmocka_unit_test_teardown(a_flood_of_new_states_leaves_a_common_prefix, stop),
         cmocka_unit_test_teardown(a_burst_on_one_state_computes_it_once, stop),
@@ -457,8 +458,8 @@ int main(void) {
         cmocka_unit_test_teardown(an_image_is_encoded_once_and_kept_with_its_prefix, stop),
         cmocka_unit_test_teardown(rounds_share_an_image_without_a_cache, stop),
         cmocka_unit_test_teardown(an_image_that_is_not_finite_fails_only_its_own_jobs, stop),
-        cmocka_unit_test_teardown(paths_that_are_seen_whole_share_nothing_and_are_never_cut, stop),
-        cmocka_unit_test_teardown(every_row_sees_its_own_path_whatever_happens, stop),
+        cmocka_unit_test_teardown(bidirectional_paths_share_nothing_and_are_never_split, stop),
+        cmocka_unit_test_teardown(every_token_sees_its_own_path_whatever_happens, stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

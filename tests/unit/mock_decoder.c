@@ -1,4 +1,4 @@
-#include "pretend_decoder.h"
+#include "mock_decoder.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -8,34 +8,34 @@
 
 enum { SPOILED = -7, WARM_UP_MICROSECONDS = 10 };
 
-// `batch` and `chunk` say which wrote it last.
-struct page {
+// In a KV block and in a recurrent state, `batch` and `chunk` are the numbers of the last writer.
+struct kv_block {
     int32_t ids[CHUNK_TOKENS];
     size_t batch;
 };
 
-struct slot {
+struct recurrent_state {
     uint64_t state;
     int32_t tail[CHUNK_WINDOW];
     size_t batch;
     size_t chunk;
 };
 
-struct ticket {
+struct running_pass {
     float *logits;
     size_t count;
     bool fails;
     struct pass pass;
 };
 
-struct pretend_memory {
+struct mock_memory {
     struct net_pools pools;
-    struct page *pages;
-    struct slot *slots;
+    struct kv_block *blocks;
+    struct recurrent_state *states;
     int32_t *features;
-    int32_t *tokens; // of the batch's rows
-    uint64_t *row_states;
-    struct ticket open[2];
+    int32_t *tokens; // of the batch's tokens
+    uint64_t *hidden_states;
+    struct running_pass open[2];
     size_t started;
     size_t finished;
 };
@@ -52,17 +52,17 @@ static uint64_t step(uint64_t state, uint64_t attended, const int32_t *window) {
     return state ^ attended;
 }
 
-int32_t pretend_feature(const struct image *image, uint32_t token) {
+int32_t mock_feature(const struct image *image, uint32_t token) {
     return (
         int32_t)(see(see(image->key[0], (int32_t)(image->target_width << 16 | image->target_height)), (int32_t)token) >>
                  33);
 }
 
-int32_t pretend_token(int32_t id, uint32_t position, struct grid_place place) {
+int32_t mock_token(int32_t id, uint32_t position, struct grid_place place) {
     return (int32_t)(see(see(see(position, id), place.row), place.column) >> 33) | 1;
 }
 
-void pretend_states(uint64_t *states, const int32_t *ids, size_t length) {
+void mock_states(uint64_t *states, const int32_t *ids, size_t length) {
     int32_t window[CHUNK_HISTORY + 1] = {0};
     uint64_t attended = 0;
     for (size_t i = 0; i < length; i++) {
@@ -73,11 +73,11 @@ void pretend_states(uint64_t *states, const int32_t *ids, size_t length) {
     }
 }
 
-float pretend_logit(uint64_t state, uint32_t table_row) {
+float mock_logit(uint64_t state, uint32_t table_row) {
     return (float)(hash_mix(state + table_row) >> 40);
 }
 
-static bool rule(struct pretend_decoder *device, bool holds, const char *text) {
+static bool rule(struct mock_decoder *device, bool holds, const char *text) {
     if (!holds && !device->broken_rule) {
         device->broken_rule = text;
     }
@@ -90,7 +90,7 @@ static bool is_below(int32_t number, size_t count) {
     return number >= 0 && (size_t)number < count;
 }
 
-static bool check_rows(struct pretend_decoder *device, const struct batch *batch, const struct chunk *chunk) {
+static bool check_sources(struct mock_decoder *device, const struct batch *batch, const struct chunk *chunk) {
     bool ok = RULE(chunk->count >= 1 && chunk->lead + chunk->count <= CHUNK_TOKENS);
     bool is_past_saved = false;
     for (size_t i = 0; ok && i < CHUNK_WINDOW; i++) {
@@ -111,52 +111,52 @@ static bool check_rows(struct pretend_decoder *device, const struct batch *batch
     return ok;
 }
 
-static struct page *own_page(const struct pretend_memory *memory, const struct batch *batch,
-                             const struct chunk *chunk) {
-    return &memory->pages[batch->pages[chunk->first_page + chunk->index]];
+static struct kv_block *own_block(const struct mock_memory *memory, const struct batch *batch,
+                                  const struct chunk *chunk) {
+    return &memory->blocks[batch->pages[chunk->first_page + chunk->index]];
 }
 
-// Stamps the pages and slots that the batch writes.
-static bool check_writes(struct pretend_decoder *device, const struct batch *batch) {
-    struct pretend_memory *memory = device->memory;
-    size_t row = 0;
+// Stamps the KV blocks and recurrent states that the batch writes.
+static bool check_writes(struct mock_decoder *device, const struct batch *batch) {
+    struct mock_memory *memory = device->memory;
+    size_t token = 0;
     for (size_t i = 0; i < batch->size.pages; i++) {
         RULE(batch->pages[i] < memory->pools.pages);
     }
     for (size_t i = 0; !device->broken_rule && i < batch->size.chunks; i++) {
         const struct chunk *chunk = &batch->chunks[i];
-        if (RULE(chunk->first_row == row) && check_rows(device, batch, chunk) &&
+        if (RULE(chunk->first_row == token) && check_sources(device, batch, chunk) &&
             RULE(chunk->first_page + chunk->index < batch->size.pages) &&
-            RULE(own_page(memory, batch, chunk)->batch != memory->started)) {
-            own_page(memory, batch, chunk)->batch = memory->started;
+            RULE(own_block(memory, batch, chunk)->batch != memory->started)) {
+            own_block(memory, batch, chunk)->batch = memory->started;
         }
         if (chunk->save != CHUNK_NONE && RULE(is_below(chunk->save, memory->pools.slots)) &&
-            RULE(memory->slots[chunk->save].batch != memory->started)) {
-            memory->slots[chunk->save].batch = memory->started;
-            memory->slots[chunk->save].chunk = i;
+            RULE(memory->states[chunk->save].batch != memory->started)) {
+            memory->states[chunk->save].batch = memory->started;
+            memory->states[chunk->save].chunk = i;
         }
-        row += chunk->count;
+        token += chunk->count;
     }
-    return RULE(row == batch->size.tokens) && !device->broken_rule;
+    return RULE(token == batch->size.tokens) && !device->broken_rule;
 }
 
-static bool check_reads(struct pretend_decoder *device, const struct batch *batch, size_t tree_start, size_t index) {
-    const struct pretend_memory *memory = device->memory;
+static bool check_reads(struct mock_decoder *device, const struct batch *batch, size_t tree_start, size_t index) {
+    const struct mock_memory *memory = device->memory;
     const struct chunk *chunk = &batch->chunks[index];
     RULE(chunk->page_in == CHUNK_NONE ||
-         (is_below(chunk->page_in, memory->pools.pages) && memory->pages[chunk->page_in].batch != memory->started));
+         (is_below(chunk->page_in, memory->pools.pages) && memory->blocks[chunk->page_in].batch != memory->started));
     RULE(chunk->tail_in == CHUNK_NONE ||
-         (is_below(chunk->tail_in, memory->pools.slots) && memory->slots[chunk->tail_in].batch != memory->started));
+         (is_below(chunk->tail_in, memory->pools.slots) && memory->states[chunk->tail_in].batch != memory->started));
     if (chunk->state_in == CHUNK_CARRIED) {
         RULE(index > tree_start && chunk[-1].lead + chunk[-1].count == CHUNK_TOKENS);
     } else if (chunk->state_in != CHUNK_NONE && RULE(is_below(chunk->state_in, memory->pools.slots))) {
-        const struct slot *slot = &memory->slots[chunk->state_in];
-        RULE(slot->batch != memory->started || (slot->chunk >= tree_start && slot->chunk < index));
+        const struct recurrent_state *saved = &memory->states[chunk->state_in];
+        RULE(saved->batch != memory->started || (saved->chunk >= tree_start && saved->chunk < index));
     }
     return !device->broken_rule;
 }
 
-static bool check_batch(struct pretend_decoder *device, const struct batch *batch) {
+static bool check_batch(struct mock_decoder *device, const struct batch *batch) {
     const struct batch_size size = batch->size;
     const struct batch_size capacity = device->base.capacity;
     bool ok = RULE(size.tokens > 0 && size.tokens <= capacity.tokens && size.chunks <= capacity.chunks) &&
@@ -173,94 +173,93 @@ static bool check_batch(struct pretend_decoder *device, const struct batch *batc
     return ok;
 }
 
-static void fill_page(struct pretend_memory *memory, const struct batch *batch, const struct chunk *chunk,
-                      bool spoils) {
-    struct page *page = own_page(memory, batch, chunk);
+static void fill_block(struct mock_memory *memory, const struct batch *batch, const struct chunk *chunk, bool spoils) {
+    struct kv_block *block = own_block(memory, batch, chunk);
     for (size_t i = 0; i < CHUNK_TOKENS; i++) {
         const int32_t source = chunk->sources[CHUNK_HISTORY + i];
         if (spoils || source == CHUNK_NONE) {
-            page->ids[i] = SPOILED;
+            block->ids[i] = SPOILED;
         } else {
-            page->ids[i] = source == CHUNK_SAVED ? memory->pages[chunk->page_in].ids[i] : memory->tokens[source];
+            block->ids[i] = source == CHUNK_SAVED ? memory->blocks[chunk->page_in].ids[i] : memory->tokens[source];
         }
     }
 }
 
-// Returns the state after the chunk's last row.
-static uint64_t run_chunk(struct pretend_memory *memory, const struct batch *batch, const struct chunk *chunk,
+// Returns the state after the chunk's last token.
+static uint64_t run_chunk(struct mock_memory *memory, const struct batch *batch, const struct chunk *chunk,
                           uint64_t carried) {
     const size_t length = chunk->lead + chunk->count;
     int32_t window[CHUNK_WINDOW];
     for (size_t i = 0; i < CHUNK_WINDOW; i++) {
         const int32_t source = chunk->sources[i];
         window[i] = source >= 0             ? memory->tokens[source]
-                    : source == CHUNK_SAVED ? memory->slots[chunk->tail_in].tail[i]
+                    : source == CHUNK_SAVED ? memory->states[chunk->tail_in].tail[i]
                                             : 0;
     }
     uint64_t attended = 0;
     for (size_t i = 0; i < (size_t)chunk->index * CHUNK_TOKENS; i++) {
         attended =
-            see(attended, memory->pages[batch->pages[chunk->first_page + i / CHUNK_TOKENS]].ids[i % CHUNK_TOKENS]);
+            see(attended, memory->blocks[batch->pages[chunk->first_page + i / CHUNK_TOKENS]].ids[i % CHUNK_TOKENS]);
     }
-    const uint64_t first_state = chunk->state_in >= 0               ? memory->slots[chunk->state_in].state
+    const uint64_t first_state = chunk->state_in >= 0               ? memory->states[chunk->state_in].state
                                  : chunk->state_in == CHUNK_CARRIED ? carried
                                                                     : 0;
     uint64_t state = first_state;
     for (size_t i = 0; i < length; i++) {
-        attended = see(attended, own_page(memory, batch, chunk)->ids[i]);
+        attended = see(attended, own_block(memory, batch, chunk)->ids[i]);
         state = step(state, attended, window + i);
         if (i >= chunk->lead) {
-            memory->row_states[chunk->first_row + i - chunk->lead] = state;
+            memory->hidden_states[chunk->first_row + i - chunk->lead] = state;
         }
     }
     if (chunk->save != CHUNK_NONE) {
-        struct slot *slot = &memory->slots[chunk->save];
+        struct recurrent_state *saved = &memory->states[chunk->save];
         const bool is_complete = length == CHUNK_TOKENS;
-        slot->state = is_complete ? state : first_state;
-        memset(slot->tail, SPOILED, sizeof slot->tail);
-        memcpy(slot->tail, window + (is_complete ? CHUNK_TOKENS : 0),
+        saved->state = is_complete ? state : first_state;
+        memset(saved->tail, SPOILED, sizeof saved->tail);
+        memcpy(saved->tail, window + (is_complete ? CHUNK_TOKENS : 0),
                (CHUNK_HISTORY + (is_complete ? 0 : length)) * sizeof *window);
     }
     return state;
 }
 
-static void encode_image(struct pretend_decoder *device, struct ticket *ticket, const struct batch *batch) {
-    const bool spoils = ticket->fails || pass_abandoned(&ticket->pass);
+static void encode_image(struct mock_decoder *device, struct running_pass *running, const struct batch *batch) {
+    const bool spoils = running->fails || pass_abandoned(&running->pass);
     for (uint32_t token = 0; token < batch->size.image_tokens; token++) {
-        const size_t page = batch->pages[token / FEATURE_PAGE_ROWS];
-        if (RULE(page < device->memory->pools.feature_pages && batch->size.tokens == 0)) {
-            device->memory->features[page * FEATURE_PAGE_ROWS + token % FEATURE_PAGE_ROWS] =
-                spoils ? SPOILED : pretend_feature(batch->image, token);
+        const size_t block = batch->pages[token / FEATURE_PAGE_ROWS];
+        if (RULE(block < device->memory->pools.feature_pages && batch->size.tokens == 0)) {
+            device->memory->features[block * FEATURE_PAGE_ROWS + token % FEATURE_PAGE_ROWS] =
+                spoils ? SPOILED : mock_feature(batch->image, token);
         }
     }
-    ticket->logits[0] = batch->image->key[0] == PRETEND_BAD_IMAGE ? NAN : 0;
+    running->logits[0] = batch->image->key[0] == MOCK_BAD_IMAGE ? NAN : 0;
 }
 
-static void read_tokens(struct pretend_memory *memory, const struct batch *batch) {
-    for (size_t row = 0; row < batch->size.tokens; row++) {
+static void read_tokens(struct mock_memory *memory, const struct batch *batch) {
+    for (size_t token = 0; token < batch->size.tokens; token++) {
         const int32_t id =
-            batch->features[row] == FEATURE_NONE ? batch->ids[row] : memory->features[batch->features[row]];
-        memory->tokens[row] = pretend_token(id, (uint32_t)batch->positions[row], batch->places[row]);
+            batch->features[token] == FEATURE_NONE ? batch->ids[token] : memory->features[batch->features[token]];
+        memory->tokens[token] = mock_token(id, (uint32_t)batch->positions[token], batch->places[token]);
     }
 }
 
 static bool start(struct backend *backend, const struct pass *pass, struct error *error) {
     (void)error;
-    struct pretend_decoder *device = (struct pretend_decoder *)backend;
-    struct pretend_memory *memory = device->memory;
+    struct mock_decoder *device = (struct mock_decoder *)backend;
+    struct mock_memory *memory = device->memory;
     const struct batch *batch = pass->batch;
     const int period = device->fault_period;
-    struct ticket *ticket = &memory->open[memory->started++ % 2];
-    ticket->pass = *pass;
-    ticket->count = batch->size.picks;
-    ticket->fails = period > 0 && hash_mix(memory->started) % (unsigned)period == 0;
+    struct running_pass *running = &memory->open[memory->started++ % 2];
+    running->pass = *pass;
+    running->count = batch->size.picks;
+    running->fails = period > 0 && hash_mix(memory->started) % (unsigned)period == 0;
     if (batch->image) {
-        encode_image(device, ticket, batch);
+        encode_image(device, running, batch);
     } else if (check_batch(device, batch)) {
         read_tokens(memory, batch);
-        const bool spoils = ticket->fails || pass_abandoned(pass);
+        const bool spoils = running->fails || pass_abandoned(pass);
         for (size_t i = 0; i < batch->size.chunks; i++) {
-            fill_page(memory, batch, &batch->chunks[i], spoils);
+            fill_block(memory, batch, &batch->chunks[i], spoils);
         }
         uint64_t state = 0;
         for (size_t i = 0; i < batch->size.chunks; i++) {
@@ -268,14 +267,14 @@ static bool start(struct backend *backend, const struct pass *pass, struct error
         }
         for (size_t i = 0; i < batch->size.picks; i++) {
             const struct pick pick = batch->picks[i];
-            ticket->logits[i] = pretend_logit(memory->row_states[batch->reads[pick.read]], pick.table_row);
+            running->logits[i] = mock_logit(memory->hidden_states[batch->reads[pick.read]], pick.table_row);
         }
     }
     if (!batch->image && batch->ids[0] == 0) {
         usleep(batch->size.tokens * WARM_UP_MICROSECONDS);
         return true;
     }
-    if (device->passes < PRETEND_LOGGED_PASSES) {
+    if (device->passes < MOCK_LOGGED_PASSES) {
         device->sizes[device->passes] = batch->size;
     }
     device->passes++;
@@ -283,46 +282,46 @@ static bool start(struct backend *backend, const struct pass *pass, struct error
 }
 
 static bool is_done(struct backend *backend) {
-    return ((struct pretend_decoder *)backend)->permits != 0;
+    return ((struct mock_decoder *)backend)->permits != 0;
 }
 
 static bool finish(struct backend *backend, float *logits, struct error *error) {
-    struct pretend_decoder *device = (struct pretend_decoder *)backend;
-    const struct ticket *ticket = &device->memory->open[device->memory->finished++ % 2];
-    while (device->permits == 0 && !pass_abandoned(&ticket->pass)) {
+    struct mock_decoder *device = (struct mock_decoder *)backend;
+    const struct running_pass *running = &device->memory->open[device->memory->finished++ % 2];
+    while (device->permits == 0 && !pass_abandoned(&running->pass)) {
         usleep(100);
     }
     int permits = device->permits;
     if (permits > 0) {
         atomic_compare_exchange_strong(&device->permits, &permits, permits - 1);
     }
-    memcpy(logits, ticket->logits, ticket->count * sizeof *logits);
-    return !ticket->fails || FAIL(error, ERROR_MEMORY, "a device's fault");
+    memcpy(logits, running->logits, running->count * sizeof *logits);
+    return !running->fails || FAIL(error, ERROR_MEMORY, "a device's fault");
 }
 
-void pretend_decoder_init(struct pretend_decoder *device, struct batch_size capacity, unsigned depth,
-                          struct net_pools pools) {
+void mock_decoder_init(struct mock_decoder *device, struct batch_size capacity, unsigned depth,
+                       struct net_pools pools) {
     static const struct backend_ops ops = {.start = start, .is_done = is_done, .finish = finish};
-    *device = (struct pretend_decoder){.base = {.ops = &ops, .capacity = capacity, .pipeline_depth = depth},
-                                       .permits = -1,
-                                       .memory = malloc(sizeof *device->memory)};
-    *device->memory = (struct pretend_memory){
+    *device = (struct mock_decoder){.base = {.ops = &ops, .capacity = capacity, .pipeline_depth = depth},
+                                    .permits = -1,
+                                    .memory = malloc(sizeof *device->memory)};
+    *device->memory = (struct mock_memory){
         .pools = pools,
-        .pages = calloc(pools.pages, sizeof(struct page)),
-        .slots = calloc(pools.slots, sizeof(struct slot)),
+        .blocks = calloc(pools.pages, sizeof(struct kv_block)),
+        .states = calloc(pools.slots, sizeof(struct recurrent_state)),
         .features = calloc(pools.feature_pages * FEATURE_PAGE_ROWS, sizeof(int32_t)),
         .tokens = calloc(capacity.tokens, sizeof(int32_t)),
-        .row_states = calloc(capacity.tokens, sizeof(uint64_t)),
+        .hidden_states = calloc(capacity.tokens, sizeof(uint64_t)),
         .open = {{.logits = calloc(capacity.picks, sizeof(float))}, {.logits = calloc(capacity.picks, sizeof(float))}},
     };
 }
 
-void pretend_decoder_free(struct pretend_decoder *device) {
-    free(device->memory->pages);
-    free(device->memory->slots);
+void mock_decoder_free(struct mock_decoder *device) {
+    free(device->memory->blocks);
+    free(device->memory->states);
     free(device->memory->features);
     free(device->memory->tokens);
-    free(device->memory->row_states);
+    free(device->memory->hidden_states);
     free(device->memory->open[0].logits);
     free(device->memory->open[1].logits);
     free(device->memory);

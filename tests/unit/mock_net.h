@@ -1,16 +1,16 @@
-// Takes the place of nets/net.c in the one file of a program that includes it. A token is one unit of work.
+// A mock of the network module, for which each token costs one unit of work. Include it in one file of a test program.
 #pragma once
 
 #include "nets/net.h"
 
 struct net {
     bool is_decoder;
-    bool sees_whole_path;
+    bool is_bidirectional;
     uint32_t max_length;
     struct net_pools pools;
 };
 
-// NOLINTBEGIN(misc-definitions-in-headers): in the helpers' library they would hide the real ones from other programs
+// NOLINTBEGIN(misc-definitions-in-headers): in the tests' shared library, these would hide the real functions
 size_t net_pick_size(const struct net *net) {
     (void)net;
     return 1;
@@ -21,7 +21,7 @@ struct pass net_pass(const struct net *net, const struct batch *batch) {
 }
 
 bool net_sees_whole_path(const struct net *net) {
-    return net->sees_whole_path;
+    return net->is_bidirectional;
 }
 
 enum image_input net_image_input(const struct net *net) {

@@ -1,27 +1,27 @@
-#include "pretend_plans.h"
+#include "mock_plans.h"
 
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "pretend_decoder.h"
+#include "mock_decoder.h"
 
 enum { TEXT_IDS = 1 << 15, MAX_RANDOM_SEGMENTS = 48 };
 
-struct pretend_task *pretend_task_new(size_t max_segments) {
-    struct pretend_task *task = calloc(1, sizeof *task);
+struct mock_task *mock_task_new(size_t max_segments) {
+    struct mock_task *task = calloc(1, sizeof *task);
     job_init(&task->job);
     task->segments = ARENA_NEW(&task->arena, struct segment, max_segments);
     return task;
 }
 
-void pretend_task_free(struct pretend_task *task) {
+void mock_task_free(struct mock_task *task) {
     job_destroy(&task->job);
     arena_free(&task->arena);
     free(task);
 }
 
-struct segment *pretend_text(struct pretend_task *task, const struct segment *parent, int32_t text, uint32_t length) {
+struct segment *mock_text(struct mock_task *task, const struct segment *parent, int32_t text, uint32_t length) {
     int32_t *ids = ARENA_NEW(&task->arena, int32_t, length);
     for (size_t i = 0; i < length; i++) {
         ids[i] = text * TEXT_IDS + (int32_t)i;
@@ -31,16 +31,15 @@ struct segment *pretend_text(struct pretend_task *task, const struct segment *pa
     return segment;
 }
 
-struct segment *pretend_state(struct pretend_task *task, const struct segment *parent, int32_t text, uint32_t length) {
-    struct segment *segment = pretend_text(task, parent, text, length);
+struct segment *mock_state(struct mock_task *task, const struct segment *parent, int32_t text, uint32_t length) {
+    struct segment *segment = mock_text(task, parent, text, length);
     segment->worth_keeping = true;
     return segment;
 }
 
-struct segment *pretend_question(struct pretend_task *task, const struct segment *parent, int32_t text,
-                                 uint32_t length) {
+struct segment *mock_question(struct mock_task *task, const struct segment *parent, int32_t text, uint32_t length) {
     static const struct pick picks[] = {{0, 5}, {0, 3}};
-    struct segment *segment = pretend_text(task, parent, text, length);
+    struct segment *segment = mock_text(task, parent, text, length);
     uint32_t *read = ARENA_NEW(&task->arena, uint32_t, 1);
     *read = length - 1;
     segment->reads = read;
@@ -62,16 +61,16 @@ static void release_image(struct image_keeper *keeper) {
     images_held--;
 }
 
-int pretend_images_held(void) {
+int mock_images_held(void) {
     return images_held;
 }
 
-struct segment *pretend_image(struct pretend_task *task, const struct segment *parent, uint8_t image, uint32_t across,
-                              uint32_t down) {
+struct segment *mock_image(struct mock_task *task, const struct segment *parent, uint8_t image, uint32_t across,
+                           uint32_t down) {
     static struct image_keeper keeper = {hold_image, release_image};
     struct image *shown = ARENA_NEW(&task->arena, struct image, 1);
     *shown = (struct image){&keeper, {image}, .target_width = across * TOKEN_SIDE, .target_height = down * TOKEN_SIDE};
-    struct segment *segment = pretend_text(task, parent, 9, across * down);
+    struct segment *segment = mock_text(task, parent, 9, across * down);
     segment->image = shown;
     return segment;
 }
@@ -88,7 +87,7 @@ static uint32_t below(unsigned *seed, size_t limit) {
     return (uint32_t)((size_t)rand_r(seed) * limit / ((size_t)RAND_MAX + 1));
 }
 
-static void read_anywhere(struct pretend_task *task, struct segment *segment, unsigned *seed) {
+static void read_anywhere(struct mock_task *task, struct segment *segment, unsigned *seed) {
     segment->read_count = 1 + below(seed, 3);
     segment->pick_count = 1 + below(seed, 4);
     uint32_t *reads = ARENA_NEW(&task->arena, uint32_t, segment->read_count);
@@ -109,8 +108,8 @@ static uint32_t random_length(unsigned *seed, uint32_t max_path) {
     return kind < 5 ? common[below(seed, COUNT_OF(common))] : below(seed, kind == 5 ? max_path + 1 : 80);
 }
 
-struct pretend_task *pretend_random_task(unsigned *seed, uint32_t max_path) {
-    struct pretend_task *task = pretend_task_new(MAX_RANDOM_SEGMENTS + 1);
+struct mock_task *mock_random_task(unsigned *seed, uint32_t max_path) {
+    struct mock_task *task = mock_task_new(MAX_RANDOM_SEGMENTS + 1);
     const bool is_balanced = below(seed, 16) == 0; // deeper than the forks that a job may hold
     const size_t count = is_balanced ? MAX_RANDOM_SEGMENTS : 1 + below(seed, below(seed, 4) ? 6 : MAX_RANDOM_SEGMENTS);
     for (size_t i = 0; i < count; i++) {
@@ -122,11 +121,10 @@ struct pretend_task *pretend_random_task(unsigned *seed, uint32_t max_path) {
         const uint32_t use = below(seed, i < 2 ? 2 : 6);
         if (use < 2 && length > 0 && length < 200 && below(seed, 3) == 0) {
             const uint32_t across = length % 2 ? 1 : length % 5 ? 2 : 10;
-            pretend_image(task, parent, (uint8_t)text, across, length / across)->worth_keeping = below(seed, 2);
+            mock_image(task, parent, (uint8_t)text, across, length / across)->worth_keeping = below(seed, 2);
             continue;
         }
-        struct segment *segment =
-            (use < 3 || length == 0 ? pretend_text : pretend_question)(task, parent, text, length);
+        struct segment *segment = (use < 3 || length == 0 ? mock_text : mock_question)(task, parent, text, length);
         segment->worth_keeping = use < 2 && below(seed, 4) > 0;
         if (use == 2 && length > 0) {
             read_anywhere(task, segment, seed);
@@ -134,19 +132,19 @@ struct pretend_task *pretend_random_task(unsigned *seed, uint32_t max_path) {
     }
     const struct segment *last = &task->segments[count - 1];
     const uint32_t room = max_path - path_length(last);
-    pretend_question(task, room ? last : NULL, 4, 1 + below(seed, room ? min_size(room, 70) : 70));
+    mock_question(task, room ? last : NULL, 4, 1 + below(seed, room ? min_size(room, 70) : 70));
     task->extra_rounds = below(seed, 8) == 0;
     return task;
 }
 
-// Fills in what the path's rows must be given, and returns the position that follows it.
+// Fills in the mock_token of each of the path's tokens, and returns the position that follows it.
 static uint32_t lay_out(int32_t *tokens, const struct segment *segment) {
     const uint32_t start = segment->parent ? lay_out(tokens, segment->parent) : 0;
     const struct image *image = segment->image;
     tokens += path_length(segment->parent);
     for (uint32_t i = 0; i < segment->length; i++) {
-        tokens[i] = image ? pretend_token(pretend_feature(image, i), start, image_token_place(image, i))
-                          : pretend_token(segment->ids[i], start + i, (struct grid_place){0});
+        tokens[i] = image ? mock_token(mock_feature(image, i), start, image_token_place(image, i))
+                          : mock_token(segment->ids[i], start + i, (struct grid_place){0});
     }
     return start +
            (image ? (uint32_t)max_size(image->target_width, image->target_height) / TOKEN_SIDE : segment->length);
@@ -157,12 +155,11 @@ static bool are_own(const float *readouts, const struct segment *segment) {
     int32_t *ids = calloc(length + 1, sizeof *ids);
     uint64_t *states = calloc(length + 1, sizeof *states);
     lay_out(ids, segment);
-    pretend_states(states, ids, length);
+    mock_states(states, ids, length);
     bool same = true;
     for (size_t i = 0; i < segment->pick_count; i++) {
         const struct pick pick = segment->picks[i];
-        same &=
-            readouts[i] == pretend_logit(states[length - segment->length + segment->reads[pick.read]], pick.table_row);
+        same &= readouts[i] == mock_logit(states[length - segment->length + segment->reads[pick.read]], pick.table_row);
     }
     free(ids);
     free(states);
@@ -170,7 +167,7 @@ static bool are_own(const float *readouts, const struct segment *segment) {
 }
 
 static bool advance(void *context, struct plan *next, const float *readouts, struct error *error) {
-    struct pretend_task *task = context;
+    struct mock_task *task = context;
     for (size_t i = 0; i < task->count; i++) {
         if (task->segments[i].pick_count > 0 && !are_own(readouts, &task->segments[i])) {
             return FAIL(error, ERROR_INTERNAL, "segment %zu did not see its own path", i);
@@ -181,7 +178,7 @@ static bool advance(void *context, struct plan *next, const float *readouts, str
     return true;
 }
 
-struct pretend_task *pretend_submit(struct engine *engine, struct pretend_task *task, double seconds) {
+struct mock_task *mock_submit(struct engine *engine, struct mock_task *task, double seconds) {
     task->job.plan = (struct plan){task->segments, task->count};
     task->job.deadline = clock_now() + seconds;
     task->job.advance = advance;
