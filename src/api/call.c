@@ -10,7 +10,7 @@
 
 static bool advance(void *context, struct plan *next, const float *readouts, struct error *error) {
     struct part *part = context;
-    if (part->model->profile->conclude) {
+    if (!part->decision.has_rounds) { // call_print_response runs `finish`, so that the device need not wait for it
         *next = (struct plan){0};
         return true;
     }

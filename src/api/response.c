@@ -58,7 +58,8 @@ static bool complete_answers(struct part *part) {
     const onepass *session = call->session;
     const struct profile *profile = part->model->profile;
     struct decision *decision = &part->decision;
-    if (profile->conclude && !profile->conclude(decision, &part->model->layout, part->job.readouts, &part->job.error)) {
+    if (!decision->has_rounds &&
+        !profile->finish(decision, &part->model->layout, part->job.readouts, &part->job.error)) {
         return false;
     }
     const size_t served = (size_t)(call->served - session->lineup.served);

@@ -179,5 +179,5 @@ const struct profile kev_profile = {
     .recognise = recognise,
     .open = open_model,
     .prepare = candidates_prepare,
-    .conclude = candidates_conclude,
+    .finish = candidates_finish,
 };

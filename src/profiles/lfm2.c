@@ -109,5 +109,5 @@ const struct profile lfm2_profile = {
     .recognise = recognise,
     .open = open_model,
     .prepare = candidates_prepare,
-    .conclude = candidates_conclude,
+    .finish = candidates_finish,
 };

@@ -297,7 +297,6 @@ static bool finish(struct decision *decision, const struct layout *layout, const
         softmax(values, option_count, TEMPERATURE);
         readouts += 2 * pick_count;
     }
-    decision->plan = (struct plan){0};
     return true;
 }
 

@@ -132,5 +132,5 @@ const struct profile open_jev_profile = {
     .recognise = recognise,
     .open = open_model,
     .prepare = candidates_prepare,
-    .conclude = candidates_conclude,
+    .finish = candidates_finish,
 };

@@ -99,6 +99,9 @@ struct decision {
     // One for each of the request's images, with its key and target size. The pixels come between prepare and the run.
     const struct image *images;
     struct plan plan;
+    // Set by `prepare` if one plan may not be enough. `finish` then runs after each plan, and sets the next plan or an
+    // empty one. It then runs on a device's worker, so slow work, such as tokenizing, belongs in `prepare`.
+    bool has_rounds;
     struct answers answers; // the caller allocates the items and their zeroed probabilities
     void *progress;         // the profile's own, from prepare to the last finish
 };
@@ -151,14 +154,9 @@ struct profile {
     // Validates the whole request and sets the plan. Many threads call these two at once.
     bool (*prepare)(struct decision *decision, const struct layout *layout, struct error *error);
 
-    // Takes the plan's readouts, all finite. Either sets another plan, or fills the answers and empties the plan.
-    // It runs on a device's worker, so slow work, such as tokenizing, belongs in prepare.
+    // Takes the plan's readouts, all finite, and fills the answers. It runs once, on the thread that waits for the
+    // response, so it may be slow. The exception is a decision with `has_rounds`.
     bool (*finish)(struct decision *decision, const struct layout *layout, const float *readouts, struct error *error);
-
-    // In place of `finish`, where one plan is enough and the answers take long to work out from its readouts. It runs
-    // on the thread that waits for the response.
-    bool (*conclude)(struct decision *decision, const struct layout *layout, const float *readouts,
-                     struct error *error);
 
     // Optional, for --extras. Adds the model's own fields to the final answers, with extras.h. False when out of
     // memory.

@@ -142,5 +142,5 @@ const struct profile valen_profile = {
     .recognise = recognise,
     .open = open_model,
     .prepare = candidates_prepare,
-    .conclude = candidates_conclude,
+    .finish = candidates_finish,
 };

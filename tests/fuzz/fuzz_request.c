@@ -36,10 +36,10 @@ static bool play_rounds(struct decision *decision, const struct model *model, st
         for (size_t i = 0; i < count; i++) {
             readouts[i] = (float)((i * 7 + count) % 11) - 5;
         }
-        if (!(profile->conclude ? profile->conclude : profile->finish)(decision, &model->layout, readouts, error)) {
+        if (!profile->finish(decision, &model->layout, readouts, error)) {
             return false;
         }
-        decision->plan = profile->conclude ? (struct plan){0} : decision->plan;
+        decision->plan = decision->has_rounds ? decision->plan : (struct plan){0};
     }
     return wire_check_finite(decision->request, &decision->answers, error);
 }

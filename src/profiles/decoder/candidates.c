@@ -40,8 +40,8 @@ const float *pointer_read_logits(double *logits, const float *readouts, const st
     return readouts;
 }
 
-bool candidates_conclude(struct decision *decision, const struct layout *layout, const float *readouts,
-                         struct error *error) {
+bool candidates_finish(struct decision *decision, const struct layout *layout, const float *readouts,
+                       struct error *error) {
     (void)error;
     const struct decoder *decoder = layout->details;
     const struct candidate_model *model = decoder->own;

@@ -57,5 +57,5 @@ const float *pointer_read_logits(double *logits, const float *readouts, const st
 
 // A profile's two steps.
 bool candidates_prepare(struct decision *decision, const struct layout *layout, struct error *error);
-bool candidates_conclude(struct decision *decision, const struct layout *layout, const float *readouts,
-                         struct error *error);
+bool candidates_finish(struct decision *decision, const struct layout *layout, const float *readouts,
+                       struct error *error);

@@ -178,6 +178,7 @@ bool decoder_plan(struct decision *decision, struct error *error) {
         ending_count += prompt_count(&progress->questions[i], &request->questions[i]);
         progress->questions[i].context->end = NULL;
     }
+    decision->has_rounds = true;
     decision->plan = (struct plan){0};
     if (ending_count == 0) {
         return true;

@@ -235,6 +235,7 @@ static bool plan_round(struct decision *decision, struct error *error) {
             }
         }
     }
+    decision->has_rounds = true;
     decision->plan = (struct plan){rows, row_count};
     return true;
 }

@@ -179,6 +179,6 @@ const struct profile omnijev_profile = {
     .open = open_model,
     .read_weights = read_weights,
     .prepare = omnijev_prepare,
-    .conclude = omnijev_conclude,
+    .finish = omnijev_finish,
     .add_extras = add_extras,
 };

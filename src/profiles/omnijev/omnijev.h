@@ -37,5 +37,4 @@ struct omnijev_question {
 };
 
 bool omnijev_prepare(struct decision *decision, const struct layout *layout, struct error *error);
-bool omnijev_conclude(struct decision *decision, const struct layout *layout, const float *readouts,
-                      struct error *error);
+bool omnijev_finish(struct decision *decision, const struct layout *layout, const float *readouts, struct error *error);

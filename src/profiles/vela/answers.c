@@ -98,7 +98,7 @@ static bool answer_span(struct answer *answer, const struct vela_run *run, const
     return true;
 }
 
-bool vela_conclude(struct decision *decision, const struct layout *layout, const float *readouts, struct error *error) {
+bool vela_finish(struct decision *decision, const struct layout *layout, const float *readouts, struct error *error) {
     const struct vela *vela = layout->details;
     struct vela_run *run = decision->progress;
     const size_t count = decision->request->question_count;

@@ -60,5 +60,5 @@ const struct profile vela_profile = {
     .open = open_model,
     .read_weights = read_weights,
     .prepare = vela_prepare,
-    .conclude = vela_conclude,
+    .finish = vela_finish,
 };

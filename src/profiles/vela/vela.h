@@ -153,4 +153,4 @@ void vela_add_option_logits(struct asked *asked, const double *logits);
 // The sums of a word's labels, to which the caller adds one pass's logits.
 double *vela_word_logits(struct asked *asked, size_t word);
 
-bool vela_conclude(struct decision *decision, const struct layout *layout, const float *readouts, struct error *error);
+bool vela_finish(struct decision *decision, const struct layout *layout, const float *readouts, struct error *error);

@@ -99,8 +99,8 @@ static void share_out(double *probabilities, double *logits, struct omnijev_ques
     asked->abstain = logits[count];
 }
 
-bool omnijev_conclude(struct decision *decision, const struct layout *layout, const float *readouts,
-                      struct error *error) {
+bool omnijev_finish(struct decision *decision, const struct layout *layout, const float *readouts,
+                    struct error *error) {
     (void)error;
     const struct omnijev *omnijev = ((const struct decoder *)layout->details)->own;
     for (size_t i = 0; i < decision->request->question_count; i++) {
