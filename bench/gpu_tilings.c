@@ -128,13 +128,13 @@ static void try_image(struct loaded_model *loaded, const char *size, size_t toke
     const uint32_t height = TOKEN_SIDE * (uint32_t)min_size(tokens, BATCH_CAPACITY.image_tokens);
     const size_t bytes = (size_t)height * TOKEN_SIDE * IMAGE_CHANNELS;
     uint8_t *pixels = malloc(bytes);
-    uint32_t pages[IMAGE_MAX_TOKENS / FEATURE_PAGE_ROWS] = {0};
+    uint32_t pages[IMAGE_MAX_TOKENS / FEATURE_BLOCK_TOKENS] = {0};
     for (size_t i = 0; pixels && i < bytes; i++) {
         pixels[i] = (uint8_t)(i * i / 251);
     }
     const struct image image = {
         .target_width = TOKEN_SIDE, .target_height = height, .pixels = pixels, .width = TOKEN_SIDE, .height = height};
-    if (pixels && net_image_input(loaded->net) == IMAGES_TOWER) {
+    if (pixels && net_image_input(loaded->net) == IMAGES_VISION_ENCODER) {
         batch_set_image(&loaded->batch, &image, pages);
         try_pass(loaded, size);
     }

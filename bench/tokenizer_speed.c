@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 enum { TOKENS = 512, LONG_WORD_SIZE = 30 * 1000 * 1000, WINDOW = 8192 };
 

@@ -13,7 +13,7 @@ foreach(source ${fuzz_targets})
 endforeach()
 
 # The table readers are part of the command, and of no library.
-file(GLOB table_sources CONFIGURE_DEPENDS src/cli/table/*.c)
+file(GLOB table_sources CONFIGURE_DEPENDS src/dataset/table/*.c)
 target_sources(fuzz_table PRIVATE ${table_sources})
 
 # No target runs a kernel, and they are the slowest files to compile.

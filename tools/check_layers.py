@@ -1,8 +1,13 @@
 #!/usr/bin/env python3
-"""Checks that each folder of src/ includes only from itself and from the layers below it (docs/architecture.md)."""
+"""Checks the structure of src/, which docs/internals/architecture.md describes.
+
+A folder includes only from itself and from the layers below it. No two modules include each other. No message below
+cli/ names a command-line flag, since a C or Python caller has none.
+"""
 
 import re
 import sys
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1] / "src"
@@ -10,36 +15,77 @@ SOURCE = Path(__file__).resolve().parents[1] / "src"
 # From the top down.
 LAYERS = [
     "cli",
-    "http",
+    "dataset",
+    "server",
     "api",
-    "wire",
-    "profiles",
+    "runtime",
+    "protocol",
+    "models",
     "engine",
-    "nets",
+    "arch",
     "backends",
     "checkpoint",
-    "text",
+    "tokenizer",
+    "json",
     "image",
-    "values",
+    "types",
     "base",
 ]
+# The lowest layer that may use the public header's types.
+PUBLIC_HEADER_LAYER = "runtime"
+
+STRING = re.compile(r'//[^\n]*|\'(?:\\.|[^\'\\\n])*\'|"((?:\\.|[^"\\\n])*)"')
+FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
 
 
-def faults_in(path: Path) -> list[str]:
+def includes_of(path: Path) -> list[str]:
+    return re.findall(r'^#include "([^"]+)"', path.read_text(), re.MULTILINE)
+
+
+def upward_includes(path: Path) -> list[str]:
     layer = path.relative_to(SOURCE).parts[0]
     if layer not in LAYERS:
         return [f"{path}: src/{layer} is not a listed layer"]
     allowed = LAYERS[LAYERS.index(layer) :]
-    faults = []
-    for included in re.findall(r'^#include "([^"]+)"', path.read_text(), re.MULTILINE):
-        if not ("api" in allowed if included == "onepass.h" else included.split("/")[0] in allowed):
-            faults.append(f"{path}: {layer} may not include {included}")
-    return faults
+    return [
+        f"{path}: {layer} may not include {included}"
+        for included in includes_of(path)
+        if (PUBLIC_HEADER_LAYER if included == "onepass.h" else included.split("/")[0]) not in allowed
+    ]
+
+
+def flags_in_messages(path: Path) -> list[str]:
+    if path.relative_to(SOURCE).parts[0] == "cli":
+        return []
+    return [
+        f"{path}: a message names {flag}; use option_name() of base/option_names.h"
+        for string in STRING.findall(path.read_text())
+        for flag in FLAG.findall(string)
+    ]
+
+
+def include_cycles(paths: list[Path]) -> list[str]:
+    """A module is a header with the source file of the same name."""
+    graph: dict[str, set[str]] = {}
+    for path in paths:
+        module = str(path.relative_to(SOURCE).with_suffix(""))
+        graph.setdefault(module, set()).update({name.rpartition(".")[0] for name in includes_of(path)} - {module})
+    cycles = []
+    while True:
+        try:
+            TopologicalSorter(graph).prepare()
+        except CycleError as error:
+            cycle = error.args[1]
+            cycles.append(f"these modules include each other: {' <- '.join(cycle)}")
+            graph[cycle[1]].remove(cycle[0])
+        else:
+            return cycles
 
 
 def main() -> int:
     paths = sorted(path for path in SOURCE.rglob("*") if path.suffix in {".c", ".h", ".cu", ".cuh"})
-    faults = [fault for path in paths for fault in faults_in(path)]
+    faults = [fault for path in paths for fault in upward_includes(path) + flags_in_messages(path)]
+    faults += include_cycles(paths)
     print("\n".join(faults) or f"layers: {len(paths)} files include only downward")
     return 1 if faults else 0
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints src/profiles/laya/word_lists.h, by which `laya` tells English from other languages in Latin letters.
+"""Prints src/models/laya/word_lists.h, by which `laya` tells English from other languages in Latin letters.
 
 It needs `pip install wordfreq==3.1.1`. Only facts are taken from its tables: which words and letter triples are
 commoner in English than in other languages, once those have lost their accents. bench/routing.py measures the result.

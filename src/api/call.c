@@ -1,4 +1,4 @@
-// One request's way through the library: wire, profile, engine, profile, wire.
+// One request's way through the library: wire, family, engine, family, wire.
 #include "api/call.h"
 
 #include <math.h>
@@ -6,7 +6,7 @@
 
 #include "api/options.h"
 #include "base/clock.h"
-#include "wire/faults.h"
+#include "protocol/faults.h"
 
 static bool advance(void *context, struct plan *next, const float *readouts, struct error *error) {
     struct part *part = context;
@@ -14,7 +14,7 @@ static bool advance(void *context, struct plan *next, const float *readouts, str
         *next = (struct plan){0};
         return true;
     }
-    const bool ok = part->model->profile->finish(&part->decision, &part->model->layout, readouts, error);
+    const bool ok = part->model->family->finish(&part->decision, &part->model->layout, readouts, error);
     *next = part->decision.plan;
     return ok;
 }
@@ -48,10 +48,10 @@ static bool read_envelope(onepass_call *call, const onepass_request *request, st
     if (!body.data) {
         return FAIL_MEMORY(error);
     }
-    const struct lineup *lineup = &call->session->lineup;
+    const struct registry *registry = &call->session->registry;
     unsigned dialects = 0;
-    for (size_t i = 0; i < lineup->served_count; i++) {
-        dialects |= DIALECT_BIT(lineup->served[i].profile->dialect);
+    for (size_t i = 0; i < registry->served_count; i++) {
+        dialects |= DIALECT_BIT(registry->served[i].family->dialect);
     }
     const bool is_valid = envelope_read(&call->envelope, request->route, body, dialects, &call->arena, error);
     const struct request *first = call->envelope.requests;
@@ -59,11 +59,11 @@ static bool read_envelope(onepass_call *call, const onepass_request *request, st
     if (!is_valid && first->dialect == DIALECT_STANDARD) {
         return false;
     }
-    call->served = lineup_find(lineup, first);
+    call->served = registry_find(registry, first);
     if (!call->served && envelope_wants_default_model(&call->envelope)) {
-        call->served = lineup->served;
+        call->served = registry->served;
     }
-    return call->served ? is_valid : lineup_refuse_model(lineup, first, error);
+    return call->served ? is_valid : registry_refuse_model(registry, first, error);
 }
 
 static bool prepare_part(struct part *part, const struct request *request, struct attachments attachments,
@@ -73,11 +73,11 @@ static bool prepare_part(struct part *part, const struct request *request, struc
     if (code) {
         return fault_at_field(error, code, "questions");
     }
-    if (!lineup_route(&part->route, call->served, request, error)) {
+    if (!registry_route(&part->route, call->served, request, error)) {
         return false;
     }
     part->job.model = call->served->networks[part->route.variant];
-    part->model = call->session->lineup.networks[part->job.model];
+    part->model = call->session->registry.networks[part->job.model];
     return model_prepare(&part->decision, &part->images, part->model, request, attachments, &part->arena, error);
 }
 

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "api/session.h"
-#include "wire/envelope.h"
+#include "protocol/envelope.h"
 
 // One request of a call. A batch has one for each state.
 struct part {

@@ -1,7 +1,7 @@
 #include "api/options.h"
 
-#include "api/lineup.h"
 #include "base/numbers.h"
+#include "runtime/registry.h"
 
 enum { MAX_STRUCT_SIZE = 4096 };
 

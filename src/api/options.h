@@ -1,8 +1,8 @@
 // Between the public header's structs and ours.
 #pragma once
 
+#include "models/common/family.h"
 #include "onepass.h"
-#include "profiles/profile.h"
 
 // Copies a caller's struct, which starts with its size, into ours: members that the caller's version lacks are zero.
 // Fails if the caller set a member that our version lacks.

@@ -4,7 +4,7 @@
 #include "api/call.h"
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "profiles/extras.h"
+#include "models/common/extras.h"
 
 static double end_time(const onepass_call *call) {
     double time = 0;
@@ -56,20 +56,20 @@ static bool add_network(struct part *part, const char *fingerprint) {
 static bool complete_answers(struct part *part) {
     const onepass_call *call = part->call;
     const onepass *session = call->session;
-    const struct profile *profile = part->model->profile;
+    const struct family *family = part->model->family;
     struct decision *decision = &part->decision;
     if (!decision->has_rounds &&
-        !profile->finish(decision, &part->model->layout, part->job.readouts, &part->job.error)) {
+        !family->finish(decision, &part->model->layout, part->job.readouts, &part->job.error)) {
         return false;
     }
-    const size_t served = (size_t)(call->served - session->lineup.served);
+    const size_t served = (size_t)(call->served - session->registry.served);
     calibrations_apply(&decision->answers, &session->calibrations, served, part->route.variant, decision->request);
     if (!add_network(part, session->calibrations.fingerprints[served][part->route.variant])) {
         return FAIL_MEMORY(&part->job.error);
     }
-    return wire_check_finite(decision->request, &decision->answers, &part->job.error) &&
-           (!session->extras || !profile->add_extras ||
-            profile->add_extras(decision, &part->model->layout, &part->route) || FAIL_MEMORY(&part->job.error));
+    return protocol_check_finite(decision->request, &decision->answers, &part->job.error) &&
+           (!session->extras || !family->add_extras ||
+            family->add_extras(decision, &part->model->layout, &part->route) || FAIL_MEMORY(&part->job.error));
 }
 
 static struct outcome outcome_of(const struct part *part, double seconds) {
@@ -102,7 +102,7 @@ void call_print_response(onepass_call *call) {
     const struct str json = call->body.failed ? str_of(no_memory) : bytes_str(&call->body);
     response->status = call->body.failed ? 500 : status;
     response->error_type = call->body.failed ? "internal_error"
-                           : failed          ? wire_error_type_of(&failed->job.error)
+                           : failed          ? protocol_error_type_of(&failed->job.error)
                                              : NULL;
     response->json = json.data;
     response->json_size = json.size;

@@ -1,14 +1,14 @@
 // What `onepass` is behind the public header.
 #pragma once
 
-#include "api/calibrations.h"
-#include "api/devices.h"
-#include "api/lineup.h"
-#include "api/memory.h"
 #include "engine/engine.h"
+#include "runtime/calibrations.h"
+#include "runtime/devices.h"
+#include "runtime/memory.h"
+#include "runtime/registry.h"
 
 struct onepass {
-    struct lineup lineup;
+    struct registry registry;
     onepass_model listed[MAX_MODELS];
     struct calibrations calibrations;
     struct devices devices;

@@ -9,8 +9,8 @@
 #pragma once
 
 #include "base/error.h"
-#include "values/batch.h"
-#include "values/matrix.h"
+#include "types/batch.h"
+#include "types/matrix.h"
 
 // Raise this with any change to this file or to the structs that it includes: the CUDA module is checked against it.
 enum { BACKEND_ABI = 7 };
@@ -39,9 +39,9 @@ struct feature_pool; // what a vision tower made of images, in FP32 rows that ou
 struct mixer;        // what lets a decoder's tokens see earlier ones, with its layer's pages or slots
 
 enum buffer_kind {
-    BUFFER_STREAM,  // FP32: the residual stream, and whatever a norm or a readout reads
-    BUFFER_OPERAND, // only read by a product, so it may be held at the operands' precision
-    BUFFER_QKV,     // written by LINEAR_QKV and read by attention, in a layout of the backend's own
+    BUFFER_RESIDUAL, // FP32: the residual stream, and whatever a norm or a readout reads
+    BUFFER_OPERAND,  // only read by a product, so it may be held at the operands' precision
+    BUFFER_QKV,      // written by LINEAR_QKV and read by attention, in a layout of the backend's own
 };
 
 // Which of the batch's counts is the row count. An image has TOKEN_PATCHES patches for each of its tokens.
@@ -110,7 +110,7 @@ struct linear_spec {
 // softmax(q . k / sqrt(head_size)) v, within each segment or image, in both directions.
 struct attention_spec {
     size_t head_size;
-    size_t reach; // a token sees keys at most this far away; ATTENTION_GLOBAL for all
+    size_t window; // a token sees keys at most this far away; ATTENTION_GLOBAL for all
 };
 #define ATTENTION_GLOBAL ((size_t)1 << 30)
 
@@ -179,7 +179,7 @@ struct mixer_size {
     size_t scratch;      // that all mixers of a backend share: it takes the largest that any asks for
 };
 
-struct branch_size {
+struct lora_size {
     size_t own;
     size_t scratch; // likewise, among branches
 };
@@ -215,7 +215,7 @@ struct pass {
     bool gives_pieces; // it calls copy_out
 };
 
-enum { COPY_MAX_STREAMS = 8 };
+enum { COPY_MAX_BUFFERS = 8 };
 
 static inline bool pass_abandoned(const struct pass *pass) {
     return pass->abandoned && pass->abandoned(pass->context);
@@ -228,7 +228,7 @@ struct backend_ops {
     size_t (*free_memory)(struct backend *backend);
     size_t (*buffer_size)(const struct backend *backend, struct buffer_spec spec);
     size_t (*linear_size)(const struct backend *backend, const struct linear_spec *spec);
-    struct branch_size (*branch_size)(const struct backend *backend, const struct linear_spec *spec);
+    struct lora_size (*lora_size)(const struct backend *backend, const struct linear_spec *spec);
     // Reads only the spec's numbers. Fails, saying what is supported, if the backend cannot run that shape.
     bool (*mixer_size)(struct mixer_size *size, const struct backend *backend, const struct mixer_spec *spec,
                        struct error *error);
@@ -240,10 +240,10 @@ struct backend_ops {
     struct linear *(*create_linear)(struct backend *backend, const struct linear_spec *spec, struct error *error);
     // The spec's product with its adapters as an FP32 branch beside `base`, which was made from the same spec without
     // them, and whose weights it shares. Not for a LINEAR_QKV over tokens.
-    struct linear *(*create_branched)(struct backend *backend, const struct linear *base,
-                                      const struct linear_spec *spec, struct error *error);
+    struct linear *(*create_lora_linear)(struct backend *backend, const struct linear *base,
+                                         const struct linear_spec *spec, struct error *error);
     struct mixer *(*create_mixer)(struct backend *backend, const struct mixer_spec *spec, struct error *error);
-    // It takes pages * FEATURE_PAGE_ROWS * width floats.
+    // It takes pages * FEATURE_BLOCK_TOKENS * width floats.
     struct feature_pool *(*create_feature_pool)(struct backend *backend, size_t pages, size_t width,
                                                 struct error *error);
     // Makes room on the host for a pass to give min(capacity.picks, SEGMENT_MAX_PIECES) pieces. It may be called again.
@@ -252,7 +252,7 @@ struct backend_ops {
     // Readies a forward function for batches of every size, so that no later pass waits for it. Optional to call.
     bool (*prepare)(struct backend *backend, forward_function *forward, const void *net, struct error *error);
     // The same for a forward function whose batches are images of pixels.
-    bool (*prepare_tower)(struct backend *backend, forward_function *forward, const void *net, struct error *error);
+    bool (*prepare_vision)(struct backend *backend, forward_function *forward, const void *net, struct error *error);
 
     // Passes end in the order they start, and at most `pipeline_depth` are open at once. A start that fails opens
     // none. The batch may be reused once start returns. is_done and finish speak of the oldest open pass; finish waits

@@ -81,7 +81,7 @@ bool host_start(struct backend *backend, const struct pass *pass, struct error *
     const struct batch_size capacity = backend->capacity;
     if (size.tokens > capacity.tokens || size.segments > capacity.segments || size.reads > capacity.reads ||
         size.picks > capacity.picks || size.chunks > capacity.chunks || size.trees > capacity.trees ||
-        size.pages > capacity.pages || size.ranges > capacity.ranges || size.image_tokens > capacity.image_tokens ||
+        size.blocks > capacity.blocks || size.ranges > capacity.ranges || size.image_tokens > capacity.image_tokens ||
         (pass->gives_pieces && size.picks > most_pieces(backend))) {
         return FAIL(error, ERROR_INTERNAL, "a batch of %u tokens is over the backend's capacity", size.tokens);
     }

@@ -35,9 +35,9 @@ struct feature_pool {
 
 // Returns the pool's row for one token of the batch's image, through the batch's block table.
 static inline float *host_feature_row(const struct feature_pool *pool, const struct batch *batch, size_t token) {
-    return pool->values +
-           ((size_t)batch->pages[token / FEATURE_PAGE_ROWS] * FEATURE_PAGE_ROWS + token % FEATURE_PAGE_ROWS) *
-               pool->width;
+    return pool->values + ((size_t)batch->block_table[token / FEATURE_BLOCK_TOKENS] * FEATURE_BLOCK_TOKENS +
+                           token % FEATURE_BLOCK_TOKENS) *
+                              pool->width;
 }
 
 // Fails, saying what is supported, unless the host backends can run a mixer of this shape.

@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 #include "checkpoint/names.h"
-#include "text/json.h"
+#include "json/json.h"
 
 enum {
     LENGTH_SIZE = 8,

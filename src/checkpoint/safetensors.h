@@ -3,7 +3,7 @@
 
 #include "base/arena.h"
 #include "base/error.h"
-#include "values/tensor.h"
+#include "types/tensor.h"
 
 struct tensor_list {
     struct tensor *items;

@@ -9,7 +9,7 @@
 #include "base/numbers.h"
 #include "checkpoint/names.h"
 #include "checkpoint/pickle.h"
-#include "text/json_print.h"
+#include "json/print.h"
 
 enum { MAX_PICKLE_SIZE = 64 << 20, MAX_TENSORS = 16384, MAX_DEPTH = 16, MAX_NAME_SIZE = 1024, MAX_SETTINGS = 1024 };
 

@@ -3,7 +3,7 @@
 
 #include "checkpoint/safetensors.h"
 #include "checkpoint/source.h"
-#include "text/json.h"
+#include "json/json.h"
 
 struct torch_file;
 

@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "checkpoint/names.h"
 #include "checkpoint/safetensors.h"
-#include "text/json.h"
+#include "json/json.h"
 
 #define SINGLE_FILE "model.safetensors"
 #define INDEX_FILE "model.safetensors.index.json"

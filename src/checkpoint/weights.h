@@ -3,7 +3,7 @@
 
 #include "checkpoint/import.h"
 #include "checkpoint/source.h"
-#include "values/tensor.h"
+#include "types/tensor.h"
 
 struct weights;
 

@@ -6,10 +6,10 @@
 #include "cli/ask/bars.h"
 #include "cli/ask/draft.h"
 #include "cli/cli.h"
-#include "cli/local_post.h"
-#include "cli/refusal.h"
-#include "profiles/catalog.h"
-#include "wire/wire.h"
+#include "models/catalog.h"
+#include "protocol/protocol.h"
+#include "server/client/local_post.h"
+#include "server/client/refusal.h"
 
 enum { MAX_INPUT_SIZE = 32 << 20, READ_SIZE = 64 << 10 };
 
@@ -73,7 +73,7 @@ static void say_refusal(const struct json *response) {
 
 static int show_response(struct asking *asking, int status, struct str json) {
     struct error error;
-    const struct json_rules rules = {.max_values = 2 * (size_t)WIRE_MAX_VALUES};
+    const struct json_rules rules = {.max_values = 2 * (size_t)PROTOCOL_MAX_VALUES};
     const struct json *response = json_parse(json, rules, &asking->arena, &error);
     struct bytes out = {0};
     // A legend nests deeper than in its request, and may be too deep to parse.
@@ -95,7 +95,7 @@ static int show_response(struct asking *asking, int status, struct str json) {
 
 static int show_error(struct asking *asking, const struct error *error) {
     struct bytes json = {0};
-    const int status = wire_print_outcome(&json, &(struct outcome){&asking->request, .error = error});
+    const int status = protocol_print_outcome(&json, &(struct outcome){&asking->request, .error = error});
     const int exit_code = show_response(asking, status, bytes_str(&json));
     bytes_free(&json);
     return exit_code;
@@ -107,14 +107,14 @@ static int ask(struct asking *asking) {
         return say_error(&error);
     }
     const unsigned dialects = asking->model ? ~0U : 0; // which one the model answers is known once it is open
-    if (!wire_read_request(&asking->request, bytes_str(&asking->body), dialects, &asking->arena, &error)) {
+    if (!protocol_read_request(&asking->request, bytes_str(&asking->body), dialects, &asking->arena, &error)) {
         const char *cause = strstr(error.message, ": ");
         if (asking->draft.question_count && !asking->request.fields && cause) { // the user never saw that JSON
             error_set(&error, ERROR_INVALID, "the state and the questions make no request%s", cause);
         }
         return show_error(asking, &error);
     }
-    if (!asking->model && !wire_means_default_model(asking->request.model)) {
+    if (!asking->model && !protocol_means_default_model(asking->request.model)) {
         asking->model = arena_copy(&asking->arena, asking->request.model);
     }
     asking->options.models = &asking->model;

@@ -1,11 +1,11 @@
 // onepass batch: answers the same questions for every row of a file.
 #include <signal.h>
 
-#include "cli/batch/output.h"
-#include "profiles/catalog.h"
+#include "dataset/output/output.h"
+#include "models/catalog.h"
 
 struct batch_run {
-    struct sweep sweep;
+    struct runner runner;
     const char *format_name;
     struct batch_format format;
     struct batch_output output;
@@ -27,8 +27,8 @@ static bool choose_format(struct batch_run *batch, struct error *error) {
 
 static bool check_width(const struct batch_run *batch, struct error *error) {
     size_t options = 0;
-    for (size_t i = 0; i < batch->sweep.request.question_count; i++) {
-        options += batch->sweep.request.questions[i].option_count;
+    for (size_t i = 0; i < batch->runner.request.question_count; i++) {
+        options += batch->runner.request.questions[i].option_count;
     }
     return !batch->format.delimiter || !batch->format.has_probabilities || options <= MAX_COLUMNS ||
            FAIL(error, ERROR_USAGE, "--probabilities would add %zu columns, over the limit of %d; write JSON Lines",
@@ -37,23 +37,23 @@ static bool check_width(const struct batch_run *batch, struct error *error) {
 
 static bool write_row(void *context, const struct item *item, struct error *error) {
     struct batch_run *batch = context;
-    batch_print_row(&batch->output.pending, &batch->format, &batch->sweep, item);
-    return batch_output_flush(&batch->output, &batch->sweep, false, error);
+    batch_print_row(&batch->output.pending, &batch->format, &batch->runner, item);
+    return batch_output_flush(&batch->output, &batch->runner, false, error);
 }
 
 static int answer_rows(struct batch_run *batch, struct operands operands) {
-    struct sweep *sweep = &batch->sweep;
+    struct runner *runner = &batch->runner;
     struct batch_output *output = &batch->output;
     struct error error;
-    if (!choose_format(batch, &error) || !sweep_open_questions(sweep, operands, &error) ||
-        !check_width(batch, &error) || !sweep_open_table(sweep, NULL, 0, &error) ||
-        !batch_output_open(output, sweep, &batch->format, &error) || !sweep_open_model(sweep, &error) ||
-        !batch_output_start(output, sweep, &batch->format, &error)) {
+    if (!choose_format(batch, &error) || !runner_open_questions(runner, operands, &error) ||
+        !check_width(batch, &error) || !runner_open_table(runner, NULL, 0, &error) ||
+        !batch_output_open(output, runner, &batch->format, &error) || !runner_open_model(runner, &error) ||
+        !batch_output_start(output, runner, &batch->format, &error)) {
         return say_error(&error);
     }
-    const bool is_whole = sweep_run(sweep, (struct sweep_handler){.take = write_row, .context = batch}, &error);
-    const int exit_code = !is_whole ? say_error(&error) : sweep->counts.refused ? EXIT_ROWS_REFUSED : EXIT_OK;
-    if (!output->is_broken && !batch_output_flush(output, sweep, true, &error)) {
+    const bool is_whole = runner_run(runner, (struct runner_handler){.take = write_row, .context = batch}, &error);
+    const int exit_code = !is_whole ? say_error(&error) : runner->counts.refused ? EXIT_ROWS_REFUSED : EXIT_OK;
+    if (!output->is_broken && !batch_output_flush(output, runner, true, &error)) {
         return say_error(&error);
     }
     if (!is_whole && output->path && exit_code != EXIT_USAGE) {
@@ -63,7 +63,7 @@ static int answer_rows(struct batch_run *batch, struct operands operands) {
 }
 
 static int run(const struct command *command, int argc, char **argv) {
-    struct batch_run batch = {.sweep.options = terminal_options()};
+    struct batch_run batch = {.runner.options = terminal_options()};
     const struct flag flags[] = {
         {"output", "FILE", "or -o: a .csv, .tsv or .jsonl file (default: standard output)", take_text,
          &batch.output.path},
@@ -73,7 +73,7 @@ static int run(const struct command *command, int argc, char **argv) {
         {"excel", NULL, "start CSV with the mark by which Excel knows UTF-8", take_switch, &batch.format.has_mark},
         {"overwrite", NULL, "replace the output, instead of going on where it ends", take_switch,
          &batch.output.overwrites},
-        SWEEP_FLAGS(batch.sweep),
+        RUNNER_FLAGS(batch.runner),
         {0},
     };
     struct operands operands;
@@ -83,7 +83,7 @@ static int run(const struct command *command, int argc, char **argv) {
         exit_code = answer_rows(&batch, operands);
     }
     batch_output_close(&batch.output);
-    sweep_close(&batch.sweep);
+    runner_close(&batch.runner);
     return exit_code;
 }
 

@@ -7,10 +7,10 @@
 
 #include "cli/bench/report.h"
 #include "cli/cli.h"
-#include "cli/saving.h"
-#include "http/socket.h"
-#include "text/json_print.h"
-#include "values/request.h"
+#include "dataset/saving.h"
+#include "server/http/socket.h"
+#include "types/request.h"
+#include "json/print.h"
 
 enum { MAX_LEVELS = 32, MAX_CLIENTS = 4096, MAX_TOKENS = 1 << 20, OTHER_DESCRIPTORS = 64, DEFAULT_TOKENS = 128 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint/hub/stock.h"
-#include "profiles/catalog.h"
+#include "models/catalog.h"
 
 // Some models share a repository, each in a folder or at a revision. A model owns all but the others' own.
 struct stock_part cached_part_of(const struct known_model *model);

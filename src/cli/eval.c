@@ -2,20 +2,20 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "cli/answer.h"
-#include "cli/eval/findings.h"
-#include "cli/eval/labels.h"
-#include "cli/saving.h"
+#include "dataset/answer.h"
+#include "dataset/eval/labels.h"
+#include "dataset/eval/results.h"
+#include "dataset/saving.h"
 
 static const double usual_precision = 0.9;
 
 struct evaluation {
-    struct sweep sweep;
+    struct runner runner;
     const char *labels[REQUEST_MAX_QUESTIONS]; // COLUMN or ID=COLUMN
     size_t label_count;
     const char *report_path;
     bool as_json;
-    struct findings findings;
+    struct results results;
 };
 
 static bool take_label(void *target, const char *value, struct error *error) {
@@ -56,39 +56,39 @@ static bool match_label(struct finding *finding, const char *label, const struct
 }
 
 static bool open_input(struct evaluation *evaluation, struct operands operands, struct error *error) {
-    struct sweep *sweep = &evaluation->sweep;
-    struct findings *findings = &evaluation->findings;
-    sweep->asks_for_network = findings->fit_path != NULL;
+    struct runner *runner = &evaluation->runner;
+    struct results *results = &evaluation->results;
+    runner->asks_for_network = results->fit_path != NULL;
     const size_t count = evaluation->label_count;
-    struct str *columns = ARENA_NEW(&sweep->arena, struct str, count);
-    findings->items = ARENA_NEW(&sweep->arena, struct finding, count);
-    bool ok = ((columns && findings->items) || FAIL_MEMORY(error)) && sweep_open_questions(sweep, operands, error) &&
+    struct str *columns = ARENA_NEW(&runner->arena, struct str, count);
+    results->items = ARENA_NEW(&runner->arena, struct finding, count);
+    bool ok = ((columns && results->items) || FAIL_MEMORY(error)) && runner_open_questions(runner, operands, error) &&
               (count || FAIL(error, ERROR_USAGE, "name the column of the right answers with --label"));
     for (size_t i = 0; ok && i < count; i++) {
-        ok = match_label(&findings->items[i], evaluation->labels[i], &sweep->request, error);
-        columns[i] = findings->items[i].column;
+        ok = match_label(&results->items[i], evaluation->labels[i], &runner->request, error);
+        columns[i] = results->items[i].column;
         for (size_t j = 0; ok && j < i; j++) {
-            ok = findings->items[j].question != findings->items[i].question ||
-                 FAIL(error, ERROR_USAGE, "\"%.*s\" has two --label", STR_SHOWN(findings->items[i].question->id));
+            ok = results->items[j].question != results->items[i].question ||
+                 FAIL(error, ERROR_USAGE, "\"%.*s\" has two --label", STR_SHOWN(results->items[i].question->id));
         }
     }
-    ok = ok && sweep_open_table(sweep, columns, count, error);
-    for (; ok && findings->count < count; findings->count++) {
-        findings->items[findings->count].column = columns[findings->count];
+    ok = ok && runner_open_table(runner, columns, count, error);
+    for (; ok && results->count < count; results->count++) {
+        results->items[results->count].column = columns[results->count];
     }
     return ok;
 }
 
 static bool check_outputs(struct evaluation *evaluation, struct error *error) {
-    const char *fit_path = evaluation->findings.fit_path;
+    const char *fit_path = evaluation->results.fit_path;
     const char *report_path = evaluation->report_path;
-    if (evaluation->findings.hold_out > 90) {
+    if (evaluation->results.hold_out > 90) {
         return FAIL(error, ERROR_USAGE, "--hold-out is a percentage from 1 to 90");
     }
-    if (fit_path && evaluation->sweep.options.calibration_count) {
+    if (fit_path && evaluation->runner.options.calibration_count) {
         return FAIL(error, ERROR_USAGE, "--fit starts from the model's own probabilities; leave --calibration out");
     }
-    return sweep_check_outputs(&evaluation->sweep, fit_path, report_path, error) && check_savable(fit_path, error) &&
+    return runner_check_outputs(&evaluation->runner, fit_path, report_path, error) && check_savable(fit_path, error) &&
            check_savable(report_path, error);
 }
 
@@ -117,9 +117,9 @@ static size_t read_label(struct str *label, const struct finding *finding, const
 
 // A row counts for the questions that it has a label for.
 static void screen_row(void *context, struct item *item) {
-    const struct findings *findings = &((struct evaluation *)context)->findings;
+    const struct results *results = &((struct evaluation *)context)->results;
     bool has_label = false;
-    for (const struct finding *finding = findings->items; finding < findings->items + findings->count; finding++) {
+    for (const struct finding *finding = results->items; finding < results->items + results->count; finding++) {
         struct str label;
         const size_t option = read_label(&label, finding, &item->row, &item->arena);
         has_label |= label.size > 0;
@@ -135,22 +135,22 @@ static void screen_row(void *context, struct item *item) {
 
 static bool keep_row(void *context, const struct item *item, struct error *error) {
     struct evaluation *evaluation = context;
-    struct findings *findings = &evaluation->findings;
+    struct results *results = &evaluation->results;
     struct arena arena = {0};
     bool ok = true;
-    for (size_t i = 0; ok && item->response && i < findings->count; i++) {
-        struct finding *finding = &findings->items[i];
+    for (size_t i = 0; ok && item->response && i < results->count; i++) {
+        struct finding *finding = &results->items[i];
         struct str label;
         const size_t option = read_label(&label, finding, &item->row, &arena);
         struct sample *sample = option < finding->question->option_count ? samples_add(&finding->samples) : NULL;
         if (sample) {
             sample->label = (uint32_t)option;
-            ok = !findings->fit_path || findings_place(sample, findings, item, &evaluation->sweep.arena, error);
+            ok = !results->fit_path || results_place(sample, results, item, &evaluation->runner.arena, error);
             answer_read(sample->probabilities, item->response, finding->question);
         }
         const struct json *mark = json_find(json_get(item->response, "x_calibrated"), finding->question->id);
         ok = ok && (!finding->samples.data.failed || FAIL_MEMORY(error)) &&
-             (!findings->fit_path || !json_is(mark, JSON_TRUE) ||
+             (!results->fit_path || !json_is(mark, JSON_TRUE) ||
               FAIL(error, ERROR_USAGE, "the server calibrates \"%.*s\" already; fit through one without --calibration",
                    STR_SHOWN(finding->question->id)));
     }
@@ -159,10 +159,10 @@ static bool keep_row(void *context, const struct item *item, struct error *error
 }
 
 // To standard output if `path` is NULL.
-static bool publish(const char *path, void (*print)(struct bytes *, const struct findings *),
-                    const struct findings *findings, struct error *error) {
+static bool publish(const char *path, void (*print)(struct bytes *, const struct results *),
+                    const struct results *results, struct error *error) {
     struct bytes text = {0};
-    print(&text, findings);
+    print(&text, results);
     const bool ok = (!text.failed || FAIL_MEMORY(error)) && (!path || save_file(path, bytes_str(&text), error));
     if (ok && path) {
         say("wrote %s", path);
@@ -174,34 +174,34 @@ static bool publish(const char *path, void (*print)(struct bytes *, const struct
 }
 
 static int evaluate(struct evaluation *evaluation, struct operands operands) {
-    struct sweep *sweep = &evaluation->sweep;
-    struct findings *findings = &evaluation->findings;
+    struct runner *runner = &evaluation->runner;
+    struct results *results = &evaluation->results;
     struct error error;
     bool ok = open_input(evaluation, operands, &error) && check_outputs(evaluation, &error) &&
-              sweep_open_model(sweep, &error) &&
-              sweep_run(sweep, (struct sweep_handler){screen_row, keep_row, evaluation}, &error);
-    for (size_t i = 0; ok && i < findings->count; i++) {
-        ok = finding_measure(&findings->items[i], findings, &sweep->arena, &error);
+              runner_open_model(runner, &error) &&
+              runner_run(runner, (struct runner_handler){screen_row, keep_row, evaluation}, &error);
+    for (size_t i = 0; ok && i < results->count; i++) {
+        ok = finding_measure(&results->items[i], results, &runner->arena, &error);
     }
-    ok = ok && (!findings->fit_path || publish(findings->fit_path, findings_print_calibration, findings, &error)) &&
-         (!evaluation->report_path || publish(evaluation->report_path, findings_print_page, findings, &error)) &&
-         publish(NULL, evaluation->as_json ? findings_print_json : findings_print_text, findings, &error);
-    return !ok ? say_error(&error) : sweep->counts.refused ? EXIT_ROWS_REFUSED : EXIT_OK;
+    ok = ok && (!results->fit_path || publish(results->fit_path, results_print_calibration, results, &error)) &&
+         (!evaluation->report_path || publish(evaluation->report_path, results_print_page, results, &error)) &&
+         publish(NULL, evaluation->as_json ? results_print_json : results_print_text, results, &error);
+    return !ok ? say_error(&error) : runner->counts.refused ? EXIT_ROWS_REFUSED : EXIT_OK;
 }
 
 static int run(const struct command *command, int argc, char **argv) {
-    struct evaluation evaluation = {.sweep.options = terminal_options(),
-                                    .findings = {.sweep = &evaluation.sweep, .precision = usual_precision}};
-    struct findings *findings = &evaluation.findings;
+    struct evaluation evaluation = {.runner.options = terminal_options(),
+                                    .results = {.runner = &evaluation.runner, .precision = usual_precision}};
+    struct results *results = &evaluation.results;
     const struct flag flags[] = {
         {"label", "[ID=]COLUMN", "the right answers to a question; may be repeated", take_label, &evaluation},
-        {"want-precision", "SHARE", "what the threshold must reach (default: 0.9)", take_share, &findings->precision},
+        {"want-precision", "SHARE", "what the threshold must reach (default: 0.9)", take_share, &results->precision},
         {"json", NULL, "print JSON instead of text", take_switch, &evaluation.as_json},
         {"report", "FILE", "also write an HTML page with plots", take_text, &evaluation.report_path},
-        {"fit", "FILE", "fit a calibration, and write it for --calibration", take_text, &findings->fit_path},
+        {"fit", "FILE", "fit a calibration, and write it for --calibration", take_text, &results->fit_path},
         {"hold-out", "PERCENT", "keep these rows from the fit, to score it (default: each fifth in turn)",
-         take_positive, &findings->hold_out},
-        SWEEP_FLAGS(evaluation.sweep),
+         take_positive, &results->hold_out},
+        RUNNER_FLAGS(evaluation.runner),
         {0},
     };
     struct operands operands;
@@ -209,10 +209,10 @@ static int run(const struct command *command, int argc, char **argv) {
     if (parse_arguments(&operands, &exit_code, command, flags, 2, argc, argv)) {
         exit_code = finish_output(evaluate(&evaluation, operands));
     }
-    for (size_t i = 0; i < findings->count; i++) {
-        bytes_free(&findings->items[i].samples.data);
+    for (size_t i = 0; i < results->count; i++) {
+        bytes_free(&results->items[i].samples.data);
     }
-    sweep_close(&evaluation.sweep);
+    runner_close(&evaluation.runner);
     return exit_code;
 }
 

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "api/calibrations.h"
 #include "base/numbers.h"
 #include "cli/cli.h"
+#include "runtime/calibrations.h"
 
 bool take_switch(void *target, const char *value, struct error *error) {
     (void)value;

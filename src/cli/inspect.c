@@ -5,7 +5,7 @@
 #include "cli/cli.h"
 #include "cli/inspect/facts.h"
 #include "cli/inspect/rows.h"
-#include "profiles/catalog.h"
+#include "models/catalog.h"
 
 static int run(const struct command *command, int argc, char **argv) {
     onepass_options options = terminal_options();
@@ -25,21 +25,21 @@ static int run(const struct command *command, int argc, char **argv) {
     if (!parse_arguments(&operands, &exit_code, command, flags, 1, argc, argv)) {
         return exit_code;
     }
-    struct lineup lineup = {0};
+    struct registry registry = {0};
     struct error error;
-    bool ok = lineup_add(&lineup, operands.count ? operands.items[0] : DEFAULT_MODEL, layout_options_of(&options),
-                         reporter_of(&options), &error);
+    bool ok = registry_add(&registry, operands.count ? operands.items[0] : DEFAULT_MODEL, layout_options_of(&options),
+                           reporter_of(&options), &error);
     if (rows) {
-        exit_code = ok ? inspect_rows(&lineup) : say_error(&error);
+        exit_code = ok ? inspect_rows(&registry) : say_error(&error);
     } else {
         struct bytes out = {0};
-        ok = inspect_facts(&out, &lineup, ok, &options, each_tensor, &error);
+        ok = inspect_facts(&out, &registry, ok, &options, each_tensor, &error);
         fputs(bytes_str(&out).data, stdout);
         bytes_free(&out);
         exit_code = finish_output(EXIT_OK);
         exit_code = ok ? exit_code : say_error(&error);
     }
-    lineup_close(&lineup);
+    registry_close(&registry);
     return exit_code;
 }
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
-#include "cli/saving.h"
+#include "dataset/saving.h"
 
 enum { MAX_LINE_MIB = 256 };
 

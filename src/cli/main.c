@@ -4,11 +4,48 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
+#include "base/option_names.h"
 #include "cli/cli.h"
 
 static const struct command *const commands[] = {
     &serve_command,  &ask_command,  &batch_command, &eval_command,    &mcp_command,      &bench_command,
     &models_command, &pull_command, &rm_command,    &inspect_command, &tokenize_command, &doctor_command,
+};
+
+// The flag for each option that a message of the layers below may name.
+static const struct option_spelling flag_spellings[] = {
+    {"allow_no_key", "--allow-no-key"},
+    {"api_key", "--api-key"},
+    {"cache_bytes", "--cache-size"},
+    {"calibrations", "--calibration"},
+    {"column", "--column"},
+    {"concurrency", "--concurrency"},
+    {"deadline_seconds", "--deadline"},
+    {"device", "--device"},
+    {"encoding", "--encoding"},
+    {"fit", "--fit"},
+    {"isa", "--isa"},
+    {"json", "--json"},
+    {"keep_going", "--keep-going"},
+    {"max_body", "--max-body"},
+    {"max_connections", "--max-connections"},
+    {"max_image_tokens", "--max-image-tokens"},
+    {"max_len", "--max-len"},
+    {"no_header", "--no-header"},
+    {"overwrite", "--overwrite"},
+    {"port", "--port"},
+    {"precision", "--precision"},
+    {"prepared_images", "--prepared-images"},
+    {"questions", "--questions"},
+    {"quoting", "--quoting"},
+    {"report", "--report"},
+    {"share", "--share"},
+    {"template", "--template"},
+    {"truncate", "--truncate"},
+    {"upload_seconds", "--upload-timeout"},
+    {"url", "--url"},
+    {"zero_shot", "--zero-shot"},
+    {NULL, NULL},
 };
 
 static void print_usage(FILE *stream) {
@@ -36,6 +73,7 @@ int main(int argc, char **argv) {
     if (!hold_closed_streams()) {
         return EXIT_FAILED;
     }
+    option_names_register(flag_spellings);
     if (argc < 2) {
         print_usage(stderr);
         return EXIT_USAGE;

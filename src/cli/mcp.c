@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "api/lineup.h"
 #include "cli/cli.h"
-#include "cli/mcp/protocol.h"
-#include "cli/mcp/tools.h"
-#include "profiles/catalog.h"
-#include "wire/wire.h"
+#include "models/catalog.h"
+#include "protocol/protocol.h"
+#include "runtime/registry.h"
+#include "server/mcp/protocol.h"
+#include "server/mcp/tools.h"
 
 enum { MAX_CALLS = 256, MAX_MESSAGE_SIZE = 32 << 20 };
 
@@ -122,7 +122,7 @@ static void take_line(struct agent_server *server, struct str line) {
     const struct str copy = {arena_copy(&arena, line), line.size};
     const struct json *message =
         copy.data || FAIL_MEMORY(&error)
-            ? json_parse(copy, (struct json_rules){.max_values = WIRE_MAX_VALUES}, &arena, &error)
+            ? json_parse(copy, (struct json_rules){.max_values = PROTOCOL_MAX_VALUES}, &arena, &error)
             : NULL;
     if (!message) {
         rpc_send_error(NULL, RPC_NOT_JSON, error.message);

@@ -2,11 +2,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "api/lineup.h"
 #include "cli/cached_part.h"
 #include "cli/cli.h"
 #include "cli/terminal.h"
-#include "text/json_print.h"
+#include "runtime/registry.h"
+#include "json/print.h"
 
 enum { LIST_VERSION = 1, NAME_WIDTH = 22 };
 
@@ -21,25 +21,25 @@ struct entry {
     bool is_ready;
 };
 
-// As it would for a real run, with the hub off. Returns its profile, or NULL if it is no model of ours.
-static const struct profile *open_offline(bool *is_ready, const char *name, bool zero_shot) {
-    struct lineup lineup = {0};
+// As it would for a real run, with the hub off. Returns its family, or NULL if it is no model of ours.
+static const struct family *open_offline(bool *is_ready, const char *name, bool zero_shot) {
+    struct registry registry = {0};
     struct error ignored;
-    *is_ready =
-        lineup_add(&lineup, name, (struct layout_options){.zero_shot = zero_shot}, (struct reporter){0}, &ignored) &&
-        lineup_open_weights(&lineup, &ignored);
-    const struct profile *profile = lineup.network_count ? lineup.networks[0]->profile : NULL;
-    lineup_close(&lineup);
-    return profile;
+    *is_ready = registry_add(&registry, name, (struct layout_options){.zero_shot = zero_shot}, (struct reporter){0},
+                             &ignored) &&
+                registry_open_weights(&registry, &ignored);
+    const struct family *family = registry.network_count ? registry.networks[0]->family : NULL;
+    registry_close(&registry);
+    return family;
 }
 
 // Returns its description, or NULL if it is no model of ours.
 static const char *try_to_open(bool *is_ready, const char *name) {
-    const struct profile *profile = open_offline(is_ready, name, false);
-    if (profile && !*is_ready && open_offline(is_ready, name, true) && *is_ready) {
+    const struct family *family = open_offline(is_ready, name, false);
+    if (family && !*is_ready && open_offline(is_ready, name, true) && *is_ready) {
         return "Runs only with --zero-shot; onepass inspect says why";
     }
-    return profile ? profile->description : NULL;
+    return family ? family->description : NULL;
 }
 
 static void print_json_member(struct bytes *out, const char *name, const char *text) {

@@ -1,20 +1,20 @@
 // onepass pull: downloads the files that a model needs.
 #include <stdio.h>
 
-#include "api/lineup.h"
 #include "api/options.h"
 #include "cli/cli.h"
-#include "profiles/catalog.h"
+#include "models/catalog.h"
+#include "runtime/registry.h"
 
 static int pull(const char *argument, const onepass_options *options) {
-    struct lineup lineup = {0};
+    struct registry registry = {0};
     struct error error;
-    const bool ok = lineup_add(&lineup, argument, layout_options_of(options), reporter_of(options), &error) &&
-                    lineup_open_weights(&lineup, &error);
+    const bool ok = registry_add(&registry, argument, layout_options_of(options), reporter_of(options), &error) &&
+                    registry_open_weights(&registry, &error);
     if (ok) {
-        puts(source_folder(lineup.networks[0]->source));
+        puts(source_folder(registry.networks[0]->source));
     }
-    lineup_close(&lineup);
+    registry_close(&registry);
     return ok ? EXIT_OK : say_error(&error);
 }
 

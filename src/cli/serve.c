@@ -8,11 +8,11 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "api/lineup.h"
 #include "base/clock.h"
 #include "cli/cli.h"
 #include "cli/serve_flags.h"
-#include "profiles/catalog.h"
+#include "models/catalog.h"
+#include "runtime/registry.h"
 
 struct loader {
     const onepass_options *options;

@@ -1,7 +1,7 @@
 // The values that only a server takes, from flags or else from the environment: an address, a size, a log.
 #pragma once
 
-#include "http/server.h"
+#include "server/http/server.h"
 
 enum { PORT_NOT_SET = 1 << 16, HOST_SIZE = 256 };
 

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "values/path.h"
+#include "types/path.h"
 
 // A batch of one second has enough tokens to keep a CPU's cores busy, and a new request waits for one batch at most.
 static const double long_batch_seconds = 1.0;
@@ -42,7 +42,7 @@ static size_t fill_encoder_batch(struct batch *batch, size_t tokens, uint32_t le
 // being allocated: no job holds one yet, and a KV cache has at least one for every 64 tokens of a batch.
 static size_t fill_decoder_batch(struct batch *batch, size_t tokens, uint32_t length, struct batch_size capacity) {
     const uint32_t blocks_each = path_size(0, length).chunks;
-    const size_t max_blocks = min_size(min_size(capacity.chunks, capacity.pages), capacity.tokens / CHUNK_TOKENS);
+    const size_t max_blocks = min_size(min_size(capacity.chunks, capacity.blocks), capacity.tokens / CHUNK_TOKENS);
     while (batch->size.tokens < tokens && batch->size.chunks + blocks_each <= max_blocks &&
            batch->size.trees < capacity.trees) {
         const uint32_t block_table[SEQUENCE_TOKENS / CHUNK_TOKENS] = {batch->size.chunks, batch->size.chunks + 1};
@@ -99,7 +99,8 @@ bool cost_model_measure(struct cost_model *cost, struct backend *backend, const 
     struct sample cold;
     struct sample small;
     struct sample large;
-    if ((net_image_input(net) == IMAGES_TOWER && !warm_up_vision_encoder(backend, net, batch, logits, error)) ||
+    if ((net_image_input(net) == IMAGES_VISION_ENCODER &&
+         !warm_up_vision_encoder(backend, net, batch, logits, error)) ||
         !time_pass(&cold, FIRST_TOKENS, backend, net, batch, logits, error) ||
         !time_pass(&small, FIRST_TOKENS, backend, net, batch, logits, error)) {
         return false;

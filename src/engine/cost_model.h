@@ -3,7 +3,7 @@
 // then corrects it. The scheduler uses the predictions to size batches and to admit jobs.
 #pragma once
 
-#include "nets/net.h"
+#include "arch/net.h"
 
 // seconds = drift * (fixed_seconds + seconds_per_work * work)
 struct cost_model {

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/list.h"
-#include "values/plan.h"
+#include "types/plan.h"
 
 struct job {
     // The owner sets these, after job_init.

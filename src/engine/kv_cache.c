@@ -11,7 +11,7 @@ enum {
     // The spare KV blocks let a job of a few thousand tokens run beside a job with the longest prompt.
     SPARE_BLOCKS = 64,
     // Any plan's images fit in this many blocks of features. Each image may end in a block that is not full.
-    PLAN_FEATURE_BLOCKS = PLAN_MAX_IMAGE_TOKENS / FEATURE_PAGE_ROWS + PLAN_MAX_IMAGES,
+    PLAN_FEATURE_BLOCKS = PLAN_MAX_IMAGE_TOKENS / FEATURE_BLOCK_TOKENS + PLAN_MAX_IMAGES,
 };
 
 static struct net_pools batch_share(struct batch_size capacity) {
@@ -26,27 +26,28 @@ struct net_pools kv_cache_reservation(size_t longest_path, size_t max_forks) {
 struct net_pools kv_cache_working_pools(size_t max_path, bool takes_images, struct batch_size capacity) {
     const struct net_pools batch = batch_share(capacity);
     const struct net_pools job = kv_cache_reservation(max_path, KV_CACHE_MAX_FORKS);
-    return (struct net_pools){batch.pages + job.pages + min_size(job.pages, SPARE_BLOCKS),
-                              batch.slots + job.slots + SPARE_STATES, takes_images ? PLAN_FEATURE_BLOCKS : 0};
+    return (struct net_pools){batch.kv_blocks + job.kv_blocks + min_size(job.kv_blocks, SPARE_BLOCKS),
+                              batch.states + job.states + SPARE_STATES, takes_images ? PLAN_FEATURE_BLOCKS : 0};
 }
 
 struct kv_cache *kv_cache_create(const struct net *net, struct batch_size capacity, struct error *error) {
     const struct net_pools pools = net_pools_of(net);
     const struct net_pools working =
         kv_cache_working_pools(net_max_length(net), net_image_input(net) != IMAGES_NONE, capacity);
-    if (pools.pages < working.pages || pools.slots < working.slots || pools.feature_pages < working.feature_pages) {
+    if (pools.kv_blocks < working.kv_blocks || pools.states < working.states ||
+        pools.feature_blocks < working.feature_blocks) {
         error_set(error, ERROR_INTERNAL, "a decoder was loaded with too few KV blocks or recurrent states");
         return NULL;
     }
-    const struct net_pools limit = {pools.pages - working.pages, pools.slots - working.slots,
-                                    pools.feature_pages - working.feature_pages};
+    const struct net_pools limit = {pools.kv_blocks - working.kv_blocks, pools.states - working.states,
+                                    pools.feature_blocks - working.feature_blocks};
     struct kv_cache *cache = calloc(1, sizeof *cache);
     if (cache) {
         cache->batch_share = batch_share(capacity);
         prefix_cache_init(&cache->prefixes, &cache->blocks, &cache->states, limit);
     }
-    if (!cache || !vision_cache_init(&cache->images, pools.feature_pages, limit.feature_pages) ||
-        !block_pool_init(&cache->blocks, pools.pages) || !block_pool_init(&cache->states, pools.slots)) {
+    if (!cache || !vision_cache_init(&cache->images, pools.feature_blocks, limit.feature_blocks) ||
+        !block_pool_init(&cache->blocks, pools.kv_blocks) || !block_pool_init(&cache->states, pools.states)) {
         kv_cache_destroy(cache);
         (void)FAIL_MEMORY(error);
         return NULL;
@@ -68,11 +69,12 @@ bool kv_cache_reserve(struct kv_cache *cache, struct net_pools amount, const voi
     if (cache->waiter && cache->waiter != who) {
         return false;
     }
-    const struct net_pools reserved = {cache->reserved.pages + amount.pages, cache->reserved.slots + amount.slots,
-                                       cache->reserved.feature_pages + amount.feature_pages};
-    if (reserved.feature_pages > cache->images.blocks.size ||
-        reserved.pages + cache->batch_share.pages > cache->blocks.size ||
-        reserved.slots + cache->batch_share.slots > cache->states.size) {
+    const struct net_pools reserved = {cache->reserved.kv_blocks + amount.kv_blocks,
+                                       cache->reserved.states + amount.states,
+                                       cache->reserved.feature_blocks + amount.feature_blocks};
+    if (reserved.feature_blocks > cache->images.blocks.size ||
+        reserved.kv_blocks + cache->batch_share.kv_blocks > cache->blocks.size ||
+        reserved.states + cache->batch_share.states > cache->states.size) {
         cache->waiter = who;
         return false;
     }
@@ -82,9 +84,9 @@ bool kv_cache_reserve(struct kv_cache *cache, struct net_pools amount, const voi
 }
 
 void kv_cache_unreserve(struct kv_cache *cache, struct net_pools amount) {
-    cache->reserved.pages -= amount.pages;
-    cache->reserved.slots -= amount.slots;
-    cache->reserved.feature_pages -= amount.feature_pages;
+    cache->reserved.kv_blocks -= amount.kv_blocks;
+    cache->reserved.states -= amount.states;
+    cache->reserved.feature_blocks -= amount.feature_blocks;
 }
 
 void kv_cache_stop_waiting(struct kv_cache *cache, const void *who) {
@@ -99,8 +101,8 @@ void kv_cache_begin_batch(struct kv_cache *cache) {
 }
 
 void kv_cache_end_batch(struct kv_cache *cache) {
-    while ((block_pool_unused_count(&cache->blocks) < cache->batch_share.pages ||
-            block_pool_unused_count(&cache->states) < cache->batch_share.slots) &&
+    while ((block_pool_unused_count(&cache->blocks) < cache->batch_share.kv_blocks ||
+            block_pool_unused_count(&cache->states) < cache->batch_share.states) &&
            prefix_cache_evict(&cache->prefixes)) {
     }
 }

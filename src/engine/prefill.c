@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "engine/prefix_tree.h"
-#include "values/path.h"
+#include "types/path.h"
 
 // Snapshots for the prefix cache are optional, so they leave this many recurrent states free for forks and pauses.
 enum { STATES_KEPT_FREE = 2 };
@@ -211,7 +211,7 @@ static bool buffers_fit(const struct batch_budget *budget, const struct kv_cache
     const struct batch_size limit = budget->limit;
     return more.reads <= limit.reads - size.reads && more.picks <= limit.picks - size.picks &&
            more.chunks <= limit.chunks - size.chunks && more.trees <= limit.trees - size.trees &&
-           more.pages <= limit.pages - size.pages && more.chunks <= cache->blocks.free_count;
+           more.blocks <= limit.blocks - size.blocks && more.chunks <= cache->blocks.free_count;
 }
 
 // The cheap checks come before the prefix-cache lookup, because thousands of jobs may be waiting.
@@ -229,7 +229,7 @@ static bool surely_fits(const struct prefill *prefill, const struct kv_cache *ca
 
 bool prefill_start(struct prefill *prefill, struct kv_cache *cache, const struct batch_budget *budget) {
     struct net_pools reservation = kv_cache_reservation(prefill->tree.longest_path, prefill->tree.max_open_forks);
-    reservation.feature_pages = prefill->tree.feature_blocks;
+    reservation.feature_blocks = prefill->tree.feature_blocks;
     prefill->has_reservation = kv_cache_reserve(cache, reservation, prefill);
     if (!prefill->has_reservation && !surely_fits(prefill, cache, budget)) {
         return false;
@@ -294,10 +294,10 @@ static void resolve_image_tokens(const struct prefill *prefill, struct batch *ba
         if (id < 0) {
             const struct input_image *image = &prefill->tree.images[image_index_of(id)];
             const uint32_t token = image_token_of(id);
-            const uint32_t block = prefill->images[image_index_of(id)].entry->blocks[token / FEATURE_PAGE_ROWS];
+            const uint32_t block = prefill->images[image_index_of(id)].entry->blocks[token / FEATURE_BLOCK_TOKENS];
             batch->ids[i] = image->padding_id;
             batch->places[i] = image_token_place(image->image, token);
-            batch->features[i] = (int32_t)(block * FEATURE_PAGE_ROWS + token % FEATURE_PAGE_ROWS);
+            batch->features[i] = (int32_t)(block * FEATURE_BLOCK_TOKENS + token % FEATURE_BLOCK_TOKENS);
         }
     }
 }
@@ -559,7 +559,7 @@ void prefill_end(struct prefill *prefill, bool succeeded, const void *pinned_by)
             use->entry = NULL;
         }
     }
-    kv_cache_unreserve(cache, (struct net_pools){.feature_pages = prefill->tree.feature_blocks});
+    kv_cache_unreserve(cache, (struct net_pools){.feature_blocks = prefill->tree.feature_blocks});
     prefix_cache_publish(&cache->prefixes, &prefill->unpublished, succeeded);
     prefill->cache = NULL;
 }

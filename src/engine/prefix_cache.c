@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "base/numbers.h"
-#include "text/hash.h"
 
 bool prefix_key_hash(struct prefix_key *key, struct arena *arena) {
     const size_t block_count = key->length / CHUNK_TOKENS;
@@ -92,7 +92,7 @@ static void protect(struct prefix_cache *cache, struct prefix_entry *entry) {
     cache->protected_count += !entry->is_protected;
     entry->is_protected = true;
     list_move_to_end(&cache->protected_entries, &entry->lru_link);
-    if (cache->protected_count > cache->limit.slots / 2) {
+    if (cache->protected_count > cache->limit.states / 2) {
         struct prefix_entry *oldest = LIST_ITEM(cache->protected_entries.next, struct prefix_entry, lru_link);
         cache->protected_count--;
         oldest->is_protected = false;
@@ -111,7 +111,7 @@ bool prefix_cache_touch(struct prefix_cache *cache, const struct prefix_key *key
 }
 
 bool prefix_cache_can_hold(const struct prefix_cache *cache, uint32_t length) {
-    return cache->limit.slots > 0 && divide_up(length, CHUNK_TOKENS) <= cache->limit.pages;
+    return cache->limit.states > 0 && divide_up(length, CHUNK_TOKENS) <= cache->limit.kv_blocks;
 }
 
 void prefix_cache_add(struct prefix_cache *cache, struct link *unpublished, const struct prefix_key *key,
@@ -136,8 +136,9 @@ void prefix_cache_add(struct prefix_cache *cache, struct link *unpublished, cons
         block_pool_retain_cached(cache->blocks, (int32_t)blocks[i]);
     }
     block_pool_retain_cached(cache->states, state);
-    while ((cache->states->cached_count > cache->limit.slots || cache->blocks->cached_count > cache->limit.pages) &&
-           prefix_cache_evict(cache)) {
+    while (
+        (cache->states->cached_count > cache->limit.states || cache->blocks->cached_count > cache->limit.kv_blocks) &&
+        prefix_cache_evict(cache)) {
     }
     list_init(&entry->lru_link);
     list_init(&entry->unpublished_link);

@@ -8,9 +8,9 @@
 // The prefix_cache_ functions need the scheduler's lock.
 #pragma once
 
+#include "arch/net.h"
 #include "base/arena.h"
 #include "engine/vision_cache.h"
-#include "nets/net.h"
 
 // A prefix is cached only if it is at least this much longer than the previous cached prefix of the same prompt.
 enum { PREFIX_CACHE_MIN_TOKENS = 32 };

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "base/numbers.h"
-#include "text/hash.h"
-#include "values/path.h"
+#include "types/path.h"
 
 enum {
     // A fork writes a recurrent state and splits a KV block in two, which pays if it saves this many tokens.
@@ -77,7 +77,7 @@ static bool list_images(struct prefix_tree *tree, const struct plan *plan, struc
             return FAIL(error, ERROR_INTERNAL, "a plan has over %d images or %d of their tokens", PLAN_MAX_IMAGES,
                         PLAN_MAX_IMAGE_TOKENS);
         }
-        tree->feature_blocks += divide_up(segment->length, FEATURE_PAGE_ROWS);
+        tree->feature_blocks += divide_up(segment->length, FEATURE_BLOCK_TOKENS);
         tree->images = tree->images ? tree->images : ARENA_NEW(arena, struct input_image, PLAN_MAX_IMAGES);
         int32_t *ids = ARENA_NEW(arena, int32_t, segment->length);
         if (!tree->images || !ids) {
@@ -466,7 +466,7 @@ static void sum_cost(struct prefix_tree *tree, const struct net *net) {
         tree->size.tokens += size.tokens;
         tree->size.chunks += size.chunks;
         tree->size.trees += size.trees;
-        tree->size.pages = (uint32_t)min_size((size_t)tree->size.pages + size.pages, INT32_MAX);
+        tree->size.blocks = (uint32_t)min_size((size_t)tree->size.blocks + size.blocks, INT32_MAX);
         tree->work += net_work(net, edge->start, edge->end - edge->start);
         tree->fork_count += edge->ends_in_fork;
         tree->longest_path = max_size(tree->longest_path, edge->end);

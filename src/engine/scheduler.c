@@ -380,7 +380,7 @@ static bool add_image(struct draft *draft) {
     struct scheduled_batch *scheduled = draft->scheduled;
     struct batch *batch = draft->budget.batch;
     const struct link *waiting = &draft->scheduler->waiting;
-    const bool has_images = draft->replica->cache->reserved.feature_pages > 0;
+    const bool has_images = draft->replica->cache->reserved.feature_blocks > 0;
     for (const struct link *link = waiting->next; has_images && link != waiting; link = link->next) {
         struct job *job = queued_job(link);
         if (job->sched.replica != draft->replica || !prefill_needs_image(job->sched.prefill)) {

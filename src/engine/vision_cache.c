@@ -62,7 +62,7 @@ static void evict(struct vision_cache *cache, struct vision_entry *entry) {
 
 struct vision_entry *vision_cache_add(struct vision_cache *cache, const struct image_identity *identity,
                                       size_t tokens) {
-    const size_t count = divide_up(tokens, FEATURE_PAGE_ROWS);
+    const size_t count = divide_up(tokens, FEATURE_BLOCK_TOKENS);
     struct vision_entry *entry = malloc(sizeof *entry + count * sizeof *entry->blocks);
     if (!entry) {
         return NULL;

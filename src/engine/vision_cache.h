@@ -12,7 +12,7 @@
 
 #include "base/list.h"
 #include "engine/block_pool.h"
-#include "values/batch.h"
+#include "types/batch.h"
 
 // Everything that an image's features depend on. Compared with memcmp.
 struct image_identity {

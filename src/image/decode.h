@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "values/image.h"
+#include "types/image.h"
 
 enum { IMAGE_MAX_PIXELS = 1 << 27 }; // above a phone's 108 megapixels
 

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 
 #include "base/arena.h"
-#include "values/image.h"
+#include "types/image.h"
 
 enum { IMAGE_MAX_SIDE = 65535 };
 

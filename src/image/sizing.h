@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "values/image.h"
+#include "types/image.h"
 
 enum { IMAGE_MAX_SIDE_RATIO = 200 };
 

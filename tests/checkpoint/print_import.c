@@ -4,7 +4,7 @@
 
 #include "checkpoint/torch_file.h"
 #include "checkpoint/weights.h"
-#include "text/json_print.h"
+#include "json/print.h"
 
 static void append_tensor(struct bytes *out, const struct tensor *tensor) {
     json_print_string(out, str_of(tensor->name));

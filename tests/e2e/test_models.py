@@ -126,7 +126,7 @@ def test_only_profiles_name_the_models():
     names = re.compile(r"(?<![a-z0-9])(open.?jev|jemm|valen|kev|omnijev|d3|vela|lfm2\.5)(?![a-z0-9])", re.IGNORECASE)
     paths = [path for folder in ("src", "include") for path in (ROOT / folder).rglob("*") if path.is_file()]
     naming = {path for path in paths if names.search(f"{path.relative_to(ROOT)}\n{path.read_text(errors='replace')}")}
-    assert naming and [path for path in naming if ROOT / "src" / "profiles" not in path.parents] == []
+    assert naming and [path for path in naming if ROOT / "src" / "models" not in path.parents] == []
 
 
 def test_the_table_of_models_has_every_short_name(cache):

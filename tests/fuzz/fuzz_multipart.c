@@ -1,6 +1,6 @@
 // An input is a Content-Type and, after a line feed, a body. Every part of an accepted form lies inside the body.
 #include "fuzz.h"
-#include "http/multipart.h"
+#include "server/http/multipart.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const char *text = (const char *)data;

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "cli/table/table.h"
+#include "dataset/table/table.h"
 #include "fuzz.h"
 
 void say(const char *format, ...) {

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "fuzz.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 static void check_trusting(const struct tokenizer *tokenizer, struct str text, struct token_range trusted) {
     struct arena arena = {0};

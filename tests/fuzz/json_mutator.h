@@ -1,9 +1,9 @@
 // Most changes to a JSON text's bytes stop at the parser. This changes one value instead, for targets behind it.
 #pragma once
 
+#include "base/hash.h"
 #include "base/numbers.h"
 #include "fuzz.h"
-#include "text/hash.h"
 
 // NOLINTBEGIN(readability-identifier-naming,misc-definitions-in-headers): libFuzzer's names; a program has one target
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);

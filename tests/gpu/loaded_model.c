@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "values/path.h"
+#include "types/path.h"
 
 enum { QUESTION_TOKENS = 128, QUESTION_OPTIONS = 4 };
 
@@ -16,13 +16,13 @@ bool loaded_model_open(struct loaded_model *loaded, const char *folder, const ch
         options.precision = PRECISION_FP8;
     }
     const struct reporter quiet = {0};
-    const struct net_pools pools = {.pages = BATCH_CAPACITY.chunks, .slots = 1};
-    struct net_survey survey;
+    const struct net_pools pools = {.kv_blocks = BATCH_CAPACITY.chunks, .states = 1};
+    struct net_dry_run dry_run;
     return ((loaded->logits && batch_init(&loaded->batch, BATCH_CAPACITY)) || FAIL_MEMORY(error)) &&
            model_open(model, folder, (struct layout_options){0}, quiet, error) && model_open_weights(model, error) &&
            (loaded->backend = gpu_open(&options, error)) &&
-           net_survey(&survey, model_net_source(model, NULL), loaded->backend, error) &&
-           (loaded->net = net_load(model_net_source(model, NULL), &survey, pools, loaded->backend, quiet, "", error));
+           net_dry_run(&dry_run, model_net_source(model, NULL), loaded->backend, error) &&
+           (loaded->net = net_load(model_net_source(model, NULL), &dry_run, pools, loaded->backend, quiet, "", error));
 }
 
 void loaded_model_close(struct loaded_model *loaded) {

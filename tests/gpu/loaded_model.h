@@ -1,9 +1,9 @@
 // A checkpoint loaded on a GPU with no engine above it, and seeded batches for it.
 #pragma once
 
-#include "api/model.h"
+#include "arch/net.h"
 #include "backends/cuda/gpu.h"
-#include "nets/net.h"
+#include "runtime/model.h"
 
 struct loaded_model {
     struct model model;

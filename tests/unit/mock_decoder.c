@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "text/hash.h"
+#include "base/hash.h"
 
 enum { SPOILED = -7, WARM_UP_MICROSECONDS = 10 };
 
@@ -100,12 +100,12 @@ static bool check_sources(struct mock_decoder *device, const struct batch *batch
             ok = RULE(source == CHUNK_NONE);
         } else if (source == CHUNK_SAVED) {
             ok = RULE(!is_past_saved && i < CHUNK_HISTORY + chunk->lead) && RULE(chunk->tail_in >= 0) &&
-                 RULE(i < CHUNK_HISTORY || chunk->page_in >= 0);
+                 RULE(i < CHUNK_HISTORY || chunk->block_in >= 0);
         } else {
             is_past_saved = true;
             ok = RULE(is_below(source, batch->size.tokens)) && RULE(batch->positions[source] <= position) &&
                  RULE(i < CHUNK_HISTORY + chunk->lead ||
-                      (size_t)source == chunk->first_row + i - CHUNK_HISTORY - chunk->lead);
+                      (size_t)source == chunk->first_token + i - CHUNK_HISTORY - chunk->lead);
         }
     }
     return ok;
@@ -113,24 +113,24 @@ static bool check_sources(struct mock_decoder *device, const struct batch *batch
 
 static struct kv_block *own_block(const struct mock_memory *memory, const struct batch *batch,
                                   const struct chunk *chunk) {
-    return &memory->blocks[batch->pages[chunk->first_page + chunk->index]];
+    return &memory->blocks[batch->block_table[chunk->first_block + chunk->index]];
 }
 
 // Stamps the KV blocks and recurrent states that the batch writes.
 static bool check_writes(struct mock_decoder *device, const struct batch *batch) {
     struct mock_memory *memory = device->memory;
     size_t token = 0;
-    for (size_t i = 0; i < batch->size.pages; i++) {
-        RULE(batch->pages[i] < memory->pools.pages);
+    for (size_t i = 0; i < batch->size.blocks; i++) {
+        RULE(batch->block_table[i] < memory->pools.kv_blocks);
     }
     for (size_t i = 0; !device->broken_rule && i < batch->size.chunks; i++) {
         const struct chunk *chunk = &batch->chunks[i];
-        if (RULE(chunk->first_row == token) && check_sources(device, batch, chunk) &&
-            RULE(chunk->first_page + chunk->index < batch->size.pages) &&
+        if (RULE(chunk->first_token == token) && check_sources(device, batch, chunk) &&
+            RULE(chunk->first_block + chunk->index < batch->size.blocks) &&
             RULE(own_block(memory, batch, chunk)->batch != memory->started)) {
             own_block(memory, batch, chunk)->batch = memory->started;
         }
-        if (chunk->save != CHUNK_NONE && RULE(is_below(chunk->save, memory->pools.slots)) &&
+        if (chunk->save != CHUNK_NONE && RULE(is_below(chunk->save, memory->pools.states)) &&
             RULE(memory->states[chunk->save].batch != memory->started)) {
             memory->states[chunk->save].batch = memory->started;
             memory->states[chunk->save].chunk = i;
@@ -143,13 +143,13 @@ static bool check_writes(struct mock_decoder *device, const struct batch *batch)
 static bool check_reads(struct mock_decoder *device, const struct batch *batch, size_t tree_start, size_t index) {
     const struct mock_memory *memory = device->memory;
     const struct chunk *chunk = &batch->chunks[index];
-    RULE(chunk->page_in == CHUNK_NONE ||
-         (is_below(chunk->page_in, memory->pools.pages) && memory->blocks[chunk->page_in].batch != memory->started));
+    RULE(chunk->block_in == CHUNK_NONE || (is_below(chunk->block_in, memory->pools.kv_blocks) &&
+                                           memory->blocks[chunk->block_in].batch != memory->started));
     RULE(chunk->tail_in == CHUNK_NONE ||
-         (is_below(chunk->tail_in, memory->pools.slots) && memory->states[chunk->tail_in].batch != memory->started));
+         (is_below(chunk->tail_in, memory->pools.states) && memory->states[chunk->tail_in].batch != memory->started));
     if (chunk->state_in == CHUNK_CARRIED) {
         RULE(index > tree_start && chunk[-1].lead + chunk[-1].count == CHUNK_TOKENS);
-    } else if (chunk->state_in != CHUNK_NONE && RULE(is_below(chunk->state_in, memory->pools.slots))) {
+    } else if (chunk->state_in != CHUNK_NONE && RULE(is_below(chunk->state_in, memory->pools.states))) {
         const struct recurrent_state *saved = &memory->states[chunk->state_in];
         RULE(saved->batch != memory->started || (saved->chunk >= tree_start && saved->chunk < index));
     }
@@ -160,7 +160,7 @@ static bool check_batch(struct mock_decoder *device, const struct batch *batch) 
     const struct batch_size size = batch->size;
     const struct batch_size capacity = device->base.capacity;
     bool ok = RULE(size.tokens > 0 && size.tokens <= capacity.tokens && size.chunks <= capacity.chunks) &&
-              RULE(size.trees <= capacity.trees && size.pages <= capacity.pages) &&
+              RULE(size.trees <= capacity.trees && size.blocks <= capacity.blocks) &&
               RULE(size.reads <= capacity.reads && size.picks <= capacity.picks) &&
               RULE(batch->tree_starts[0] == 0 && batch->tree_starts[size.trees] == size.chunks) &&
               check_writes(device, batch);
@@ -180,7 +180,7 @@ static void fill_block(struct mock_memory *memory, const struct batch *batch, co
         if (spoils || source == CHUNK_NONE) {
             block->ids[i] = SPOILED;
         } else {
-            block->ids[i] = source == CHUNK_SAVED ? memory->blocks[chunk->page_in].ids[i] : memory->tokens[source];
+            block->ids[i] = source == CHUNK_SAVED ? memory->blocks[chunk->block_in].ids[i] : memory->tokens[source];
         }
     }
 }
@@ -198,8 +198,8 @@ static uint64_t run_chunk(struct mock_memory *memory, const struct batch *batch,
     }
     uint64_t attended = 0;
     for (size_t i = 0; i < (size_t)chunk->index * CHUNK_TOKENS; i++) {
-        attended =
-            see(attended, memory->blocks[batch->pages[chunk->first_page + i / CHUNK_TOKENS]].ids[i % CHUNK_TOKENS]);
+        attended = see(attended,
+                       memory->blocks[batch->block_table[chunk->first_block + i / CHUNK_TOKENS]].ids[i % CHUNK_TOKENS]);
     }
     const uint64_t first_state = chunk->state_in >= 0               ? memory->states[chunk->state_in].state
                                  : chunk->state_in == CHUNK_CARRIED ? carried
@@ -209,7 +209,7 @@ static uint64_t run_chunk(struct mock_memory *memory, const struct batch *batch,
         attended = see(attended, own_block(memory, batch, chunk)->ids[i]);
         state = step(state, attended, window + i);
         if (i >= chunk->lead) {
-            memory->hidden_states[chunk->first_row + i - chunk->lead] = state;
+            memory->hidden_states[chunk->first_token + i - chunk->lead] = state;
         }
     }
     if (chunk->save != CHUNK_NONE) {
@@ -226,9 +226,9 @@ static uint64_t run_chunk(struct mock_memory *memory, const struct batch *batch,
 static void encode_image(struct mock_decoder *device, struct running_pass *running, const struct batch *batch) {
     const bool spoils = running->fails || pass_abandoned(&running->pass);
     for (uint32_t token = 0; token < batch->size.image_tokens; token++) {
-        const size_t block = batch->pages[token / FEATURE_PAGE_ROWS];
-        if (RULE(block < device->memory->pools.feature_pages && batch->size.tokens == 0)) {
-            device->memory->features[block * FEATURE_PAGE_ROWS + token % FEATURE_PAGE_ROWS] =
+        const size_t block = batch->block_table[token / FEATURE_BLOCK_TOKENS];
+        if (RULE(block < device->memory->pools.feature_blocks && batch->size.tokens == 0)) {
+            device->memory->features[block * FEATURE_BLOCK_TOKENS + token % FEATURE_BLOCK_TOKENS] =
                 spoils ? SPOILED : mock_feature(batch->image, token);
         }
     }
@@ -307,9 +307,9 @@ void mock_decoder_init(struct mock_decoder *device, struct batch_size capacity, 
                                     .memory = malloc(sizeof *device->memory)};
     *device->memory = (struct mock_memory){
         .pools = pools,
-        .blocks = calloc(pools.pages, sizeof(struct kv_block)),
-        .states = calloc(pools.slots, sizeof(struct recurrent_state)),
-        .features = calloc(pools.feature_pages * FEATURE_PAGE_ROWS, sizeof(int32_t)),
+        .blocks = calloc(pools.kv_blocks, sizeof(struct kv_block)),
+        .states = calloc(pools.states, sizeof(struct recurrent_state)),
+        .features = calloc(pools.feature_blocks * FEATURE_BLOCK_TOKENS, sizeof(int32_t)),
         .tokens = calloc(capacity.tokens, sizeof(int32_t)),
         .hidden_states = calloc(capacity.tokens, sizeof(uint64_t)),
         .open = {{.logits = calloc(capacity.picks, sizeof(float))}, {.logits = calloc(capacity.picks, sizeof(float))}},

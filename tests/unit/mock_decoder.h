@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-#include "nets/net.h"
+#include "arch/net.h"
 
 enum { MOCK_LOGGED_PASSES = 256, MOCK_BAD_IMAGE = 255 /* as the first byte of its key */ };
 

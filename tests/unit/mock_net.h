@@ -1,7 +1,7 @@
 // A mock of the network module, for which each token costs one unit of work. Include it in one file of a test program.
 #pragma once
 
-#include "nets/net.h"
+#include "arch/net.h"
 
 struct net {
     bool is_decoder;

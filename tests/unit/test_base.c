@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/large_block.h"
 #include "base/utf8.h"
-#include "values/tensor.h"
+#include "types/tensor.h"
 
 static void every_character_survives_utf8(void **state) {
     (void)state;

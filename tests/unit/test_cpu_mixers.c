@@ -9,7 +9,7 @@
 #include "backends/cpu/cpu.h"
 #include "backends/selftest/random.h"
 #include "base/numbers.h"
-#include "values/path.h"
+#include "types/path.h"
 
 enum { TOKENS = 100, HEADS = 2, HEAD_SIZE = 32, OUTPUTS = HEADS * HEAD_SIZE, MAX_INPUTS = 200 };
 

@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
-#include "http/server.h"
-#include "http/socket.h"
+#include "server/http/server.h"
+#include "server/http/socket.h"
 
 enum { PATIENCE_SECONDS = 60 };
 

@@ -2,13 +2,13 @@
 
 #include <stdlib.h>
 
-#include "api/image_store.h"
+#include "base/base64.h"
 #include "base/numbers.h"
-#include "http/multipart.h"
 #include "image/decode/unfilter.h"
 #include "image/resize.h"
 #include "image/sizing.h"
-#include "text/base64.h"
+#include "runtime/image_store.h"
+#include "server/http/multipart.h"
 
 static uint32_t draw(uint64_t *state, uint32_t limit) {
     *state = *state * 6364136223846793005U + 1442695040888963407U;

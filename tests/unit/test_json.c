@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "base/numbers.h"
-#include "text/hash.h"
-#include "text/json_print.h"
+#include "json/print.h"
 
 static const struct json_rules strict = {0};
 static const struct json_rules python = {.python_output = true};

@@ -41,8 +41,8 @@ static void start_with(struct setup wanted) {
     net = (struct net){.is_decoder = true,
                        .is_bidirectional = setup.is_bidirectional,
                        .max_length = setup.max_path,
-                       .pools = {working.pages + setup.cache.pages, working.slots + setup.cache.slots,
-                                 working.feature_pages + setup.cache.feature_pages}};
+                       .pools = {working.kv_blocks + setup.cache.kv_blocks, working.states + setup.cache.states,
+                                 working.feature_blocks + setup.cache.feature_blocks}};
     struct engine_device listed[2];
     for (size_t i = 0; i < setup.devices; i++) {
         mock_decoder_init(&devices[i], setup.capacity, setup.depth ? setup.depth : 1, net.pools);
@@ -70,10 +70,10 @@ static int stop(void **state) {
     for (size_t i = 0; engine && i < setup.devices; i++) {
         const struct kv_cache_stats left = engine_cache_stats(engine, i, 0);
         assert_string_equal(devices[i].broken_rule ? devices[i].broken_rule : "", "");
-        assert_true(left.cached.pages <= setup.cache.pages && left.cached.slots <= setup.cache.slots);
-        assert_int_equal(left.cached.slots, left.entries);
-        assert_int_equal(left.working.pages + left.working.slots + left.working.feature_pages, 0);
-        assert_true(left.cached.feature_pages <= setup.cache.feature_pages);
+        assert_true(left.cached.kv_blocks <= setup.cache.kv_blocks && left.cached.states <= setup.cache.states);
+        assert_int_equal(left.cached.states, left.entries);
+        assert_int_equal(left.working.kv_blocks + left.working.states + left.working.feature_blocks, 0);
+        assert_true(left.cached.feature_blocks <= setup.cache.feature_blocks);
         devices[i].permits = -1;
     }
     engine_stop(engine);
@@ -238,10 +238,10 @@ static void nothing_is_published_without_success(void **state) {
     devices[0].permits = 2;
     struct mock_task *cancelled = SUBMIT(.system = 100, .state = 2000);
     await_passes(&devices[0], 3);
-    assert_int_equal(stats().cached.slots, 1);
+    assert_int_equal(stats().cached.states, 1);
     assert_int_equal(stats().entries, 0);
     engine_cancel(engine, &cancelled->job);
-    assert_int_equal(stats().cached.slots, 0);
+    assert_int_equal(stats().cached.states, 0);
 
     devices[0].fault_period = 1;
     devices[0].permits = -1;
@@ -404,7 +404,7 @@ static struct setup random_setup(unsigned *seed) {
                      .picks = 40 + (uint32_t)rand_r(seed) % 100,
                      .chunks = chunks,
                      .trees = 1 + (uint32_t)rand_r(seed) % chunks,
-                     .pages = 12 + (uint32_t)rand_r(seed) % 200},
+                     .blocks = 12 + (uint32_t)rand_r(seed) % 200},
         .pass_tokens = (uint32_t)(rand_r(seed) % 3) * 90,
         .max_path = 700,
         .cache = caches[(size_t)rand_r(seed) % COUNT_OF(caches)],

@@ -68,7 +68,7 @@ static void mix_forgetfully(struct backend *backend, struct buffer *out, const s
     const struct batch *batch = ((struct host_backend *)backend)->batch;
     for (struct chunk *chunk = batch->chunks; chunk < batch->chunks + batch->size.chunks; chunk++) {
         chunk->state_in = chunk->state_in >= 0 ? CHUNK_NONE : chunk->state_in;
-        chunk->page_in = chunk->page_in > 0 ? chunk->page_in - 1 : chunk->page_in;
+        chunk->block_in = chunk->block_in > 0 ? chunk->block_in - 1 : chunk->block_in;
     }
     sound_ops->mix(backend, out, in, mixer);
 }

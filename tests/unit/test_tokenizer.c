@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
-#include "text/tokenizer.h"
-#include "text/tokenizer/merge.h"
-#include "text/tokenizer/pattern.h"
+#include "tokenizer/merge.h"
+#include "tokenizer/pattern.h"
+#include "tokenizer/tokenizer.h"
 
 enum { LETTERS = 3, MERGES = 12, MAX_WORD = 3000, MAX_SPAN = 6 };
 

@@ -1,9 +1,9 @@
-// YaRN against its published frequencies, and the profiles' vector arithmetic against libm in double precision.
+// YaRN against its published frequencies, and the families' vector arithmetic against libm in double precision.
 #include <math.h>
 
+#include "arch/rotation.h"
 #include "base/numbers.h"
-#include "nets/rotation.h"
-#include "profiles/vectors.h"
+#include "models/common/vectors.h"
 #include "unit.h"
 
 static void yarn_gives_the_published_frequencies(void **state) {

@@ -18,7 +18,7 @@ static enum panel_format choose_format(enum precision precision, const struct ma
     }
     const enum dtype dtype = weight->parts[0].weight->dtype;
     for (size_t i = 0; i < weight->part_count; i++) {
-        if (weight->parts[i].down || weight->parts[i].weight->dtype != dtype) {
+        if (weight->parts[i].lora_a || weight->parts[i].weight->dtype != dtype) {
             return PANEL_F32;
         }
     }
@@ -137,7 +137,7 @@ static bool pack_weights(struct cpu *cpu, const struct linear *linear, const str
         return false;
     }
     float *lora_a = memset(cpu->tiles.bytes, 0, size);
-    matrix_read_downs(lora_a, stride, weight);
+    matrix_read_lora_a(lora_a, stride, weight);
     struct pack_job job = {.linear = linear, .weight = weight};
     for (size_t i = 0; i < weight->part_count; lora_a += matrix_part_rank(&weight->parts[i++]) * stride) {
         job.lora_a[i] = lora_a;
@@ -180,18 +180,18 @@ struct linear *cpu_create_linear(struct backend *backend, const struct linear_sp
     return pack_weights(cpu, linear, &spec->weight, error) ? linear : NULL;
 }
 
-struct branch_size cpu_lora_size(const struct backend *backend, const struct linear_spec *spec) {
+struct lora_size cpu_lora_size(const struct backend *backend, const struct linear_spec *spec) {
     const struct cpu *cpu = (const struct cpu *)backend;
     const struct linear linear = lay_out(cpu, spec);
     const size_t column = matrix_rank(&spec->weight) * sizeof(float);
-    return (struct branch_size){(row_stride(linear.inputs) + linear.panel_count * 2 * cpu->gemm->lanes) * column,
-                                most_slab_rows(cpu, &linear) * column};
+    return (struct lora_size){(row_stride(linear.inputs) + linear.panel_count * 2 * cpu->gemm->lanes) * column,
+                              most_slab_rows(cpu, &linear) * column};
 }
 
 struct linear *cpu_create_lora_linear(struct backend *backend, const struct linear *base,
                                       const struct linear_spec *spec, struct error *error) {
     struct cpu *cpu = cpu_of(backend);
-    const struct branch_size size = cpu_lora_size(backend, spec);
+    const struct lora_size size = cpu_lora_size(backend, spec);
     struct linear *linear = host_alloc(&cpu->host, 1, sizeof *linear, error);
     float *values = huge_arena_alloc(&cpu->arena, size.own, error);
     if (!linear || !values || !cpu_reserve(cpu, &cpu->lora_hidden, size.scratch, error)) {
@@ -201,12 +201,12 @@ struct linear *cpu_create_lora_linear(struct backend *backend, const struct line
     linear->rank = matrix_rank(&spec->weight);
     linear->lora_a = values;
     linear->lora_b = values + linear->rank * row_stride(linear->inputs);
-    matrix_read_downs(linear->lora_a, row_stride(linear->inputs), &spec->weight);
+    matrix_read_lora_a(linear->lora_a, row_stride(linear->inputs), &spec->weight);
     const size_t width = 2 * cpu->gemm->lanes;
     for (size_t column = 0; column < linear->panel_count * width; column++) {
         if (linear->sources[column] != NO_SOURCE) {
-            matrix_read_ups(linear->lora_b + column / width * linear->rank * width + column % width, width,
-                            &spec->weight, linear->sources[column]);
+            matrix_read_lora_b(linear->lora_b + column / width * linear->rank * width + column % width, width,
+                               &spec->weight, linear->sources[column]);
         }
     }
     return linear;

@@ -84,7 +84,7 @@ bool cpu_poison(struct backend *backend, struct error *error);
 
 // gemm.c
 size_t cpu_linear_size(const struct backend *backend, const struct linear_spec *spec);
-struct branch_size cpu_lora_size(const struct backend *backend, const struct linear_spec *spec);
+struct lora_size cpu_lora_size(const struct backend *backend, const struct linear_spec *spec);
 struct linear *cpu_create_lora_linear(struct backend *backend, const struct linear *base,
                                       const struct linear_spec *spec, struct error *error);
 struct linear *cpu_create_linear(struct backend *backend, const struct linear_spec *spec, struct error *error);

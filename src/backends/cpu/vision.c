@@ -9,7 +9,7 @@ struct feature_pool *cpu_create_feature_pool(struct backend *backend, size_t blo
                                              struct error *error) {
     struct cpu *cpu = cpu_of(backend);
     struct feature_pool *pool = host_alloc(&cpu->host, 1, sizeof *pool, error);
-    float *values = huge_arena_alloc(&cpu->arena, blocks * FEATURE_PAGE_ROWS * width * sizeof *values, error);
+    float *values = huge_arena_alloc(&cpu->arena, blocks * FEATURE_BLOCK_TOKENS * width * sizeof *values, error);
     if (!pool || !values ||
         !cpu_reserve(cpu, &cpu->pixels, count_rows(backend->capacity, ROWS_PATCHES) * PATCH_VALUES, error)) {
         return NULL;

@@ -19,10 +19,10 @@ static size_t scratch_size(struct activations unbranched, size_t rank) {
 }
 
 // Scratch that is outgrown stays, since earlier branches use it.
-static struct branch_size branch_size(const struct backend *backend, const struct linear_spec *spec) {
+static struct lora_size lora_size(const struct backend *backend, const struct linear_spec *spec) {
     const size_t rank = matrix_rank(&spec->weight);
-    return (struct branch_size){rank * (padded_inputs(spec) + gpu_packed_outputs(spec)) * sizeof(float),
-                                2 * scratch_size(unbranched_shape(backend, spec), rank)};
+    return (struct lora_size){rank * (padded_inputs(spec) + gpu_packed_outputs(spec)) * sizeof(float),
+                              2 * scratch_size(unbranched_shape(backend, spec), rank)};
 }
 
 static size_t packed_place(const struct linear_spec *spec, size_t row) {
@@ -33,15 +33,15 @@ static size_t packed_place(const struct linear_spec *spec, size_t row) {
 
 static bool upload_adapters(struct device_branch *branch, struct gpu *gpu, const struct linear_spec *spec,
                             struct error *error) {
-    const size_t size = branch_size(&gpu->base, spec).own;
+    const size_t size = lora_size(&gpu->base, spec).own;
     float *downs = calloc(size, 1);
     if (!downs) {
         return FAIL_MEMORY(error);
     }
     const size_t down_count = branch->rank * padded_inputs(spec);
-    matrix_read_downs(downs, padded_inputs(spec), &spec->weight);
+    matrix_read_lora_a(downs, padded_inputs(spec), &spec->weight);
     for (size_t row = 0; row < spec->weight.rows; row++) {
-        matrix_read_ups(downs + down_count + packed_place(spec, row), gpu_packed_outputs(spec), &spec->weight, row);
+        matrix_read_lora_b(downs + down_count + packed_place(spec, row), gpu_packed_outputs(spec), &spec->weight, row);
     }
     branch->downs = gpu_upload(gpu, downs, size, error);
     branch->ups = branch->downs ? branch->downs + down_count : NULL;
@@ -49,8 +49,8 @@ static bool upload_adapters(struct device_branch *branch, struct gpu *gpu, const
     return branch->downs != NULL;
 }
 
-static struct linear *create_branched(struct backend *backend, const struct linear *base,
-                                      const struct linear_spec *spec, struct error *error) {
+static struct linear *create_lora_linear(struct backend *backend, const struct linear *base,
+                                         const struct linear_spec *spec, struct error *error) {
     struct gpu *gpu = gpu_of(backend);
     struct linear *linear = gpu_new_object(gpu, sizeof *linear, error);
     struct device_branch branch = {.rank = (uint32_t)matrix_rank(&spec->weight),
@@ -69,6 +69,6 @@ static struct linear *create_branched(struct backend *backend, const struct line
 }
 
 void gpu_add_branch_ops(struct backend_ops *ops) {
-    ops->branch_size = branch_size;
-    ops->create_branched = create_branched;
+    ops->lora_size = lora_size;
+    ops->create_lora_linear = create_lora_linear;
 }

@@ -11,7 +11,7 @@ struct activations gpu_buffer_shape(const struct backend *backend, struct buffer
 
 static size_t buffer_bytes(struct activations shape, enum buffer_kind kind) {
     const size_t count = (size_t)shape.width * shape.padded_rows;
-    return count * HALF_BYTES + (kind == BUFFER_STREAM ? (count + count / GROUP_COLUMNS * 2) * sizeof(float) : 0);
+    return count * HALF_BYTES + (kind == BUFFER_RESIDUAL ? (count + count / GROUP_COLUMNS * 2) * sizeof(float) : 0);
 }
 
 // Empty, but for a QKV buffer over patches.
@@ -38,7 +38,7 @@ static struct buffer *create_buffer(struct backend *backend, struct buffer_spec 
     if (!buffer || !(view.halves = gpu_allocate(gpu, total_bytes(backend, spec), true, error))) {
         return NULL;
     }
-    if (spec.kind == BUFFER_STREAM) {
+    if (spec.kind == BUFFER_RESIDUAL) {
         const size_t count = (size_t)view.width * view.padded_rows;
         view.values = (float *)((char *)view.halves + count * HALF_BYTES);
         view.sums = view.values + count;

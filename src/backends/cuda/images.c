@@ -73,7 +73,7 @@ static struct feature_pool *create_feature_pool(struct backend *backend, size_t 
     if (!pool || !allow_images(gpu, error)) {
         return NULL;
     }
-    *pool = (struct feature_pool){gpu_allocate(gpu, pages * FEATURE_PAGE_ROWS * width * sizeof(float), false, error),
+    *pool = (struct feature_pool){gpu_allocate(gpu, pages * FEATURE_BLOCK_TOKENS * width * sizeof(float), false, error),
                                   width};
     return pool->values ? pool : NULL;
 }
@@ -99,11 +99,11 @@ static void join_patches(struct backend *backend, struct buffer *out, const stru
 // A pass with an image's own features is never recorded.
 static cudaError_t upload_features(const struct gpu *gpu, const struct feature_pool *pool) {
     const struct batch *batch = gpu->host_batch;
-    const size_t page = FEATURE_PAGE_ROWS * pool->width;
+    const size_t page = FEATURE_BLOCK_TOKENS * pool->width;
     const size_t count = batch ? batch->size.image_tokens * pool->width : 0;
     cudaError_t status = batch ? cudaSuccess : cudaErrorInvalidValue;
     for (size_t i = 0; status == cudaSuccess && i * page < count; i++) {
-        status = cudaMemcpyAsync(pool->values + batch->pages[i] * page, batch->image->features + i * page,
+        status = cudaMemcpyAsync(pool->values + batch->block_table[i] * page, batch->image->features + i * page,
                                  min_size(page, count - i * page) * sizeof(float), cudaMemcpyHostToDevice, gpu->stream);
     }
     return status;

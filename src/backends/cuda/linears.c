@@ -77,7 +77,7 @@ static bool pack(struct gpu *gpu, struct packed_linear packed, struct pack_sourc
                  struct error *error) {
     size_t size = STAGING_STEP;
     for (const struct matrix_part *part = weight->parts; part < weight->parts + weight->part_count; part++) {
-        size += staged_size(part->weight) + staged_size(part->down) + staged_size(part->up);
+        size += staged_size(part->weight) + staged_size(part->lora_a) + staged_size(part->lora_b);
     }
     void *memory;
     if (!gpu_check(gpu, cudaMalloc(&memory, size), "allocating memory", error)) {
@@ -90,11 +90,11 @@ static bool pack(struct gpu *gpu, struct packed_linear packed, struct pack_sourc
         const struct matrix_part *part = &weight->parts[i];
         struct device_matrix_part *staged = &source.parts[i];
         *staged = (struct device_matrix_part){.rows = (uint32_t)part->weight->shape[0],
-                                              .rank = part->down ? (uint32_t)part->down->shape[0] : 0,
+                                              .rank = part->lora_a ? (uint32_t)part->lora_a->shape[0] : 0,
                                               .scale = part->scale};
         ok = stage(&staged->weight, &staging, gpu, part->weight, error) &&
-             stage(&staged->down, &staging, gpu, part->down, error) &&
-             stage(&staged->up, &staging, gpu, part->up, error);
+             stage(&staged->lora_a, &staging, gpu, part->lora_a, error) &&
+             stage(&staged->lora_b, &staging, gpu, part->lora_b, error);
     }
     ok = ok && gpu_check(gpu, launch_pack_weights(packed, source, memory, gpu->stream), "packing", error) &&
          gpu_copy(gpu, &overflow, memory, sizeof overflow, error);

@@ -74,7 +74,7 @@ static void multiply(struct gpu *gpu, struct product product, const struct linea
 static void linear(struct backend *backend, struct buffer *out, const struct buffer *in, const struct linear *matrix) {
     struct gpu *gpu = gpu_of(backend);
     struct product product = {out->view, in->view, matrix->view, gpu->batch.positions, matrix->row_scales};
-    if (product.linear.epilogue == EPILOGUE_STREAM && out->spec.kind != BUFFER_STREAM) {
+    if (product.linear.epilogue == EPILOGUE_STREAM && out->spec.kind != BUFFER_RESIDUAL) {
         product.linear.epilogue = EPILOGUE_OPERAND;
     }
     if (matrix->branch.rank == 0) {
@@ -103,7 +103,7 @@ static void attention(struct backend *backend, struct buffer *out, const struct 
     }
     QUEUE(gpu, "attention",
           qkv && spec.head_size == HEAD_SIZE
-              ? launch_attention(out->view, qkv->view, gpu->batch, (uint32_t)spec.reach, next_launch(gpu, out))
+              ? launch_attention(out->view, qkv->view, gpu->batch, (uint32_t)spec.window, next_launch(gpu, out))
               : cudaErrorInvalidValue);
 }
 

@@ -31,7 +31,7 @@ static void size_parts(size_t bytes[UPLOAD_PARTS], struct batch_size size, size_
     bytes[PART_QUERY_TILES] = query_tiles * sizeof(struct query_tile);
     bytes[PART_CHUNKS] = size.chunks * sizeof(struct chunk);
     bytes[PART_TREES] = size.trees ? (size.trees + 1) * sizeof(uint32_t) : 0;
-    bytes[PART_PAGES] = size.pages * sizeof(uint32_t);
+    bytes[PART_PAGES] = size.blocks * sizeof(uint32_t);
 }
 
 static struct device_batch parts_of(const struct gpu *gpu, char *memory) {
@@ -46,7 +46,7 @@ static struct device_batch parts_of(const struct gpu *gpu, char *memory) {
         .query_tiles = (struct query_tile *)(memory + at[PART_QUERY_TILES]),
         .chunks = (struct chunk *)(memory + at[PART_CHUNKS]),
         .tree_starts = (uint32_t *)(memory + at[PART_TREES]),
-        .pages = (uint32_t *)(memory + at[PART_PAGES]),
+        .block_table = (uint32_t *)(memory + at[PART_PAGES]),
         .places = (struct grid_place *)(memory + at[PART_PLACES]),
         .features = (int32_t *)(memory + at[PART_FEATURES]),
         .ranges = (struct read_range *)(memory + at[PART_RANGES]),
@@ -145,7 +145,7 @@ static cudaError_t upload_batch(struct gpu *gpu, struct slot *slot, const struct
     const void *sources[UPLOAD_PARTS] = {
         [PART_IDS] = batch->ids,           [PART_POSITIONS] = batch->positions, [PART_TAGS] = batch->tags,
         [PART_READS] = batch->reads,       [PART_PICKS] = batch->picks,         [PART_CHUNKS] = batch->chunks,
-        [PART_TREES] = batch->tree_starts, [PART_PAGES] = batch->pages,         [PART_PLACES] = batch->places,
+        [PART_TREES] = batch->tree_starts, [PART_PAGES] = batch->block_table,   [PART_PLACES] = batch->places,
         [PART_FEATURES] = batch->features, [PART_RANGES] = batch->ranges};
     size_t bytes[UPLOAD_PARTS];
     size_parts(bytes, batch->size, query_tiles);
@@ -210,7 +210,7 @@ static bool prepare(struct backend *backend, forward_function *forward, const vo
     return record(backend, forward, net, backend->capacity.tokens, error);
 }
 
-static bool prepare_tower(struct backend *backend, forward_function *forward, const void *net, struct error *error) {
+static bool prepare_vision(struct backend *backend, forward_function *forward, const void *net, struct error *error) {
     return record(backend, forward, net, count_rows(backend->capacity, ROWS_PATCHES), error);
 }
 
@@ -271,7 +271,7 @@ static bool finish(struct backend *backend, float *logits, struct error *error) 
 void gpu_add_pass_ops(struct backend_ops *ops) {
     ops->allow_pieces = allow_pieces;
     ops->prepare = prepare;
-    ops->prepare_tower = prepare_tower;
+    ops->prepare_vision = prepare_vision;
     ops->start = start;
     ops->is_done = is_done;
     ops->finish = finish;

@@ -113,10 +113,10 @@ static void write_kv_block(const struct mixer *mixer, const struct buffer *in, c
     const struct mixer_spec *spec = &mixer->spec;
     const size_t size = spec->head_size;
     for (size_t token = 0; token < chunk->lead + chunk->count; token++) {
-        float *out = kv_row(mixer, batch->pages[chunk->first_page + chunk->index], token);
+        float *out = kv_row(mixer, batch->block_table[chunk->first_block + chunk->index], token);
         const int32_t source = chunk->sources[CHUNK_HISTORY + token];
         if (source == CHUNK_SAVED) {
-            memcpy(out, kv_row(mixer, (size_t)chunk->page_in, token), kv_row_width(spec) * sizeof *out);
+            memcpy(out, kv_row(mixer, (size_t)chunk->block_in, token), kv_row_width(spec) * sizeof *out);
             continue;
         }
         for (size_t head = 0; head < spec->key_heads; head++, out += 2 * size) {
@@ -156,13 +156,14 @@ static void attend_chunk(struct buffer *out, const struct buffer *in, const stru
                          const struct batch *batch, const struct chunk *chunk) {
     const struct mixer_spec *spec = &mixer->spec;
     for (size_t own = 0; own < chunk->count; own++) {
-        const size_t row = chunk->first_row + own;
+        const size_t row = chunk->first_token + own;
         const size_t length =
             chunk->path_length ? chunk->path_length : (size_t)chunk->index * CHUNK_TOKENS + chunk->lead + own + 1;
         for (size_t head = 0; head < spec->heads; head++) {
             attend_path(row_of(out, row) + head * spec->head_size,
                         row_of(in, row) + mixer_query_step(spec) * head * spec->head_size, mixer,
-                        batch->pages + chunk->first_page, length, head / (spec->heads / spec->key_heads), batch, row);
+                        batch->block_table + chunk->first_block, length, head / (spec->heads / spec->key_heads), batch,
+                        row);
         }
     }
 }
@@ -281,7 +282,7 @@ static void recur_chunk(struct buffer *out, const struct buffer *in, const struc
             double o[MAX_HEAD_SIZE];
             recur(o, mixer, token, head);
             if (token >= chunk->lead) {
-                const size_t row = chunk->first_row + token - chunk->lead;
+                const size_t row = chunk->first_token + token - chunk->lead;
                 const float *z = row_of(in, row) + (2 * spec->key_heads + spec->heads + head) * size;
                 gate_output(row_of(out, row) + head * size, o, z, mixer);
             }
@@ -304,7 +305,7 @@ static void convolve_chunk(struct buffer *out, const struct buffer *in, const st
                 const float *row = mixer->window + (place + 1 + tap - SHORT_TAPS) * 3 * width;
                 sum += (double)table_row(mixer->convolution, i)[tap] * row[i] * row[2 * width + i];
             }
-            row_of(out, chunk->first_row + own)[i] = (float)(sum * row_of(in, chunk->first_row + own)[width + i]);
+            row_of(out, chunk->first_token + own)[i] = (float)(sum * row_of(in, chunk->first_token + own)[width + i]);
         }
     }
     const size_t length = chunk->lead + chunk->count;

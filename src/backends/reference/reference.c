@@ -131,8 +131,8 @@ static void attention(struct backend *backend, struct buffer *out, const struct 
         const size_t start = starts[segment];
         const size_t end = starts[segment + 1];
         for (size_t token = start; token < end; token++) {
-            const size_t first = token - start > spec.reach ? token - spec.reach : start;
-            const size_t last = end - 1 - token > spec.reach ? token + spec.reach : end - 1;
+            const size_t first = token - start > spec.window ? token - spec.window : start;
+            const size_t last = end - 1 - token > spec.window ? token + spec.window : end - 1;
             for (size_t head = 0; head < width; head += spec.head_size) {
                 attend(row_of(out, token) + head, reference_of(backend)->scores, row_of(qkv, token) + head,
                        row_of(qkv, first) + width + head, row_of(qkv, first) + 2 * width + head, last - first + 1,
@@ -222,8 +222,8 @@ static size_t reference_linear_size(const struct backend *backend, const struct 
     return spec->weight.rows * spec->weight.columns * sizeof(float);
 }
 
-static struct branch_size reference_lora_size(const struct backend *backend, const struct linear_spec *spec) {
-    return (struct branch_size){.own = reference_linear_size(backend, spec)};
+static struct lora_size reference_lora_size(const struct backend *backend, const struct linear_spec *spec) {
+    return (struct lora_size){.own = reference_linear_size(backend, spec)};
 }
 
 static const struct table *merge_matrix(struct backend *backend, const struct matrix *matrix, struct error *error) {
@@ -349,7 +349,7 @@ static void reference_linear(struct backend *backend, struct buffer *out, const 
 static struct feature_pool *reference_create_feature_pool(struct backend *backend, size_t blocks, size_t width,
                                                           struct error *error) {
     struct feature_pool *pool = allocate(backend, 1, sizeof *pool, error);
-    float *values = allocate(backend, blocks * FEATURE_PAGE_ROWS * width, sizeof *values, error);
+    float *values = allocate(backend, blocks * FEATURE_BLOCK_TOKENS * width, sizeof *values, error);
     if (!pool || !values) {
         return NULL;
     }
@@ -449,13 +449,13 @@ static const struct backend_ops reference_ops = {
     .free_memory = host_free_memory,
     .buffer_size = buffer_size,
     .linear_size = reference_linear_size,
-    .branch_size = reference_lora_size,
+    .lora_size = reference_lora_size,
     .mixer_size = reference_mixer_size,
     .create_buffer = create_buffer,
     .create_table = reference_create_table,
     .create_norm = reference_create_norm,
     .create_linear = reference_create_linear,
-    .create_branched = reference_create_lora_linear,
+    .create_lora_linear = reference_create_lora_linear,
     .create_feature_pool = reference_create_feature_pool,
     .create_mixer = reference_create_mixer,
     .allow_pieces = host_allow_pieces,

@@ -16,7 +16,7 @@ enum { CHECK_MAX_SEGMENTS = 200 };
                          .image_tokens = 96,                                                                           \
                          .chunks = 48,                                                                                 \
                          .trees = 24,                                                                                  \
-                         .pages = 256})
+                         .blocks = 256})
 
 // Runs one case of a suite. A wrong result goes into `result`; false means that the case could not be run at all.
 typedef bool case_function(struct selftest_result *result, size_t index, struct backend *backend,

@@ -192,7 +192,7 @@ static bool run_pass(struct mixer_trial *trial, const struct mixer_fixture *fixt
                (node.end - placed->start) * trial->in_width * sizeof(float));
         for (size_t j = 0; trial->sample.sees_whole_path && j < trial->batch.size.chunks; j++) {
             struct chunk *chunk = &trial->batch.chunks[j];
-            chunk->path_length = chunk->first_row >= placed->first_token ? node.end : chunk->path_length;
+            chunk->path_length = chunk->first_token >= placed->first_token ? node.end : chunk->path_length;
         }
     }
     const size_t rows = trial->batch.size.tokens;

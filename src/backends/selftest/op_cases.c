@@ -18,11 +18,11 @@
         .flags = (options), .in_width = (inputs), .out_width = (outputs), .kind = LINEAR_##what,                       \
         .activation = ACTIVATION_##function                                                                            \
     }
-#define ATTEND(title, segments, type, heads, size, window, options)                                                    \
+#define ATTEND(title, segments, type, heads, size, window_size, options)                                               \
     {                                                                                                                  \
         .name = (title), .operation = CHECK_ATTENTION, .batch = BATCH_##segments, .dtype = DTYPE_##type,               \
         .flags = (options) | TO_OPERAND, .in_width = 45, .out_width = (heads) * (size), .kind = LINEAR_QKV,            \
-        .attention.head_size = (size), .attention.reach = (window)                                                     \
+        .attention.head_size = (size), .attention.window = (window_size)                                               \
     }
 
 enum { FULL_NORM = WITH_NORM | WITH_NORM_BIAS, RMS_NORM = WITH_NORM | OF_DECODER, LORA_PARTS = IN_PARTS | WITH_LORA };
@@ -214,8 +214,8 @@ static struct matrix make_matrix(const struct op_case *test, size_t rows, struct
         struct matrix_part part = {.weight = random_tensor(rng, dtype, count, columns, 0, deviation)};
         if (test->flags & WITH_LORA && ranks[i] > 0) {
             const enum dtype lora_type = i == 0 ? DTYPE_F32 : test->dtype;
-            part.down = random_tensor(rng, lora_type, ranks[i], columns, 0, deviation);
-            part.up = random_tensor(rng, lora_type, count, ranks[i], 0, 0.25F / sqrtf((float)ranks[i]));
+            part.lora_a = random_tensor(rng, lora_type, ranks[i], columns, 0, deviation);
+            part.lora_b = random_tensor(rng, lora_type, count, ranks[i], 0, 0.25F / sqrtf((float)ranks[i]));
             part.scale = 2 - 0.25F * (float)i;
         }
         matrix_append(&matrix, part);

@@ -44,11 +44,11 @@ static bool load_table(struct table **table, struct backend *backend, const stru
 
 static bool load_buffers(struct fixture *fixture, struct error *error) {
     const struct op_case *test = &fixture->sample->test;
-    const struct buffer_spec in = {.kind = test->flags & FROM_OPERAND ? BUFFER_OPERAND : BUFFER_STREAM,
+    const struct buffer_spec in = {.kind = test->flags & FROM_OPERAND ? BUFFER_OPERAND : BUFFER_RESIDUAL,
                                    op_case_in_rows(test),
                                    test->in_width,
                                    op_case_operands(test)};
-    const struct buffer_spec out = {.kind = test->flags & TO_OPERAND ? BUFFER_OPERAND : BUFFER_STREAM,
+    const struct buffer_spec out = {.kind = test->flags & TO_OPERAND ? BUFFER_OPERAND : BUFFER_RESIDUAL,
                                     op_case_out_rows(test),
                                     test->out_width,
                                     op_case_operands(test)};
@@ -61,12 +61,12 @@ static bool load_buffers(struct fixture *fixture, struct error *error) {
         return true;
     }
     if (test->flags & LESS_LOG_SUM) {
-        const struct buffer_spec sums = {BUFFER_STREAM, in.rows, fixture->backend->abilities.width_step, OPERANDS_FP16,
-                                         0};
+        const struct buffer_spec sums = {BUFFER_RESIDUAL, in.rows, fixture->backend->abilities.width_step,
+                                         OPERANDS_FP16, 0};
         return load_buffer(&fixture->log_sums, fixture->backend, sums, error);
     }
     if (test->operation == CHECK_COPY_OUT) {
-        const struct buffer_spec normed = {BUFFER_STREAM, in.rows, in.width, OPERANDS_FP16, 0};
+        const struct buffer_spec normed = {BUFFER_RESIDUAL, in.rows, in.width, OPERANDS_FP16, 0};
         return load_buffer(&fixture->normed, fixture->backend, normed, error) &&
                fixture->backend->ops->allow_pieces(fixture->backend, error);
     }
@@ -97,7 +97,7 @@ static bool fixture_load(struct fixture *fixture, struct backend *backend, const
         base.weight = test->flags & UNMERGED ? matrix_without_adapters(spec.weight) : spec.weight;
         fixture->linear = backend->ops->create_linear(backend, &base, error);
         if (fixture->linear && test->flags & UNMERGED) {
-            fixture->linear = backend->ops->create_branched(backend, fixture->linear, &spec, error);
+            fixture->linear = backend->ops->create_lora_linear(backend, fixture->linear, &spec, error);
         }
         return fixture->linear != NULL;
     }

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "base/arena.h"
-#include "values/tensor.h"
+#include "types/tensor.h"
 
 struct rng {
     struct arena *arena;

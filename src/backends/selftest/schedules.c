@@ -94,7 +94,7 @@ static void find_sources(struct chunk *chunk, const struct schedule_cursor *curs
         chunk->sources[place] = CHUNK_SAVED;
         chunk->tail_in = placed->slot;
         if (place >= CHUNK_HISTORY) {
-            chunk->page_in = (int32_t)placed->block_table[chunk->index];
+            chunk->block_in = (int32_t)placed->block_table[chunk->index];
         }
     }
 }
@@ -118,9 +118,9 @@ static void add_chunks(struct batch *batch, struct schedule_cursor *cursor, size
         *chunk = (struct chunk){.index = token / CHUNK_TOKENS,
                                 .lead = lead,
                                 .count = count,
-                                .first_row = batch->size.tokens,
-                                .first_page = batch->size.pages,
-                                .page_in = CHUNK_NONE,
+                                .first_token = batch->size.tokens,
+                                .first_block = batch->size.blocks,
+                                .block_in = CHUNK_NONE,
                                 .state_in = state_in,
                                 .tail_in = CHUNK_NONE,
                                 .save = token + count == node->end ? placed->slot : CHUNK_NONE};
@@ -132,7 +132,7 @@ static void add_chunks(struct batch *batch, struct schedule_cursor *cursor, size
         }
     }
     for (size_t i = 0; i < divide_up(node->end, CHUNK_TOKENS); i++) {
-        batch->pages[batch->size.pages++] = placed->block_table[i];
+        batch->block_table[batch->size.blocks++] = placed->block_table[i];
     }
 }
 

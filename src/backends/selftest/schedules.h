@@ -3,7 +3,7 @@
 // rules in types/chunk.h, independently of the engine.
 #pragma once
 
-#include "values/batch.h"
+#include "types/batch.h"
 
 enum path_name { PATH_MAIN, PATH_BRANCH, PATH_LEAF, PATH_BORDER, PATH_SHORT, PATH_NAN, PATH_COUNT };
 

@@ -102,10 +102,10 @@ static bool load_fixture(struct vision_fixture *fixture, struct backend *backend
         sample, backend,
         .specs = {
             [PATCHES] = {BUFFER_OPERAND, ROWS_PATCHES, PATCH_VALUES, OPERANDS_BF16, 0},
-            [PLACES] = {BUFFER_STREAM, ROWS_PATCHES, width, OPERANDS_BF16, 0},
+            [PLACES] = {BUFFER_RESIDUAL, ROWS_PATCHES, width, OPERANDS_BF16, 0},
             [ATTENDED] = {BUFFER_OPERAND, ROWS_PATCHES, width, OPERANDS_BF16, 0},
             [JOINED] = {BUFFER_OPERAND, ROWS_IMAGE_TOKENS, TOKEN_PATCHES * width, OPERANDS_BF16, 0},
-            [PLACED] = {BUFFER_STREAM, ROWS_TOKENS, width, OPERANDS_BF16, 0},
+            [PLACED] = {BUFFER_RESIDUAL, ROWS_TOKENS, width, OPERANDS_BF16, 0},
         }};
     for (size_t stage = 0; stage < STAGE_COUNT; stage++) {
         fixture->rows[stage] =
@@ -116,7 +116,7 @@ static bool load_fixture(struct vision_fixture *fixture, struct backend *backend
         }
     }
     const struct buffer_spec qkv = {BUFFER_QKV, ROWS_PATCHES, 3 * width, OPERANDS_BF16, sample->test->head_size};
-    const struct buffer_spec features = {BUFFER_STREAM, ROWS_IMAGE_TOKENS, width, OPERANDS_BF16, 0};
+    const struct buffer_spec features = {BUFFER_RESIDUAL, ROWS_IMAGE_TOKENS, width, OPERANDS_BF16, 0};
     struct linear_spec to_qkv = sample->qkv;
     return (fixture->qkv = ops->create_buffer(backend, qkv, error)) &&
            (fixture->features = ops->create_buffer(backend, features, error)) &&
@@ -177,7 +177,8 @@ static bool run_image(float *finite_flag, struct vision_fixture *fixture, const 
     batch_clear(batch);
     const uint32_t tokens = batch->size.tokens = image_tokens(image);
     for (uint32_t token = 0; token < tokens; token++) {
-        const uint32_t row = block_table[token / FEATURE_PAGE_ROWS] * FEATURE_PAGE_ROWS + token % FEATURE_PAGE_ROWS;
+        const uint32_t row =
+            block_table[token / FEATURE_BLOCK_TOKENS] * FEATURE_BLOCK_TOKENS + token % FEATURE_BLOCK_TOKENS;
         batch->features[token] = token % TEXT_EVERY == 1 ? FEATURE_NONE : (int32_t)row;
     }
     fill_floats(fixture->rows[PLACED], GUARD_VALUE, tokens * fixture->sample->width);

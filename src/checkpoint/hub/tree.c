@@ -1,6 +1,6 @@
 #include "checkpoint/hub/tree.h"
 
-#include "text/json_print.h"
+#include "json/print.h"
 
 enum { TREE_FORMAT_VERSION = 1, MAX_PAGE_SIZE = 16 << 20, MAX_PAGES = 1000 };
 

@@ -8,9 +8,9 @@
 
 #include "base/numbers.h"
 #include "base/utf8.h"
-#include "cli/answer.h"
 #include "cli/terminal.h"
-#include "text/json_print.h"
+#include "dataset/answer.h"
+#include "json/print.h"
 
 enum { BAR_CELLS = 24, MOST_OPTIONS_SHOWN = 10, MOST_TEXT_SIZE = 160 };
 

@@ -1,7 +1,7 @@
 #include "cli/ask/draft.h"
 
-#include "cli/image_file.h"
-#include "text/json_print.h"
+#include "server/client/image_file.h"
+#include "json/print.h"
 
 bool draft_end(struct draft *draft, struct error *error) {
     if (draft->question_count == 0) {

@@ -4,7 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "values/request.h"
+#include "types/request.h"
 
 // A zeroed one is empty.
 struct draft {

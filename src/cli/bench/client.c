@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "cli/endpoint.h"
-#include "http/socket.h"
+#include "server/client/endpoint.h"
+#include "server/http/socket.h"
 
 enum { MAX_URL_SIZE = 2048, READ_SIZE = 16 << 10 };
 

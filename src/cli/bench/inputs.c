@@ -6,7 +6,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
-#include "text/json_print.h"
+#include "json/print.h"
 
 enum {
     MAX_FILE_SIZE = 1 << 30,

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/numbers.h"
-#include "text/hash.h"
 
 struct round {
     const struct bench_inputs *inputs;

@@ -1,9 +1,9 @@
 #include "cli/inspect/facts.h"
 
-#include "api/devices.h"
-#include "api/memory.h"
+#include "arch/adapter.h"
 #include "cli/terminal.h"
-#include "nets/adapter.h"
+#include "runtime/devices.h"
+#include "runtime/memory.h"
 
 enum { LABEL_COLUMNS = 10, NAME_COLUMNS = 52, VALUE_COLUMNS = 24 };
 
@@ -24,7 +24,7 @@ static void append_fact(struct bytes *out, const char *label, const char *text) 
 static void append_structure(struct bytes *out, const struct model *model) {
     if (model->description) {
         append_fact(out, "Model", model->label ? model->label : model->name);
-        append_fact(out, "Profile", model->profile->name);
+        append_fact(out, "Profile", model->family->name);
         append_fact(out, "About", model->description);
     }
     if (!model->settings.first) {
@@ -79,49 +79,50 @@ static void append_tensors(struct bytes *out, const char *label, const struct we
 }
 
 static void append_pools(struct bytes *out, const char *label, struct net_pools pools,
-                         const struct net_survey *survey) {
+                         const struct net_dry_run *dry_run) {
     append_cell(out, label, LABEL_COLUMNS);
-    append_size(out, (double)memory_of_pools(pools, survey));
-    bytes_printf(out, " for %zu tokens and %zu snapshots\n", pools.pages * CHUNK_TOKENS, pools.slots);
+    append_size(out, (double)memory_of_pools(pools, dry_run));
+    bytes_printf(out, " for %zu tokens and %zu snapshots\n", pools.kv_blocks * CHUNK_TOKENS, pools.states);
 }
 
 static void append_needs(struct bytes *out, const struct model *model, const struct memory_plan *plan,
                          const struct backend *backend, size_t available) {
-    const struct net_survey survey = plan->survey;
+    const struct net_dry_run dry_run = plan->dry_run;
     append_cell(out, "Memory", LABEL_COLUMNS);
-    append_size(out, (double)survey.weight_bytes);
-    bytes_printf(out, " for the %zu tensors that are read, and up to ", survey.tensors_read);
-    append_size(out, (double)survey.buffer_bytes);
+    append_size(out, (double)dry_run.weight_bytes);
+    bytes_printf(out, " for the %zu tensors that are read, and up to ", dry_run.tensors_read);
+    append_size(out, (double)dry_run.buffer_bytes);
     bytes_printf(out, " for a pass of %u tokens; ", backend->capacity.tokens);
     append_size(out, (double)available);
     bytes_append(out, STR(" are free\n"));
     if (net_spec_is_decoder(&model->layout.net)) {
         append_cell(out, "Prefixes", LABEL_COLUMNS);
-        append_size(out, (double)survey.page_bytes);
+        append_size(out, (double)dry_run.kv_block_bytes);
         bytes_printf(out, " for the keys of each %d tokens, and ", CHUNK_TOKENS);
-        append_size(out, (double)survey.slot_bytes);
+        append_size(out, (double)dry_run.state_bytes);
         bytes_append(out, STR(" for each snapshot\n"));
-        append_pools(out, "Working", plan->working, &survey);
-        append_pools(out, "Cache", plan->cache, &survey);
+        append_pools(out, "Working", plan->working, &dry_run);
+        append_pools(out, "Cache", plan->cache, &dry_run);
     }
 }
 
-static bool append_device(struct bytes *out, const struct lineup *lineup, struct backend *backend, uint64_t cache_bytes,
-                          struct error *error) {
+static bool append_device(struct bytes *out, const struct registry *registry, struct backend *backend,
+                          uint64_t cache_bytes, struct error *error) {
     const size_t available = backend->ops->free_memory(backend);
     struct memory_plan plans[MAX_VARIANTS];
     size_t needed;
     append_fact(out, "Device", backend->description);
-    if (!memory_plan(plans, &needed, lineup->networks, lineup->network_count, backend, available, cache_bytes, error)) {
+    if (!memory_plan(plans, &needed, registry->networks, registry->network_count, backend, available, cache_bytes,
+                     error)) {
         return false;
     }
-    for (size_t i = 0; i < lineup->network_count; i++) {
-        if (lineup->network_count > 1) {
-            append_fact(out, "For", lineup->networks[i]->label);
+    for (size_t i = 0; i < registry->network_count; i++) {
+        if (registry->network_count > 1) {
+            append_fact(out, "For", registry->networks[i]->label);
         }
-        append_needs(out, lineup->networks[i], &plans[i], backend, available);
+        append_needs(out, registry->networks[i], &plans[i], backend, available);
     }
-    if (lineup->network_count > 1) {
+    if (registry->network_count > 1) {
         append_cell(out, "In all", LABEL_COLUMNS);
         append_size(out, (double)needed);
         bytes_append_char(out, '\n');
@@ -140,13 +141,13 @@ static bool append_weights(struct bytes *out, struct model *model, bool each_ten
     return true;
 }
 
-bool inspect_facts(struct bytes *out, const struct lineup *lineup, bool is_open, const onepass_options *options,
+bool inspect_facts(struct bytes *out, const struct registry *registry, bool is_open, const onepass_options *options,
                    bool each_tensor, struct error *error) {
     bool ok = is_open;
-    for (size_t i = 0; i < lineup->network_count; i++) {
-        append_structure(out, lineup->networks[i]);
-        ok = ok && append_weights(out, lineup->networks[i], each_tensor, error);
-        bytes_append(out, ok && lineup->network_count > 1 ? STR("\n") : STR(""));
+    for (size_t i = 0; i < registry->network_count; i++) {
+        append_structure(out, registry->networks[i]);
+        ok = ok && append_weights(out, registry->networks[i], each_tensor, error);
+        bytes_append(out, ok && registry->network_count > 1 ? STR("\n") : STR(""));
     }
     if (!ok) {
         return false;
@@ -154,7 +155,7 @@ bool inspect_facts(struct bytes *out, const struct lineup *lineup, bool is_open,
     struct devices devices;
     ok = devices_open(&devices, options, (struct reporter){0}, error);
     for (size_t i = 0; ok && i < devices.count; i++) {
-        ok = append_device(out, lineup, devices.backends[i], options->cache_bytes, error);
+        ok = append_device(out, registry, devices.backends[i], options->cache_bytes, error);
     }
     devices_close(&devices);
     return ok;

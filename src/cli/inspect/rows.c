@@ -1,7 +1,7 @@
 #include "cli/inspect/rows.h"
 
 #include "cli/lines.h"
-#include "wire/wire.h"
+#include "protocol/protocol.h"
 
 // The ids of the segment's ancestors, and then its own. Returns their count.
 static size_t append_path(struct bytes *out, const struct segment *segment, struct arena *arena) {
@@ -62,18 +62,18 @@ static void append_row(struct bytes *out, const struct segment *segment, const s
 
 static bool lay_out_line(struct bytes *out, struct str line, struct arena *arena, const void *context,
                          struct error *error) {
-    const struct lineup *lineup = context;
-    const struct served_model *served = &lineup->served[0];
+    const struct registry *registry = context;
+    const struct served_model *served = &registry->served[0];
     struct request request;
     struct route route = {0};
     struct decision decision;
-    const bool is_routed = wire_read_request(&request, line, DIALECT_BIT(served->profile->dialect), arena, error) &&
-                           lineup_route(&route, served, &request, error);
-    const struct model *model = lineup->networks[served->networks[route.variant]];
+    const bool is_routed = protocol_read_request(&request, line, DIALECT_BIT(served->family->dialect), arena, error) &&
+                           registry_route(&route, served, &request, error);
+    const struct model *model = registry->networks[served->networks[route.variant]];
     if (!is_routed ||
         !model_prepare(&decision, &(struct call_images){0}, model, &request, (struct attachments){0}, arena, error)) {
-        wire_print_outcome(out, &(struct outcome){&request, .error = error, .model = served->name,
-                                                  .max_len = model->layout.net.max_path});
+        protocol_print_outcome(out, &(struct outcome){&request, .error = error, .model = served->name,
+                                                      .max_len = model->layout.net.max_path});
         return true;
     }
     bytes_append_char(out, '{');
@@ -92,6 +92,6 @@ static bool lay_out_line(struct bytes *out, struct str line, struct arena *arena
     return true;
 }
 
-int inspect_rows(const struct lineup *lineup) {
-    return map_lines(lay_out_line, lineup);
+int inspect_rows(const struct registry *registry) {
+    return map_lines(lay_out_line, registry);
 }

@@ -84,7 +84,7 @@ static void attend(const void *argument, size_t task, void *scratch) {
     const size_t head_index = task / job->query_tile_count;
     const size_t part = job->out->spec.width / size * stride * job->tokens;
     const float *queries = job->qkv->values + (head_index * job->tokens + query_tile.segment_start) * stride;
-    const struct head head = {queries + part, queries + 2 * part, query_tile.segment_length, size, job->spec.reach};
+    const struct head head = {queries + part, queries + 2 * part, query_tile.segment_length, size, job->spec.window};
 
     struct query_block blocks[QUERY_TILE_BLOCKS];
     const size_t block_count =

@@ -30,7 +30,7 @@ static void convolve_chunk(const void *argument, size_t task, void *scratch) {
     const size_t first = CHUNK_HISTORY + chunk->lead;
     const size_t end = first + chunk->count;
     for (size_t place = first; place < end; place++) {
-        const size_t row = chunk->first_row + place - first;
+        const size_t row = chunk->first_token + place - first;
         for (size_t i = 0; i < width; i += LANES) {
             floats sum = splat(0);
             UNROLLED for (size_t tap = 0; tap < SHORT_TAPS; tap++) {

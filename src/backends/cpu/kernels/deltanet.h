@@ -114,9 +114,9 @@ static void prepare_token(struct delta_head *head, size_t token) {
 // columns for that token's gated output, and for the same token of the chunk that most likely comes next.
 INLINE void prefetch_rows(const struct delta_head *head, const struct chunk *chunk, size_t token, size_t column) {
     const struct mix_job *job = head->job;
-    const size_t own = chunk->first_row + (token > chunk->lead ? token - chunk->lead : 0);
+    const size_t own = chunk->first_token + (token > chunk->lead ? token - chunk->lead : 0);
     const float *next =
-        buffer_row(job->in, min_size(chunk->first_row + chunk->count + token, job->batch->size.tokens - 1));
+        buffer_row(job->in, min_size(chunk->first_token + chunk->count + token, job->batch->size.tokens - 1));
     const size_t first = head->head * head->size;
     __builtin_prefetch(next + job->in->spec.width - 2 * job->mixer->heads + head->head, 0, 2);
     __builtin_prefetch(next + job->in->spec.width - job->mixer->heads + head->head, 0, 2);
@@ -209,7 +209,7 @@ static void recur_chunk(struct delta_head *head, const struct chunk *chunk) {
         save_snapshot(head, chunk->save, CHUNK_TOKENS, CHUNK_HISTORY);
     }
     for (size_t own = 0; own < chunk->count; own++) {
-        gate_output(head, chunk->lead + own, chunk->first_row + own);
+        gate_output(head, chunk->lead + own, chunk->first_token + own);
     }
 }
 

@@ -31,7 +31,7 @@ static struct lora_row stage_column(float *out, float *lora_b, const struct pack
              linear->format == PANEL_F16 ? DTYPE_BF16 : dtype, linear->inputs);
     const size_t rank = matrix_part_rank(part);
     if (rank > 0) {
-        tensor_read(lora_b, part->up, row * rank, rank);
+        tensor_read(lora_b, part->lora_b, row * rank, rank);
     }
     for (size_t r = 0; r < rank; r++) {
         lora_b[r] *= part->scale;

@@ -44,11 +44,11 @@ static void write_kv_block(const void *argument, size_t task, void *scratch) {
     const struct chunk *chunk = &job->batch->chunks[task % job->batch->size.chunks];
     const size_t key_head = task / job->batch->size.chunks;
     const size_t size = mixer->head_size;
-    float *kv_block = block_keys(mixer, job->batch->pages[chunk->first_page + chunk->index], key_head);
+    float *kv_block = block_keys(mixer, job->batch->block_table[chunk->first_block + chunk->index], key_head);
     for (size_t token = 0; token < chunk->lead + chunk->count; token++) {
         const int32_t source = chunk->sources[CHUNK_HISTORY + token];
         if (source == CHUNK_SAVED) {
-            const float *saved = block_keys(mixer, (size_t)chunk->page_in, key_head);
+            const float *saved = block_keys(mixer, (size_t)chunk->block_in, key_head);
             for (size_t i = 0; i < size; i += LANES) {
                 store(kv_block + token * size + i, load(saved + token * size + i));
                 store(kv_block + value_offset(size, token, i), load(saved + value_offset(size, token, i)));
@@ -79,7 +79,7 @@ struct query_group {
 };
 
 INLINE size_t row_of_query(const struct query_group *group, size_t query) {
-    return group->chunk->first_row + query / group->heads;
+    return group->chunk->first_token + query / group->heads;
 }
 
 INLINE size_t head_of_query(const struct query_group *group, size_t query) {
@@ -133,7 +133,7 @@ static void attend_kv_block(struct query_block *block, floats *scores, const str
     const struct chunk *chunk = group->chunk;
     const size_t size = group->job->mixer->head_size;
     const float *kv_block =
-        block_keys(group->job->mixer, group->job->batch->pages[chunk->first_page + index], group->key_head);
+        block_keys(group->job->mixer, group->job->batch->block_table[chunk->first_block + index], group->key_head);
     const bool is_own = !chunk->path_length && index == chunk->index;
     const size_t count = is_own               ? chunk->lead + divide_up(block->first + block->count, group->heads)
                          : chunk->path_length ? min_size(chunk->path_length - index * CHUNK_TOKENS, CHUNK_TOKENS)
@@ -172,7 +172,7 @@ static void paged_attention(const void *argument, size_t task, void *scratch) {
         blocks[i] = place_block(scratch, size, first, i, queries);
         begin_queries(&blocks[i], staged, &group);
     }
-    for (size_t index = 0; index <= chunk_last_page(group.chunk); index++) {
+    for (size_t index = 0; index <= chunk_last_block(group.chunk); index++) {
         for (size_t i = 0; i < block_count; i++) {
             attend_kv_block(&blocks[i], scores, &group, index);
         }

@@ -47,12 +47,12 @@ __global__ void convolve(const __grid_constant__ mixing m) {
                     store_floats(saved_row(m.mixer, piece.save, first_place + tap) + column, product);
                 }
             }
-            const octet gate = load_octet(m.in, piece.first_row + own, m.mixer.head_size + column);
+            const octet gate = load_octet(m.in, piece.first_token + own, m.mixer.head_size + column);
 #pragma unroll
             for (int i = 0; i < 8; i++) {
                 sum.at[i] *= gate.at[i];
             }
-            store_operand(m.out, piece.first_row + own, column, sum);
+            store_operand(m.out, piece.first_token + own, column, sum);
         }
     }
 }

@@ -179,7 +179,7 @@ struct gate_inputs {
         if (lane == 0) {
             mixes.lead = piece.lead;
             mixes.count = piece.count;
-            mixes.first_row = piece.first_row;
+            mixes.first_row = piece.first_token;
             mixes.state_in = piece.state_in;
             mixes.save = piece.save;
         }

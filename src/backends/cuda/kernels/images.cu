@@ -143,9 +143,9 @@ __global__ void join_patches(activations out, activations in, device_norm norm) 
 // The host has set the verdict to 0.
 __global__ void keep_features(float *pool, activations in, const __grid_constant__ device_batch batch) {
     for_my_rows(&batch.header->rows[ROWS_IMAGE_TOKENS], [&](uint32_t token) {
-        float *row =
-            pool +
-            ((size_t)batch.pages[token / FEATURE_PAGE_ROWS] * FEATURE_PAGE_ROWS + token % FEATURE_PAGE_ROWS) * in.width;
+        float *row = pool + ((size_t)batch.block_table[token / FEATURE_BLOCK_TOKENS] * FEATURE_BLOCK_TOKENS +
+                             token % FEATURE_BLOCK_TOKENS) *
+                                in.width;
         float faults = 0;
         for (uint32_t column = my_first_column(); column < in.width; column += SWEEP) {
             const octet x = in.values ? load_stream(in, token, column) : load_floats(row + column);

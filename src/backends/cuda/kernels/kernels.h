@@ -71,7 +71,7 @@ struct device_image {
     uint32_t token_columns;
     uint32_t token_rows;
     struct resize_axis across;
-    struct resize_axis down;
+    struct resize_axis lora_a;
 };
 
 struct batch_header {
@@ -96,7 +96,7 @@ struct device_batch {
     struct query_tile *query_tiles;
     struct chunk *chunks;
     uint32_t *tree_starts;
-    uint32_t *pages;
+    uint32_t *block_table;
     struct grid_place *places;
     int32_t *features;
     struct read_range *ranges;
@@ -141,7 +141,7 @@ struct device_readout {
 };
 
 struct copied_streams {
-    struct activations streams[COPY_MAX_STREAMS];
+    struct activations streams[COPY_MAX_BUFFERS];
     uint32_t count;
 };
 
@@ -281,8 +281,8 @@ struct device_branch {
 // A struct matrix_part, as the checkpoint has it.
 struct device_matrix_part {
     struct device_table weight;
-    struct device_table down;
-    struct device_table up;
+    struct device_table lora_a;
+    struct device_table lora_b;
     uint32_t rows;
     uint32_t rank;
     float scale;

@@ -38,8 +38,8 @@ struct source_weights {
         float change = 0;
 #pragma unroll 8
         for (size_t r = 0; r < part.rank; r++) {
-            change = fmaf(table_value(part.up, (size_t)row * part.rank + r),
-                          table_value(part.down, r * inputs + column), change);
+            change = fmaf(table_value(part.lora_b, (size_t)row * part.rank + r),
+                          table_value(part.lora_a, r * inputs + column), change);
         }
         return fmaf(part.scale, change, table_value(part.weight, (size_t)row * inputs + column));
     }

@@ -22,7 +22,7 @@ template <int HEAD> __global__ void fill_pages(const __grid_constant__ mixing m)
     for (uint32_t index = blockIdx.y; index < count; index += gridDim.y) {
         const chunk &piece = m.batch.chunks[index];
         const int source = piece.sources[CHUNK_HISTORY + token];
-        char *target = keys_at<HEAD>(m.mixer, m.batch.pages[piece.first_page + piece.index], key_head);
+        char *target = keys_at<HEAD>(m.mixer, m.batch.block_table[piece.first_block + piece.index], key_head);
         uint4 keys = {};
         uint4 values = {};
         if (source >= 0) {
@@ -30,7 +30,7 @@ template <int HEAD> __global__ void fill_pages(const __grid_constant__ mixing m)
             values = load_exchanged(m.in, source, value_group, value_group + GROUP_COLUMNS);
             keys = key.normalize_and_rotate(gains, m.mixer.epsilon);
         } else if (source == CHUNK_SAVED) {
-            const char *saved = keys_at<HEAD>(m.mixer, piece.page_in, key_head) + my_offset<HEAD>(token);
+            const char *saved = keys_at<HEAD>(m.mixer, piece.block_in, key_head) + my_offset<HEAD>(token);
             keys = __ldcg((const uint4 *)saved);
             values = __ldcg((const uint4 *)(saved + TILE_BYTES<HEAD>));
         }
@@ -58,7 +58,7 @@ template <int HEAD> __device__ void attend_to_path(const mixing &m, const chunk 
     const uint32_t queries = shared_address(shared);
     const uint32_t keys = queries + BYTES;
     const uint32_t values = keys + BYTES;
-    const uint32_t *pages = m.batch.pages + piece.first_page;
+    const uint32_t *pages = m.batch.block_table + piece.first_block;
     const uint32_t last = last_page(piece);
     const bool has_queries = threadIdx.x / 32 * 16 < piece.count;
 
@@ -66,7 +66,7 @@ template <int HEAD> __device__ void attend_to_path(const mixing &m, const chunk 
     copy_bytes<BYTES, THREADS>(keys, page);
     copies_commit();
     if (has_queries) {
-        stage_queries<HEAD>(shared, m, piece.first_row, piece.count, head);
+        stage_queries<HEAD>(shared, m, piece.first_token, piece.count, head);
     }
     softmax_state<HEAD> state;
 #pragma unroll 1

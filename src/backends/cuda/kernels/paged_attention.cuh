@@ -127,7 +127,7 @@ __device__ void store_results(const mixing &m, const softmax_state<HEAD> &state,
     for (int half = 0; half < 2; half++) {
         const float share = state.share(half);
         const uint32_t own = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + 8 * half;
-        const uint32_t row = piece.first_row + min(own, piece.count - 1);
+        const uint32_t row = piece.first_token + min(own, piece.count - 1);
         const uint32_t column = threadIdx.x % 4 * 8;
         uint4 gates[HEAD / GROUP_COLUMNS];
 #pragma unroll

@@ -49,12 +49,12 @@ __device__ void add_values(softmax_state<HEAD> &state, const tile_scores &weight
 __device__ void attend_to_path(const mixing &m, const chunk &piece, workspace &work) {
     const uint32_t head = blockIdx.x;
     const uint32_t key_head = head / (m.mixer.heads / m.mixer.key_heads);
-    const uint32_t *pages = m.batch.pages + piece.first_page;
+    const uint32_t *pages = m.batch.block_table + piece.first_block;
     const uint32_t last = uniform(last_page(piece));
     const char *page = keys_at<HEAD>(m.mixer, pages[0], key_head);
 
     // fill_pages starts this kernel only once the queries are there.
-    stage_queries<HEAD>(shared_pointer<char>(work.queries), m, piece.first_row, piece.count, head);
+    stage_queries<HEAD>(shared_pointer<char>(work.queries), m, piece.first_token, piece.count, head);
     publish_to_products();
     await_previous_kernel();
     work.keys.refill(page, true);

@@ -1,0 +1,46 @@
+// A stack of pre-norm transformer layers that see their whole segment: ModernBERT's, and those of a head.
+#pragma once
+
+#include "arch/loader.h"
+
+struct encoder_layer {
+    struct linear *qkv; // with its norm
+    struct attention_spec attention;
+    struct linear *attention_out;
+    struct linear *mlp_in; // with its norm and activation
+    struct linear *mlp_out;
+};
+
+// Activations for one count of rows.
+struct encoder_rows {
+    struct buffer *stream;   // [rows, width]
+    struct buffer *attended; // [rows, width]
+};
+
+// What the stacks of one network share.
+struct encoder_buffers {
+    struct encoder_rows tokens;
+    struct encoder_rows reads;
+    struct buffer *qkv;
+};
+
+struct encoder_stack {
+    struct encoder_layer *layers; // the owner's
+    size_t layer_count;
+    bool ends_on_reads; // nothing after it looks at other tokens, so its result is in reads.stream alone
+    struct buffer *token_mlp;
+    struct buffer *read_mlp;
+};
+
+struct encoder_buffers encoder_buffers_load(struct loader *loader, size_t width);
+
+// Makes the stack's own buffers. The caller loads the layers.
+struct encoder_stack encoder_stack_load(struct loader *loader, struct encoder_layer *layers, size_t layer_count,
+                                        size_t mlp_width, bool ends_on_reads);
+
+// Runs over tokens.stream.
+void encoder_stack_forward(const struct encoder_stack *stack, const struct encoder_buffers *buffers,
+                           struct backend *backend, const struct pass *pass);
+
+// The multiply-adds of one segment.
+double encoder_stack_work(const struct encoder_stack *stack, size_t width, size_t mlp_weights, size_t length);

@@ -1,0 +1,81 @@
+// The defaults, and which of two spellings wins, are those of Transformers' Lfm2Config.
+#include "arch/lfm2_config.h"
+
+#include "backends/backend.h"
+#include "base/numbers.h"
+
+// Far above any published model, and low enough that no size derived from them overflows.
+enum { MAX_WIDTH = 1 << 15, MAX_MLP_WIDTH = 1 << 18, MAX_HEADS = 512, MAX_SIZE = 1 << 24 };
+
+static const char *spelling(struct settings_scope scope, const char *old_key, const char *key) {
+    return settings_has(scope, old_key) ? old_key : key;
+}
+
+static size_t read_mlp_width(struct settings_scope scope) {
+    const size_t width =
+        settings_size(scope, spelling(scope, "block_ff_dim", "intermediate_size"), 12288, 2, MAX_MLP_WIDTH);
+    if (!settings_flag(scope, "block_auto_adjust_ff_dim", true)) {
+        return width;
+    }
+    const size_t reduced = 2 * width / 3;
+    if (json_is(json_get(scope.object, "block_ffn_dim_multiplier"), JSON_NULL)) {
+        return reduced;
+    }
+    const double scaled = settings_positive(scope, "block_ffn_dim_multiplier", 1) * (double)reduced;
+    if (scaled < 1 || scaled > MAX_MLP_WIDTH) {
+        settings_refuse(scope, "block_ffn_dim_multiplier", "but must give an MLP from 1 to %d wide", MAX_MLP_WIDTH);
+        return reduced;
+    }
+    return round_up((size_t)scaled, settings_size(scope, "block_multiple_of", 256, 1, MAX_WIDTH));
+}
+
+static void read_layer_kinds(struct lfm2_config *config, struct settings_scope scope) {
+    if (settings_has(scope, "layer_types")) {
+        settings_layer_types(config->layer_has_attention, scope, config->layer_count, "conv");
+        return;
+    }
+    const struct json *listed = json_get_set(scope.object, "full_attn_idxs");
+    bool is_valid = !listed || listed->type == JSON_ARRAY;
+    for (size_t i = 0; !listed && i < config->layer_count; i++) {
+        config->layer_has_attention[i] = true;
+    }
+    for (size_t i = 0; listed && is_valid && i < listed->count; i++) {
+        int64_t layer;
+        is_valid = json_integer(&layer, &listed->items[i]) && layer >= 0 && (size_t)layer < config->layer_count;
+        if (is_valid) {
+            config->layer_has_attention[layer] = true;
+        }
+    }
+    if (!is_valid) {
+        settings_refuse(scope, "full_attn_idxs", "but must be a list of layers below %zu", config->layer_count);
+    }
+}
+
+static void read_attention(struct lfm2_config *config, struct settings_scope scope) {
+    config->heads = settings_size(scope, "num_attention_heads", 32, 1, MAX_HEADS);
+    config->key_heads = settings_size(scope, "num_key_value_heads", 8, 1, MAX_HEADS);
+    config->head_size = settings_size(scope, "head_dim", (int64_t)(config->width / config->heads), 1, MAX_WIDTH);
+    if (config->heads % config->key_heads != 0) {
+        settings_refuse(scope, "num_key_value_heads", "but must divide num_attention_heads, %zu", config->heads);
+    }
+    const struct settings_scope rope = settings_child(scope, "rope_parameters");
+    settings_require_plain_rope(rope);
+    settings_require_plain_rope(settings_child(scope, "rope_scaling"));
+    config->theta = settings_positive(settings_has(rope, "rope_theta") ? rope : scope, "rope_theta", 1e6);
+}
+
+void lfm2_config_read(struct lfm2_config *config, struct settings_scope scope) {
+    *config = (struct lfm2_config){0};
+    settings_choice(scope, "model_type", (const char *const[]){"lfm2", NULL});
+    config->width = settings_size(scope, "hidden_size", 2560, 1, MAX_WIDTH);
+    config->mlp_width = read_mlp_width(scope);
+    config->layer_count = settings_size(scope, "num_hidden_layers", 32, 1, LFM2_MAX_LAYERS);
+    config->vocabulary_size = settings_size(scope, "vocab_size", 65536, 1, MAX_SIZE);
+    config->max_positions = settings_size(scope, "max_position_embeddings", 128000, 1, MAX_SIZE);
+    config->norm_epsilon = (float)settings_positive(scope, "norm_eps", 1e-5);
+    config->ties_embedding = settings_flag(scope, spelling(scope, "tie_embedding", "tie_word_embeddings"), true);
+    read_layer_kinds(config, scope);
+    read_attention(config, scope);
+    settings_require_flag(scope, "conv_bias", false);
+    settings_require_size(scope, "conv_L_cache", SHORT_TAPS, SHORT_TAPS);
+}

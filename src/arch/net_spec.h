@@ -1,0 +1,111 @@
+// A network as a family declares it: a backbone, and a head that turns its read rows into logits or vectors.
+// A decoder's head.table may be NULL, for its own output matrix, tied or not.
+// Tensors are given by name, and the strings must outlive the spec.
+#pragma once
+
+#include "arch/lfm2_config.h"
+#include "arch/modernbert_config.h"
+#include "arch/qwen35_config.h"
+#include "arch/qwen_vision_config.h"
+#include "backends/backend.h"
+
+enum head_step_kind { HEAD_NORM, HEAD_LINEAR };
+
+// Reads "<name>.weight" and, if `bias`, "<name>.bias". A linear step keeps the width.
+struct head_step {
+    enum head_step_kind kind;
+    const char *name;
+    bool bias;
+    float epsilon;              // HEAD_NORM
+    enum activation activation; // HEAD_LINEAR
+};
+
+enum { HEAD_MAX_STEPS = 8, HEAD_MAX_LAYERS = 16, HEAD_MAX_PROJECTIONS = COPY_MAX_BUFFERS - 1, HEAD_MAX_OUTPUTS = 6 };
+
+// Reads "<name>.weight", of `width` rows, and, if `bias`, "<name>.bias". There is none if the name is NULL.
+struct head_linear {
+    const char *name;
+    size_t width;
+    bool bias;
+};
+
+// Each output is its linear of activation(hidden(norm(row))), where `norm` and `hidden` may be absent.
+struct head_projection {
+    const char *norm; // a LayerNorm with a bias
+    float epsilon;
+    struct head_linear hidden;
+    enum activation activation;
+    struct head_linear outputs[HEAD_MAX_OUTPUTS]; // up to the first without a name
+};
+
+// In the order they apply, after the backbone's final norm.
+struct head_spec {
+    // [tag_count, width], added to each token by its segment's tag. May be NULL.
+    const char *tag_table;
+    size_t tag_count;
+
+    // PyTorch's pre-norm TransformerEncoderLayer, as "<layer_prefix><i>.": ReLU, an MLP four times as wide, no
+    // positions and no window.
+    const char *layer_prefix;
+    size_t layer_count;
+    size_t layer_head_count;
+
+    // On the read rows only.
+    struct head_step steps[HEAD_MAX_STEPS];
+    size_t step_count;
+
+    // [table_rows, width] and [table_rows]: what picks choose from. The bias may be NULL.
+    const char *table;
+    const char *table_bias;
+    size_t table_rows;
+    // If set, only these rows of the table are loaded, and a pick's table_row is an index into this list.
+    const int32_t *selection;
+    size_t selection_count;
+
+    // With projections the head gives vectors, and has no steps and no table. What a family makes of several rows
+    // together, such as a dot product, is then its own to compute.
+    struct head_projection projections[HEAD_MAX_PROJECTIONS];
+    size_t projection_count;
+    bool reads_ranges; // an encoder's row is then the mean of a range of tokens, after the final norm
+
+    // A decoder's picks may be log-probabilities over its whole vocabulary. The head then has nothing above but
+    // projections, if any: see head_first_token.
+    bool log_probabilities;
+};
+
+// The table_row that picks token 0's log-probability, for a backbone of this width; the other tokens follow it.
+// It is 0 without projections. With them, the value is the first of its piece.
+uint32_t head_first_token(const struct head_spec *head, size_t width);
+
+// The number of an output's first piece: each starts a new one. After the last projection comes the row itself, which
+// is projection `projection_count`, output 0.
+uint32_t head_first_piece(const struct head_spec *head, size_t projection, size_t output);
+
+enum backbone { BACKBONE_MODERNBERT, BACKBONE_QWEN35, BACKBONE_LFM2 };
+
+// What a decoder's image segments may hold.
+enum image_input {
+    IMAGES_NONE,           // a tower's tensors are skipped
+    IMAGES_PREPARED,       // only their own features; a tower's tensors are skipped
+    IMAGES_VISION_ENCODER, // pixels, or their own features
+};
+
+struct net_spec {
+    enum backbone backbone;
+    const char *prefix; // of an encoder's tensors, such as "encoder."; a decoder's are found under any usual prefix
+    struct modernbert_config modernbert;
+    struct qwen35_config qwen35;
+    struct lfm2_config lfm2;
+    bool is_unmerged; // its adapter stays an FP32 branch beside each matrix
+    size_t max_path;  // a decoder's longest prompt, which its memory is planned for
+    // A decoder's attention layers see the whole prompt. Nothing is then shared or cached, and max_path is at most
+    // SEGMENT_MAX_TOKENS.
+    bool sees_whole_path;
+    enum image_input images;
+    struct qwen_vision_config vision; // for IMAGES_VISION_ENCODER
+    struct head_spec head;
+
+    // Tensors whose names start with one of these may be in the file and are not read; any other stray tensor means
+    // that the config and the weights disagree. Ends with NULL.
+    const char *const *unused;
+};

@@ -1,0 +1,139 @@
+#include "arch/qwen35_config.h"
+
+#include "base/numbers.h"
+#include "types/chunk.h"
+
+// Far above any published Qwen3.5, and low enough that no size derived from them overflows.
+enum {
+    MAX_WIDTH = 32768,
+    MAX_MLP_WIDTH = 1 << 17,
+    MAX_HEADS = 512,
+    MAX_HEAD_SIZE = 1024,
+    MAX_VOCABULARY = 1 << 22,
+    MAX_POSITIONS = 1 << 24,
+    POSITION_AXES = 3,
+};
+
+// An absent one is not recorded, since both the config's root and its text_config are looked at.
+static void refuse_bias(struct settings_scope scope, const char *key) {
+    if (settings_has(scope, key)) {
+        settings_require_flag(scope, key, false);
+    }
+}
+
+static void refuse_other_networks(struct settings_scope scope) {
+    static const char *const expert_keys[] = {"num_experts", "num_local_experts", "num_experts_per_tok"};
+    for (size_t i = 0; i < COUNT_OF(expert_keys); i++) {
+        int64_t count = 1;
+        if (settings_has(scope, expert_keys[i]) &&
+            (!json_integer(&count, json_get(scope.object, expert_keys[i])) || count != 0)) {
+            settings_refuse(scope, expert_keys[i], "but onepass cannot run a mixture of experts");
+        }
+    }
+    if (settings_has(scope, "quantization_config")) {
+        settings_refuse(scope, "quantization_config", "but onepass reads only BF16, F16 and F32 weights");
+    }
+    if (json_is(json_get(scope.object, "is_causal"), JSON_FALSE)) {
+        settings_refuse(scope, "is_causal", "which onepass cannot run (supported: true)");
+    }
+    refuse_bias(scope, "attention_bias");
+    refuse_bias(scope, "mlp_bias");
+}
+
+static void read_schedule(struct qwen35_config *config, struct settings_scope scope) {
+    if (!settings_has(scope, "layer_types")) {
+        const size_t period = settings_size(scope, "full_attention_interval", 4, 1, MAX_POSITIONS);
+        for (size_t i = 0; i < config->layer_count; i++) {
+            config->layer_has_attention[i] = (i + 1) % period == 0;
+        }
+        return;
+    }
+    settings_layer_types(config->layer_has_attention, scope, config->layer_count, "linear_attention");
+}
+
+// How the rotated pairs are shared among an image's time, rows and columns. Text has one position on all three.
+static void read_sections(struct qwen35_config *config, struct settings_scope rope) {
+    int64_t pairs[POSITION_AXES] = {11, 11, 10};
+    const struct json *sections = json_get_set(rope.object, "mrope_section");
+    bool valid = !sections || (sections->type == JSON_ARRAY && sections->count == POSITION_AXES);
+    for (size_t axis = 0; sections && valid && axis < POSITION_AXES; axis++) {
+        valid =
+            json_integer(&pairs[axis], &sections->items[axis]) && pairs[axis] >= 0 && pairs[axis] <= MAX_HEAD_SIZE / 2;
+    }
+    if (!valid) {
+        settings_refuse(rope, "mrope_section", "but must be three whole numbers from 0 to %d", MAX_HEAD_SIZE / 2);
+    }
+    config->row_pairs = (size_t)pairs[1];
+    config->column_pairs = (size_t)pairs[2];
+    if (json_is(json_get(rope.object, "mrope_interleaved"), JSON_FALSE)) {
+        settings_refuse(rope, "mrope_interleaved", "which onepass cannot run (supported: true)");
+    }
+}
+
+// As in Transformers, rope_scaling replaces rope_parameters, and what either lacks may stand beside it.
+static void read_rotation(struct qwen35_config *config, struct settings_scope scope) {
+    const struct settings_scope scaling = settings_child(scope, "rope_scaling");
+    const struct settings_scope rope =
+        scaling.object && scaling.object->count ? scaling : settings_child(scope, "rope_parameters");
+    settings_require_plain_rope(rope);
+    read_sections(config, rope);
+    config->theta = settings_positive(settings_has(rope, "rope_theta") ? rope : scope, "rope_theta", 10000);
+
+    const char *share_key = "partial_rotary_factor";
+    const struct settings_scope share_scope = settings_has(rope, share_key) ? rope : scope;
+    const double share = settings_positive(share_scope, share_key, 0.25);
+    config->rotary_size = share <= 1 ? (size_t)((double)config->attention_head_size * share) : 0;
+    if (config->rotary_size == 0 || config->rotary_size % 2 != 0) {
+        settings_refuse(share_scope, share_key, "but must leave an even number of a head's %zu values to rotate",
+                        config->attention_head_size);
+    }
+}
+
+static size_t read_key_heads(struct settings_scope scope, const char *key, int64_t fallback, size_t heads) {
+    const size_t key_heads = settings_size(scope, key, fallback, 1, MAX_HEADS);
+    if (heads % key_heads != 0) {
+        settings_refuse(scope, key, "but must divide the %zu heads that share them", heads);
+    }
+    return key_heads;
+}
+
+static void read_mixers(struct qwen35_config *config, struct settings_scope scope) {
+    config->attention_heads = settings_size(scope, "num_attention_heads", 16, 1, MAX_HEADS);
+    config->attention_key_heads = read_key_heads(scope, "num_key_value_heads", 4, config->attention_heads);
+    config->attention_head_size = settings_size(scope, "head_dim", 256, 2, MAX_HEAD_SIZE);
+    read_rotation(config, scope);
+
+    config->delta_heads = settings_size(scope, "linear_num_value_heads", 32, 1, MAX_HEADS);
+    config->delta_key_heads = read_key_heads(scope, "linear_num_key_heads", 16, config->delta_heads);
+    config->delta_head_size = settings_size(scope, "linear_key_head_dim", 128, 1, MAX_HEAD_SIZE);
+    if (settings_size(scope, "linear_value_head_dim", 128, 1, MAX_HEAD_SIZE) != config->delta_head_size) {
+        settings_refuse(scope, "linear_value_head_dim", "but onepass needs it to equal linear_key_head_dim, %zu",
+                        config->delta_head_size);
+    }
+    settings_require_size(scope, "linear_conv_kernel_dim", CHUNK_HISTORY + 1, CHUNK_HISTORY + 1);
+}
+
+// The defaults are those of Transformers' Qwen3_5TextConfig.
+void qwen35_config_read(struct qwen35_config *config, struct settings_scope scope) {
+    *config = (struct qwen35_config){0};
+    refuse_other_networks(scope);
+    if (settings_has(scope, "text_config")) {
+        config->ties_embedding =
+            settings_has(scope, "tie_word_embeddings") && settings_flag(scope, "tie_word_embeddings", false);
+        const struct settings_scope text = settings_child(scope, "text_config");
+        refuse_other_networks(text);
+        settings_choice(scope, "model_type", (const char *const[]){"qwen3_5", NULL});
+        scope = text;
+    }
+    settings_choice(scope, "model_type", (const char *const[]){"qwen3_5_text", "qwen3_5", NULL});
+    config->width = settings_size(scope, "hidden_size", 4096, 1, MAX_WIDTH);
+    config->mlp_width = settings_size(scope, "intermediate_size", 12288, 1, MAX_MLP_WIDTH);
+    config->layer_count = settings_size(scope, "num_hidden_layers", 32, 1, QWEN35_MAX_LAYERS);
+    config->vocabulary_size = settings_size(scope, "vocab_size", 248320, 1, MAX_VOCABULARY);
+    config->max_positions = settings_size(scope, "max_position_embeddings", 32768, 1, MAX_POSITIONS);
+    config->ties_embedding |= settings_flag(scope, "tie_word_embeddings", false);
+    config->norm_epsilon = (float)settings_positive(scope, "rms_norm_eps", 1e-6);
+    settings_choice(scope, "hidden_act", (const char *const[]){"silu", "swish", NULL});
+    read_schedule(config, scope);
+    read_mixers(config, scope);
+}

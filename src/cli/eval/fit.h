@@ -1,9 +1,0 @@
-// Finds a temperature and biases that make probabilities mean what they say (docs/eval.md).
-#pragma once
-
-#include "api/calibration.h"
-#include "cli/eval/samples.h"
-
-// From the samples that the fold does not hold out, of which there is one or more.
-bool fit_adjustment(struct adjustment *adjustment, const struct samples *samples, struct fold fold,
-                    struct error *error);

@@ -1,0 +1,91 @@
+#include "dataset/eval/figures.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "cli/terminal.h"
+#include "dataset/answer.h"
+
+const char *const view_titles[VIEW_COUNT] = {"All rows", "Held out", "Held out, fitted"};
+
+enum figure { ROWS, ACCURACY, INTERVAL, BASELINE, BRIER, LOG_LOSS, CALIBRATION_ERROR, THRESHOLD, COVERAGE, AT_LEAST };
+
+void figure_title(char text[FIGURE_SIZE], size_t figure, double precision) {
+    static const char *const titles[FIGURE_COUNT] = {
+        "Rows",        "Accuracy",          "  95% interval",    "  commonest label alone",
+        "Brier score", "Log loss",          "Calibration error", "",
+        "  rows kept", "  right among them"};
+    if (figure == THRESHOLD) {
+        snprintf(text, FIGURE_SIZE, "Threshold for %g%% precision", 100 * precision);
+    } else {
+        snprintf(text, FIGURE_SIZE, "%s", titles[figure]);
+    }
+}
+
+void threshold_text(char text[FIGURE_SIZE], struct cut cut) {
+    snprintf(text, FIGURE_SIZE, cut.count ? "%.6f" : "none", floor(cut.threshold * 1e6) / 1e6);
+}
+
+void share_text(char text[FIGURE_SIZE], size_t part, size_t whole) {
+    snprintf(text, FIGURE_SIZE, whole ? "%.1f%%" : "-", 100 * share_of(part, whole));
+}
+
+void figure_text(char text[FIGURE_SIZE], size_t figure, const struct metrics *metrics) {
+    const struct cut cut = metrics->cut;
+    switch (figure) {
+    case ROWS:
+        snprintf(text, FIGURE_SIZE, "%zu", metrics->count);
+        break;
+    case ACCURACY:
+    case BASELINE:
+        share_text(text, figure == ACCURACY ? metrics->right : metrics->commonest, metrics->count);
+        break;
+    case INTERVAL:
+        snprintf(text, FIGURE_SIZE, "%.1f%% to %.1f%%", 100 * wilson_bound(metrics->right, metrics->count, -1),
+                 100 * wilson_bound(metrics->right, metrics->count, 1));
+        break;
+    case THRESHOLD:
+        threshold_text(text, cut);
+        break;
+    case COVERAGE:
+        snprintf(text, FIGURE_SIZE, "%zu (%.1f%%)", cut.count, 100 * share_of(cut.count, metrics->count));
+        break;
+    case AT_LEAST:
+        snprintf(text, FIGURE_SIZE, cut.count ? "%.1f%% (>%.0f%%)" : "-", 100 * share_of(cut.right, cut.count),
+                 floor(100 * wilson_bound(cut.right, cut.count, -1)));
+        break;
+    default:
+        snprintf(text, FIGURE_SIZE, "%.4f",
+                 figure == BRIER      ? metrics->brier
+                 : figure == LOG_LOSS ? metrics->log_loss
+                                      : metrics->calibration_error);
+    }
+}
+
+void describe_fit(struct bytes *out, const struct results *results, const struct finding *finding, unsigned network) {
+    const struct fit *fit = &finding->fits[network];
+    if (results->networks[network].variant.size > 0) {
+        bytes_append(out, STR("The "));
+        append_harmless(out, results->networks[network].variant);
+        bytes_append(out, STR(" weights: "));
+    }
+    if (!has_adjustment(fit)) {
+        bytes_printf(out, "A fit needs %d rows and there were %zu, so these answers are left as they were.", LEAST_ROWS,
+                     fit->row_count);
+        return;
+    }
+    bytes_printf(out, "A temperature of %.3g and the options' biases were fitted on %zu rows.",
+                 fit->adjustment.temperature, fit->row_count);
+    size_t unlabelled = 0;
+    for (size_t option = 0; option < finding->question->option_count; option++) {
+        if (fit->adjustment.is_unlabelled[option]) {
+            bytes_append(out, unlabelled++ ? STR(", \"") : STR(" No labelled row among them has \""));
+            append_harmless(out, answer_name(finding->question, option));
+            bytes_append_char(out, '"');
+        }
+    }
+    if (unlabelled > 0) {
+        bytes_append(out, unlabelled == 1 ? STR(", so its probability is left as it was.")
+                                          : STR(", so their probabilities are left as they were."));
+    }
+}

@@ -1,0 +1,61 @@
+// How good a question's answers are. docs/eval.md defines each figure.
+#pragma once
+
+#include "dataset/eval/samples.h"
+#include "runtime/calibration.h"
+
+enum { RELIABILITY_BINS = 10, COVERAGE_POINTS = 200 };
+
+struct bin {
+    size_t count;
+    double probability; // the mean, of the answers
+    double accuracy;
+};
+
+// The rows whose probability is at least the threshold. Where no threshold will do, count is 0.
+struct cut {
+    double threshold;
+    size_t count;
+    size_t right;
+};
+
+struct metrics {
+    size_t count;
+    size_t right;
+    size_t commonest; // rows of the commonest label
+    double brier;
+    double log_loss;
+    double calibration_error;
+    struct bin bins[RELIABILITY_BINS];
+    struct cut cut;                        // on the answer's probability: the lowest that reaches the precision
+    struct cut curve[COVERAGE_POINTS + 1]; // from the highest threshold to the lowest
+    size_t curve_count;
+
+    size_t option_count;
+    size_t *confusion;       // [label][answer]
+    struct cut *option_cuts; // the same as `cut`, on each option's own probability
+};
+
+// A noul's Brier score counts one side.
+bool metrics_measure(struct metrics *metrics, const struct samples *samples, bool is_noul, double precision,
+                     struct arena *arena, struct error *error);
+
+size_t metrics_labelled(const struct metrics *metrics, size_t option);
+size_t metrics_answered(const struct metrics *metrics, size_t option);
+
+// A cell of the confusion matrix, off its diagonal.
+struct mistake {
+    size_t label;
+    size_t answer;
+    size_t count;
+};
+
+// The commonest first. Returns how many there are, up to `most`.
+size_t metrics_mistakes(struct mistake *mistakes, size_t most, const struct metrics *metrics);
+
+// The ends of Wilson's 95% interval for a share: `side` is -1 or 1.
+double wilson_bound(size_t right, size_t count, int side);
+
+static inline double share_of(size_t part, size_t whole) {
+    return whole ? (double)part / (double)whole : 0;
+}

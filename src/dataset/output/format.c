@@ -1,0 +1,183 @@
+#include "dataset/output/format.h"
+
+#include "dataset/answer.h"
+#include "dataset/table/csv.h"
+#include "protocol/printing.h"
+
+bool batch_format_read(struct batch_format *format, const char *name) {
+    const struct str text = str_of(name);
+    format->delimiter = (char)(str_is_any_case(text, "csv") ? ',' : str_is_any_case(text, "tsv") ? '\t' : 0);
+    return format->delimiter || str_is_any_case(text, "jsonl") || str_is_any_case(text, "ndjson");
+}
+
+// One walk over the columns gives either the header or a row, so that the two cannot drift apart.
+struct line {
+    struct bytes *out;
+    const struct batch_format *format;
+    struct bytes cell; // the next one's text
+    size_t count;
+    struct arena *arena;   // for the header only
+    struct bytes headings; // an array of those printed so far
+};
+
+// Ends the cell of the column "<group>.<part><option>", or of the input's column `group` if `part` is NULL.
+static void end_cell(struct line *line, struct str group, const char *part, struct str option) {
+    struct str text = bytes_str(&line->cell);
+    if (line->arena) {
+        bytes_clear(&line->cell);
+        bytes_append(&line->cell, group);
+        bytes_printf(&line->cell, "%s%s", part ? "." : "", part ? part : "");
+        bytes_append(&line->cell, option);
+        text = name_unlike(bytes_str(&line->cell), (const struct str *)line->headings.data,
+                           line->headings.size / sizeof text, line->arena);
+        line->out->failed |= !text.data;
+        text = text.data ? text : STR("");
+        bytes_append(&line->headings, (struct str){(const char *)&text, sizeof text});
+    }
+    if (line->count++) {
+        bytes_append_char(line->out, line->format->delimiter);
+    }
+    csv_print_cell(line->out, text);
+    line->out->failed |= line->cell.failed || line->headings.failed;
+    bytes_clear(&line->cell);
+}
+
+static void put_value(struct line *line, const struct json *value, struct str group, const char *part,
+                      struct str option) {
+    append_as_text(&line->cell, value);
+    end_cell(line, group, part, option);
+}
+
+static void put_probability(struct line *line, const double *value, struct str id, const char *part,
+                            struct str option) {
+    if (value) {
+        json_print_number(&line->cell, *value, PRINTED_DIGITS);
+    }
+    end_cell(line, id, part, option);
+}
+
+static void put_one_answer(struct line *line, const struct question *question, const struct json *response) {
+    double probabilities[QUESTION_MAX_OPTIONS];
+    const bool is_answered = response && answer_read(probabilities, response, question);
+    const size_t top = is_answered ? likeliest_option(probabilities, question->option_count) : 0;
+    bytes_append(&line->cell, is_answered ? answer_name(question, top) : STR(""));
+    end_cell(line, question->id, "answer", STR(""));
+    put_probability(line, is_answered ? &probabilities[top] : NULL, question->id, "probability", STR(""));
+    if (question->kind != QUESTION_CHOICE) {
+        const char *kind = question_kind_name(question->kind);
+        put_value(line, json_get(json_find(json_get(response, "answers"), question->id), kind), question->id, kind,
+                  STR(""));
+    }
+    for (size_t i = 0; line->format->has_probabilities && i < question->option_count; i++) {
+        put_probability(line, is_answered ? &probabilities[i] : NULL, question->id, "p.", answer_name(question, i));
+    }
+}
+
+static void put_set(struct line *line, const struct question *question, const struct json *response) {
+    const struct json *set = json_find(json_get(response, "sets"), question->id);
+    const struct json *selected = json_get(set, "selected");
+    for (size_t i = 0; json_is(selected, JSON_ARRAY) && i < selected->count; i++) {
+        bytes_append(&line->cell, i ? STR("; ") : STR(""));
+        append_as_text(&line->cell, &selected->items[i]);
+    }
+    end_cell(line, question->id, "answer", STR(""));
+    for (size_t i = 0; line->format->has_probabilities && i < question->option_count; i++) {
+        const struct str name = question->options[i].name;
+        put_value(line, json_find(json_get(set, "probabilities"), name), question->id, "p.", name);
+    }
+}
+
+static void put_spans(struct line *line, const struct question *question, const struct json *response) {
+    put_value(line, json_find(json_get(response, "spans"), question->id), question->id, "spans", STR(""));
+    put_value(line, json_get(json_find(json_get(response, "answers"), question->id), "noul"), question->id, "noul",
+              STR(""));
+}
+
+static const char *status_of_item(const struct item *item) {
+    return item->refusal ? "refused" : item->is_cut ? "cut" : "answered";
+}
+
+static void print_cells(struct line *line, const struct runner *runner, const struct item *item) {
+    const struct json *fields = &item->row.fields;
+    for (size_t i = 0; i < runner->table.column_count; i++) {
+        const struct str name = runner->table.columns[i];
+        const bool is_in_place = i < fields->count && str_equal(fields->members[i].name, name);
+        put_value(line, is_in_place ? &fields->members[i].value : json_find(fields, name), name, NULL, STR(""));
+    }
+    for (size_t i = 0; i < runner->request.question_count; i++) {
+        const struct question *question = &runner->request.questions[i];
+        if (question->kind == QUESTION_SET) {
+            put_set(line, question, item->response);
+        } else if (question->kind == QUESTION_SPAN) {
+            put_spans(line, question, item->response);
+        } else {
+            put_one_answer(line, question, item->response);
+        }
+    }
+    bytes_append(&line->cell, str_of(status_of_item(item)));
+    end_cell(line, STR("onepass"), "status", STR(""));
+    if (item->refusal && runner->table.kind != TABLE_IMAGES) {
+        bytes_printf(&line->cell, "line %zu: ", item->row.line);
+    }
+    bytes_append(&line->cell, str_of(item->refusal ? item->refusal : ""));
+    end_cell(line, STR("onepass"), "error", STR(""));
+    bytes_append_char(line->out, '\n');
+    bytes_free(&line->cell);
+    bytes_free(&line->headings);
+}
+
+// Python writes NaN for a missing number, and JSON has no such value.
+static void print_strictly(struct bytes *out, const struct json *value) {
+    const bool is_object = value->type == JSON_OBJECT;
+    if (is_object || value->type == JSON_ARRAY) {
+        bytes_append_char(out, is_object ? '{' : '[');
+        for (size_t i = 0; i < value->count; i++) {
+            bytes_append(out, i ? STR(",") : STR(""));
+            if (is_object) {
+                json_print_key(out, "", value->members[i].name);
+            }
+            print_strictly(out, is_object ? &value->members[i].value : &value->items[i]);
+        }
+        bytes_append_char(out, is_object ? '}' : ']');
+    } else if (value->type == JSON_NUMBER && value->text[value->count - 1] > '9') {
+        bytes_append(out, STR("null"));
+    } else {
+        json_print(out, value);
+    }
+}
+
+static void print_json_line(struct bytes *out, const struct item *item) {
+    const struct json *fields = &item->row.fields;
+    print_strictly(out, fields);
+    reopen_object(out);
+    char name[32] = "onepass";
+    for (size_t number = 2; json_get(fields, name); number++) {
+        snprintf(name, sizeof name, "onepass (%zu)", number);
+    }
+    bytes_printf(out, "%s\"%s\":{\"version\":%d,\"status\":\"%s\"", fields->count ? "," : "", name, BATCH_VERSION,
+                 status_of_item(item));
+    if (item->refusal) {
+        bytes_printf(out, ",\"line\":%zu,\"error\":", item->row.line);
+        json_print_string(out, str_of(item->refusal));
+    } else {
+        bytes_append(out, STR(",\"response\":"));
+        json_print(out, item->response);
+    }
+    bytes_append(out, STR("}}\n"));
+}
+
+void batch_print_header(struct bytes *out, const struct batch_format *format, struct runner *runner) {
+    if (format->delimiter) {
+        bytes_append(out, format->has_mark ? STR("\xEF\xBB\xBF") : STR(""));
+        print_cells(&(struct line){out, format, .arena = &runner->arena}, runner, &(struct item){0});
+    }
+}
+
+void batch_print_row(struct bytes *out, const struct batch_format *format, const struct runner *runner,
+                     const struct item *item) {
+    if (format->delimiter) {
+        print_cells(&(struct line){.out = out, .format = format}, runner, item);
+    } else {
+        print_json_line(out, item);
+    }
+}

@@ -1,0 +1,28 @@
+// Records of delimited text, quoted as in RFC 4180. A quote that opens a cell and does not close one costs its line.
+#pragma once
+
+#include "base/arena.h"
+#include "dataset/table/text_file.h"
+
+#define CSV_NO_DELIMITER '\n' // one column
+
+struct csv_dialect {
+    char delimiter;
+    bool has_quoting; // without it, a quote is text like any other
+};
+
+struct csv_record {
+    size_t line; // 0 at the end of the file
+    struct str *cells;
+    size_t count;      // up to the last that is not blank; 0 for a record that is too long
+    size_t width;      // with the blank ones
+    bool has_raw_cell; // an unquoted one that a CSV writer would have quoted
+    const char *fault; // or NULL
+};
+
+// The next record that is not blank. Its cells are UTF-8, and live in `arena`.
+bool csv_next(struct csv_record *record, struct text_file *file, struct csv_dialect dialect, struct arena *arena,
+              struct error *error);
+
+// Quoted where need be. A cell that a spreadsheet would run as a formula gets an apostrophe before it.
+void csv_print_cell(struct bytes *out, struct str text);

@@ -1,0 +1,217 @@
+#include "json/print.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "json/decimal.h"
+
+void json_print_string(struct bytes *out, struct str text) {
+    static const char short_escapes[] = {
+        ['"'] = '"', ['\\'] = '\\', ['\b'] = 'b', ['\f'] = 'f', ['\n'] = 'n', ['\r'] = 'r', ['\t'] = 't'};
+    static const char hexadecimal[] = "0123456789abcdef";
+    bytes_append_char(out, '"');
+    size_t done = 0;
+    for (size_t at = 0; at < text.size; at++) {
+        const uint8_t byte = (uint8_t)text.data[at];
+        if (byte >= 0x20 && byte != '"' && byte != '\\') {
+            continue;
+        }
+        bytes_append(out, (struct str){text.data + done, at - done});
+        done = at + 1;
+        char escape[] = {'\\', 'u', '0', '0', hexadecimal[byte >> 4], hexadecimal[byte & 15]};
+        if (short_escapes[byte]) {
+            escape[1] = short_escapes[byte];
+        }
+        bytes_append(out, (struct str){escape, short_escapes[byte] ? 2 : sizeof escape});
+    }
+    if (done < text.size) {
+        bytes_append(out, (struct str){text.data + done, text.size - done});
+    }
+    bytes_append_char(out, '"');
+}
+
+void json_print_key(struct bytes *out, const char *before, struct str name) {
+    bytes_append(out, str_of(before));
+    json_print_string(out, name);
+    bytes_append_char(out, ':');
+}
+
+// Writes the last `count` digits of the value, which end at `end`.
+static void write_digits(char *end, uint64_t value, size_t count) {
+    for (; count > 0; count--, value /= 10) {
+        *--end = (char)('0' + value % 10);
+    }
+}
+
+void json_print_count(struct bytes *out, size_t count) {
+    char text[20];
+    size_t size = 1;
+    for (size_t left = count; left >= 10; left /= 10) {
+        size++;
+    }
+    write_digits(text + size, count, size);
+    bytes_append(out, (struct str){text, size});
+}
+
+enum { QUICK_DIGITS = 15 }; // with three zeros before them, they fit 64 bits
+
+// For [0.0001, 1), where most probabilities are. The rounding is exact, with ties to even, as printf's is.
+static void print_fraction(struct bytes *out, double value, int digits) {
+    const size_t places = (size_t)digits + (value < 0.1) + (value < 0.01) + (value < 0.001);
+    uint64_t one = 1;
+    for (size_t i = 0; i < places; i++) {
+        one *= 10;
+    }
+    int exponent;
+    const unsigned __int128 scaled = (unsigned __int128)(uint64_t)(frexp(value, &exponent) * 0x1p53) * one;
+    const int shift = 53 - exponent;
+    const uint64_t rounded =
+        (uint64_t)((scaled + ((unsigned __int128)1 << (shift - 1)) - 1 + (scaled >> shift & 1)) >> shift);
+    char text[QUICK_DIGITS + 5] = "0.";
+    size_t size = 2 + places;
+    write_digits(text + size, rounded, places);
+    while (text[size - 1] == '0') {
+        size--;
+    }
+    bytes_append(out, rounded == one ? STR("1") : (struct str){text, size});
+}
+
+void json_print_number(struct bytes *out, double value, int digits) {
+    if (value >= 0.0001 && value < 1 && digits > 0 && digits <= QUICK_DIGITS) {
+        print_fraction(out, value, digits);
+        return;
+    }
+    char text[128];
+    snprintf(text, sizeof text, "%.*g", digits < 64 ? digits : 64, value);
+    const size_t whole = strspn(text, "-0123456789");
+    const size_t point = strcspn(text + whole, "0123456789e"); // the locale's, of any length
+    bytes_append(out, (struct str){text, whole});
+    bytes_append(out, point ? STR(".") : STR(""));
+    bytes_append(out, str_of(text + whole + point));
+}
+
+// Python's repr of a finite float.
+static void print_python_float(struct bytes *out, const struct decimal *decimal) {
+    static const char zeros[] = "0000000000000000";
+    const char *digits = decimal->digits;
+    const size_t count = decimal->count;
+    const int64_t point = decimal->exponent + (int64_t)count; // how many digits stand before it
+    if (count == 0) {
+        bytes_append(out, STR("0.0"));
+    } else if (point > 16 || point < -3) {
+        bytes_printf(out, "%c%s%.*se%+03d", digits[0], count > 1 ? "." : "", (int)count - 1, digits + 1,
+                     (int)point - 1);
+    } else if (point <= 0) {
+        bytes_append(out, (struct str){"0.000", (size_t)(2 - point)});
+        bytes_append(out, (struct str){digits, count});
+    } else if (decimal->exponent >= 0) {
+        bytes_append(out, (struct str){digits, count});
+        bytes_append(out, (struct str){zeros, (size_t)decimal->exponent});
+        bytes_append(out, STR(".0"));
+    } else {
+        bytes_append(out, (struct str){digits, (size_t)point});
+        bytes_append_char(out, '.');
+        bytes_append(out, (struct str){digits + point, count - (size_t)point});
+    }
+}
+
+static void print_python_number(struct bytes *out, struct str text) {
+    if (!memchr(text.data, '.', text.size) && !memchr(text.data, 'e', text.size) &&
+        !memchr(text.data, 'E', text.size)) {
+        bytes_append(out, str_is(text, "-0") ? STR("0") : text); // an integer, NaN or Infinity
+        return;
+    }
+    struct decimal decimal;
+    decimal_read(&decimal, text);
+    bytes_append(out, decimal.negative ? STR("-") : STR(""));
+    if (decimal_shorten(&decimal)) {
+        print_python_float(out, &decimal);
+    } else {
+        bytes_append(out, STR("Infinity"));
+    }
+}
+
+struct style {
+    struct str comma;
+    struct str colon;
+    void (*print_number)(struct bytes *out, struct str text);
+    bool sorts;
+};
+
+static void print_value(struct bytes *out, const struct json *value, const struct style *style);
+
+static int compare_members(const void *left, const void *right) {
+    return str_compare(((const struct json_member *)left)->name, ((const struct json_member *)right)->name);
+}
+
+static void print_object(struct bytes *out, const struct json *object, const struct style *style) {
+    struct json_member *sorted = NULL;
+    if (style->sorts && object->count > 1) {
+        sorted = malloc(object->count * sizeof *sorted);
+        if (!sorted) {
+            out->failed = true;
+            return;
+        }
+        qsort(memcpy(sorted, object->members, object->count * sizeof *sorted), object->count, sizeof *sorted,
+              compare_members);
+    }
+    const struct json_member *members = sorted ? sorted : object->members;
+    bytes_append_char(out, '{');
+    for (size_t i = 0; i < object->count; i++) {
+        bytes_append(out, i ? style->comma : STR(""));
+        json_print_string(out, members[i].name);
+        bytes_append(out, style->colon);
+        print_value(out, &members[i].value, style);
+    }
+    bytes_append_char(out, '}');
+    free(sorted);
+}
+
+static void print_value(struct bytes *out, const struct json *value, const struct style *style) {
+    switch (value ? value->type : JSON_NULL) {
+    case JSON_NULL:
+        bytes_append(out, STR("null"));
+        break;
+    case JSON_FALSE:
+        bytes_append(out, STR("false"));
+        break;
+    case JSON_TRUE:
+        bytes_append(out, STR("true"));
+        break;
+    case JSON_NUMBER:
+        style->print_number(out, (struct str){value->text, value->count});
+        break;
+    case JSON_STRING:
+        json_print_string(out, json_string(value));
+        break;
+    case JSON_ARRAY:
+        bytes_append_char(out, '[');
+        for (size_t i = 0; i < value->count; i++) {
+            bytes_append(out, i ? style->comma : STR(""));
+            print_value(out, &value->items[i], style);
+        }
+        bytes_append_char(out, ']');
+        break;
+    case JSON_OBJECT:
+        print_object(out, value, style);
+        break;
+    }
+}
+
+void json_print(struct bytes *out, const struct json *value) {
+    print_value(out, value, &(struct style){STR(","), STR(":"), bytes_append, false});
+}
+
+void json_print_python(struct bytes *out, const struct json *value) {
+    print_value(out, value, &(struct style){STR(", "), STR(": "), print_python_number, false});
+}
+
+void json_print_compact(struct bytes *out, const struct json *value) {
+    print_value(out, value, &(struct style){STR(","), STR(":"), print_python_number, false});
+}
+
+void json_print_sorted(struct bytes *out, const struct json *value, enum json_spacing spacing) {
+    const size_t size = spacing == JSON_SPACED ? 2 : 1;
+    print_value(out, value, &(struct style){{", ", size}, {": ", size}, print_python_number, true});
+}

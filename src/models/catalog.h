@@ -1,0 +1,21 @@
+// The table of families and of the models that have short names.
+#pragma once
+
+#include "models/common/family.h"
+
+#define DEFAULT_MODEL "laya"
+
+// NULL if there is none of that short name, or past the last index.
+const struct known_model *catalog_find(const char *name);
+const struct known_model *catalog_at(size_t index);
+
+// The family of a model from this table. Knowing it spares the hub a question about another family's files.
+const struct family *catalog_family_of(const struct known_model *model);
+
+// The family that recognises the files. If none does, the error says what they are.
+const struct family *catalog_recognise(struct source *source, struct error *error);
+
+// Refuses a model that holds a head, a decision config or code that its family would not read, unless `zero_shot`.
+// `repository` is its hub id, or NULL for a folder.
+bool catalog_check_files(const struct family *family, struct origin origin, const char *repository, bool zero_shot,
+                         struct error *error);

@@ -1,0 +1,149 @@
+// A decoder's files: its config, its tokenizer as Transformers would open it, and its labels.
+#include "models/common/decoder/decoder.h"
+
+#include "base/numbers.h"
+#include "models/common/files.h"
+
+// The tuned models were trained through the class that the config names, and Qwen's classes override the file's split
+// pattern.
+static enum tokenizer_split read_split(struct settings_scope config) {
+    static const char *const classes[] = {"Qwen3_5Tokenizer",
+                                          "Qwen3_5TokenizerFast",
+                                          "Qwen2Tokenizer",
+                                          "Qwen2TokenizerFast",
+                                          "TokenizersBackend",
+                                          "PreTrainedTokenizerFast",
+                                          NULL};
+    static const enum tokenizer_split splits[] = {TOKENIZER_SPLIT_QWEN35, TOKENIZER_SPLIT_QWEN2,
+                                                  TOKENIZER_SPLIT_AS_FILE};
+    return splits[settings_choice(config, "tokenizer_class", classes) / 2];
+}
+
+// Prompts are encoded in parts, which only gives the whole's ids if the tokenizer cuts where Qwen's does.
+static bool check_cuts(const struct layout *layout, struct settings *settings) {
+    static const char *const parts[] = {"user\n", "App tree", ":\n", "A", ". [state]", " one\n\nOptions"};
+    struct tokens whole;
+    if (!files_encode(&whole, layout, "user\nApp tree:\nA. [state] one\n\nOptions", settings)) {
+        return false;
+    }
+    size_t at = 0;
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        struct tokens part;
+        if (!files_encode(&part, layout, parts[i], settings)) {
+            return false;
+        }
+        if (at + part.count > whole.count || memcmp(whole.ids + at, part.ids, part.count * sizeof *part.ids) != 0) {
+            return FAIL(settings->error, ERROR_FILE,
+                        "tokenizer.json does not split words as Qwen's does: it is another model's tokenizer");
+        }
+        at += part.count;
+    }
+    return true;
+}
+
+static bool read_tokenizer(struct layout *layout, struct source *source, const struct decoder_style *style,
+                           struct settings *settings) {
+    const bool is_plain = style->has_plain_tokenizer;
+    struct tokenizer_options options = {.tags_are_control = true};
+    if (!is_plain) {
+        struct settings_scope config;
+        if (!files_read_config(&config, source, "tokenizer_config.json", settings)) {
+            return false;
+        }
+        options.split = style->keeps_file_split ? TOKENIZER_SPLIT_AS_FILE : read_split(config);
+        options.added_tokens_decoder = settings_child(config, "added_tokens_decoder").object;
+    }
+    return !settings->failed &&
+           files_open_tokenizer(layout, source, "tokenizer.json", options, layout->net.head.table_rows,
+                                settings->error) &&
+           (is_plain || check_cuts(layout, settings));
+}
+
+// Returns the most tokens that a prompt may have.
+static size_t read_network(struct net_spec *net, struct settings_scope config) {
+    if (net->backbone == BACKBONE_LFM2) {
+        lfm2_config_read(&net->lfm2, config);
+        net->head = (struct head_spec){.table_rows = net->lfm2.vocabulary_size};
+        return net->lfm2.max_positions;
+    }
+    net->backbone = BACKBONE_QWEN35;
+    qwen35_config_read(&net->qwen35, config);
+    net->head = (struct head_spec){.table_rows = net->qwen35.vocabulary_size};
+    return min_size(net->qwen35.max_positions, net->sees_whole_path ? SEGMENT_MAX_TOKENS : SIZE_MAX);
+}
+
+struct decoder *decoder_open(struct layout *layout, struct source *source, const struct decoder_style *style,
+                             struct layout_options options, struct settings *settings) {
+    struct decoder *decoder = ARENA_NEW(settings->arena, struct decoder, 1);
+    struct source *base = layout->base ? layout->base : source;
+    struct settings_scope config;
+    if (!(decoder || FAIL_MEMORY(settings->error)) || !files_read_config(&config, base, "config.json", settings)) {
+        return NULL;
+    }
+    decoder->style = style;
+    layout->details = decoder;
+    const size_t positions = read_network(&layout->net, config);
+    if (settings->failed || !window_open_decoder(&decoder->window, options, positions, config, style->max_len) ||
+        !read_tokenizer(layout, style->has_own_tokenizer ? source : base, style, settings) ||
+        !files_encode(&decoder->opening, layout, style->opening, settings) ||
+        !files_encode(&decoder->after_state, layout, style->after_state, settings)) {
+        return NULL;
+    }
+    decoder->vocabulary.tokenizer = layout->tokenizer;
+    layout->net.max_path = decoder->window.max_len;
+    return decoder;
+}
+
+void decoder_add_output(struct decoder *decoder, struct layout *layout, int32_t token, double bias) {
+    const size_t index = decoder->output_count++;
+    decoder->outputs[index] = token;
+    decoder->biases[index] = bias;
+    decoder->picks[index].table_row = (uint32_t)index;
+    layout->net.head.selection = decoder->outputs;
+    layout->net.head.selection_count = decoder->output_count;
+}
+
+bool decoder_add_labels(struct decoder *decoder, struct layout *layout, size_t count, struct settings *settings) {
+    enum { LETTERS = 26 };
+    decoder->first_label = decoder->output_count;
+    for (size_t i = 0; i < LETTERS + LETTERS * LETTERS && decoder->label_count < count; i++) {
+        char *label = decoder->labels[decoder->label_count];
+        label[0] = (char)('A' + (i < LETTERS ? i : i / LETTERS - 1));
+        label[1] = (char)(i < LETTERS ? 0 : 'A' + i % LETTERS);
+        struct tokens tokens;
+        if (!files_encode(&tokens, layout, label, settings)) {
+            return false;
+        }
+        if (tokens.count == 1) {
+            decoder_add_output(decoder, layout, tokens.ids[0], 0);
+            decoder->label_count++;
+        }
+    }
+    if (decoder->label_count < count) {
+        return FAIL(settings->error, ERROR_FILE,
+                    "tokenizer.json has a token for only %zu of the labels A to ZZ, and the model needs %zu: it is "
+                    "another model's tokenizer",
+                    decoder->label_count, count);
+    }
+    settings_record(settings, "labels", "tokenizer.json", "%zu, A to %s", count, decoder->labels[count - 1]);
+    return true;
+}
+
+bool decoder_add_characters(struct decoder *decoder, struct layout *layout, const char *characters,
+                            struct settings *settings) {
+    decoder->first_label = decoder->output_count;
+    for (; *characters; characters++) {
+        const int32_t id = tokenizer_id_of(decoder->vocabulary.tokenizer, (struct str){characters, 1});
+        if (id < 0) {
+            return FAIL(settings->error, ERROR_FILE, "tokenizer.json has no token for the label %c", *characters);
+        }
+        decoder->labels[decoder->label_count++][0] = *characters;
+        decoder_add_output(decoder, layout, id, 0);
+    }
+    return true;
+}
+
+bool decoder_check_chat_tokens(const struct layout *layout, struct error *error) {
+    static const char *const needed[] = {"<|im_start|>", "<|im_end|>", "<think>", "</think>", NULL};
+    return files_require_tokens(layout, needed, error);
+}

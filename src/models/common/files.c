@@ -1,0 +1,189 @@
+#include "models/common/files.h"
+
+#include <locale.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "checkpoint/torch_file.h"
+
+bool files_have_model_type(bool *matches, struct source *source, const char *const *types, struct error *error) {
+    if (!source_has(matches, source, "config.json", error)) {
+        return false;
+    }
+    if (!*matches) {
+        return true;
+    }
+    struct arena arena = {0};
+    const char *path = source_file(source, "config.json", error);
+    const struct json *config = path ? json_parse_file(path, &arena, error) : NULL;
+    *matches = str_is_among(json_string(json_get(config, "model_type")), types);
+    arena_free(&arena);
+    return config != NULL;
+}
+
+bool files_have_setting(bool *matches, struct source *source, const char *name, const char *key, struct error *error) {
+    struct arena arena = {0};
+    struct settings settings = {.arena = &arena, .error = error};
+    struct settings_scope config = {0};
+    const bool ok =
+        source_has(matches, source, name, error) && (!*matches || files_read_config(&config, source, name, &settings));
+    *matches = json_get(config.object, key);
+    arena_free(&arena);
+    return ok;
+}
+
+static bool read_torch_config(struct settings_scope *scope, struct source *source, const char *name,
+                              struct settings *settings) {
+    struct torch_file *file = torch_file_open(source, name, settings->error);
+    if (!file) {
+        return false;
+    }
+    const struct json *root = torch_file_settings(file, settings->arena);
+    torch_file_close(file);
+    *scope = settings_root(settings, root, name);
+    return root || FAIL_MEMORY(settings->error);
+}
+
+bool files_read_config(struct settings_scope *scope, struct source *source, const char *name,
+                       struct settings *settings) {
+    if (is_torch_file_name(name)) {
+        return read_torch_config(scope, source, name, settings);
+    }
+    const char *path = source_file(source, name, settings->error);
+    const struct json *root = path ? json_parse_file(path, settings->arena, settings->error) : NULL;
+    if (!root) {
+        return false;
+    }
+    if (root->type != JSON_OBJECT) {
+        return FAIL(settings->error, ERROR_FILE, "%s holds %s, not an object", path, json_type_name(root));
+    }
+    *scope = settings_root(settings, root, name);
+    return true;
+}
+
+static bool read_tensor(struct host_tensor wanted, const char *prefix, const struct weights *weights,
+                        struct arena *arena, struct error *error) {
+    const char *name = arena_printf(arena, "%s%s", prefix, wanted.name);
+    if (!name) {
+        return FAIL_MEMORY(error);
+    }
+    const size_t index = weights_find(weights, name);
+    if (index == weights_count(weights)) {
+        return FAIL(error, ERROR_FILE, "%s: tensor %s is missing; the weights and the config do not belong together",
+                    weights_path(weights), name);
+    }
+    const struct tensor *tensor = weights_at(weights, index);
+    if (tensor->dtype == DTYPE_OTHER || tensor_count(tensor) != wanted.count || !tensor_is_finite(tensor)) {
+        return FAIL(error, ERROR_FILE, "%s: tensor %s must hold %zu finite values of F32, F16 or BF16", tensor->file,
+                    name, wanted.count);
+    }
+    float *values = ARENA_NEW(arena, float, wanted.count);
+    if (!values) {
+        return FAIL_MEMORY(error);
+    }
+    tensor_read(values, tensor, 0, wanted.count);
+    *wanted.values = values;
+    return true;
+}
+
+bool files_read_tensors(const struct host_tensor *tensors, size_t count, const char *prefix,
+                        const struct weights *weights, struct arena *arena, struct error *error) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = read_tensor(tensors[i], prefix, weights, arena, error);
+    }
+    return ok;
+}
+
+// The decimal number that a string spells, or NaN.
+static double parse_spelled_number(struct str text, struct arena *arena) {
+    const char *copy = arena_copy(arena, text);
+    if (!copy || strspn(copy, "0123456789+-.eE \t\n") != text.size) {
+        return NAN;
+    }
+    const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain) {
+        return NAN;
+    }
+    char *end = NULL;
+    const double number = strtod_l(copy, &end, plain);
+    freelocale(plain);
+    return end > copy && end[strspn(end, " \t\n")] == '\0' ? number : NAN;
+}
+
+double files_number(const struct json *value, struct arena *arena) {
+    if (json_is(value, JSON_STRING)) {
+        return parse_spelled_number(json_string(value), arena);
+    }
+    double number = NAN;
+    return json_number(&number, value) ? number : NAN;
+}
+
+bool files_open_tokenizer(struct layout *layout, struct source *source, const char *name,
+                          struct tokenizer_options options, size_t embedding_rows, struct error *error) {
+    const char *path = source_file(source, name, error);
+    layout->tokenizer = path ? tokenizer_open_with(path, options, error) : NULL;
+    if (!layout->tokenizer) {
+        return false;
+    }
+    const size_t id_limit = tokenizer_id_limit(layout->tokenizer);
+    return id_limit <= embedding_rows ||
+           FAIL(error, ERROR_FILE,
+                "%s has ids up to %zu, but the config's vocab_size is %zu: it is another model's tokenizer", path,
+                id_limit - 1, embedding_rows);
+}
+
+bool files_encode(struct tokens *out, const struct layout *layout, const char *text, struct settings *settings) {
+    return tokenizer_encode(out, layout->tokenizer, str_of(text), encode_all_trusted(), settings->arena,
+                            settings->error);
+}
+
+bool files_require_tokens(const struct layout *layout, const char *const *tokens, struct error *error) {
+    for (; *tokens; tokens++) {
+        const int32_t id = tokenizer_id_of(layout->tokenizer, str_of(*tokens));
+        if (id < 0) {
+            return FAIL(error, ERROR_FILE, "tokenizer.json lacks %s, which the model's prompts need", *tokens);
+        }
+        tokenizer_mark_control(layout->tokenizer, id);
+    }
+    return true;
+}
+
+// Transformers saves a special token as its text, or as an object with flags.
+static struct str special_text(struct settings_scope config, const char *key) {
+    const struct json *token = json_get(config.object, key);
+    return json_string(json_is(token, JSON_OBJECT) ? json_get(token, "content") : token);
+}
+
+static bool read_special(int32_t *id, struct tokenizer *tokenizer, struct settings_scope config, const char *key) {
+    const struct str text = special_text(config, key);
+    if (text.size == 0) {
+        return FAIL(config.settings->error, ERROR_FILE, "%s: %s must name a token", config.file, key);
+    }
+    *id = tokenizer_id_of(tokenizer, text);
+    if (*id < 0) {
+        return FAIL(config.settings->error, ERROR_FILE, "%s: %s is \"%.*s\", which tokenizer.json lacks", config.file,
+                    key, STR_SHOWN(text));
+    }
+    tokenizer_mark_control(tokenizer, *id);
+    settings_record(config.settings, key, config.file, "%.*s (%d)", STR_SHOWN(text), *id);
+    return true;
+}
+
+bool files_read_tokenizer(struct vocabulary *vocabulary, struct layout *layout, struct source *source,
+                          const char *folder, size_t embedding_rows, struct settings *settings) {
+    const char *name = arena_printf(settings->arena, "%stokenizer.json", folder);
+    const char *config_name = arena_printf(settings->arena, "%stokenizer_config.json", folder);
+    if (!name || !config_name) {
+        return FAIL_MEMORY(settings->error);
+    }
+    struct settings_scope config;
+    if (!files_read_config(&config, source, config_name, settings) ||
+        !files_open_tokenizer(layout, source, name, (struct tokenizer_options){0}, embedding_rows, settings->error)) {
+        return false;
+    }
+    *vocabulary = (struct vocabulary){.tokenizer = layout->tokenizer, .mask_text = special_text(config, "mask_token")};
+    return read_special(&vocabulary->cls, layout->tokenizer, config, "cls_token") &&
+           read_special(&vocabulary->sep, layout->tokenizer, config, "sep_token") &&
+           read_special(&vocabulary->mask, layout->tokenizer, config, "mask_token");
+}

@@ -1,0 +1,93 @@
+// Sums are kept in lanes, so that the compiler can use vector instructions without changing their order.
+#include "models/common/vectors.h"
+
+#include <math.h>
+
+enum { LANES = 8, CHAINS = 4 }; // independent sums hide the latency of adding
+
+typedef float floats __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
+
+#define INLINE static inline __attribute__((always_inline))
+
+// The same sums in wider registers, where the CPU has them.
+#ifdef __x86_64__
+#define WIDE __attribute__((target("avx2")))
+#define IS_WIDE __builtin_cpu_supports("avx2")
+#else
+#define WIDE
+#define IS_WIDE 0
+#endif
+
+INLINE float add_lanes(const float *lanes) {
+    return ((lanes[0] + lanes[1]) + (lanes[2] + lanes[3])) + ((lanes[4] + lanes[5]) + (lanes[6] + lanes[7]));
+}
+
+INLINE float dot(const float *left, const float *right, size_t size) {
+    floats a = {0}, b = {0}, c = {0}, d = {0};
+    size_t at = 0;
+    for (; at + CHAINS * LANES <= size; at += CHAINS * LANES) {
+        const floats *x = (const floats *)(left + at);
+        const floats *y = (const floats *)(right + at);
+        a += x[0] * y[0];
+        b += x[1] * y[1];
+        c += x[2] * y[2];
+        d += x[3] * y[3];
+    }
+    const floats lanes = (a + b) + (c + d);
+    float sum = add_lanes((const float *)&lanes);
+    for (; at < size; at++) {
+        sum += left[at] * right[at];
+    }
+    return sum;
+}
+
+WIDE static float wide_dot(const float *left, const float *right, size_t size) {
+    return dot(left, right, size);
+}
+
+float vector_dot(const float *left, const float *right, size_t size) {
+    return IS_WIDE ? wide_dot(left, right, size) : dot(left, right, size);
+}
+
+float vector_length(const float *vector, size_t size) {
+    return fmaxf(sqrtf(vector_dot(vector, vector, size)), 1e-12F);
+}
+
+// Abramowitz and Stegun's formula 7.1.28, which needs no exponential and no branch. libm's erff takes ten times as
+// long, and a span question needs 256 for each word and label.
+INLINE float gelu(float value) {
+    const float size = fabsf(value);
+    const float x = size * (float)M_SQRT1_2;
+    float power =
+        1 +
+        x * (0.0705230784F +
+             x * (0.0422820123F + x * (0.0092705272F + x * (0.0001520143F + x * (0.0002765672F + x * 0.0000430638F)))));
+    power *= power;
+    power *= power;
+    power *= power;
+    power *= power;
+    return 0.5F * (value + size - size / power);
+}
+
+INLINE float gelu_dot(const float *weights, const float *left, const float *right, size_t size) {
+    float lanes[LANES] = {0};
+    size_t at = 0;
+    for (; at + LANES <= size; at += LANES) {
+        for (size_t lane = 0; lane < LANES; lane++) {
+            lanes[lane] += weights[at + lane] * gelu(left[at + lane] + right[at + lane]);
+        }
+    }
+    float sum = add_lanes(lanes);
+    for (; at < size; at++) {
+        sum += weights[at] * gelu(left[at] + right[at]);
+    }
+    return sum;
+}
+
+WIDE static float wide_gelu_dot(const float *weights, const float *left, const float *right, size_t size) {
+    return gelu_dot(weights, left, right, size);
+}
+
+float vector_gelu_dot(const float *weights, const float *left, const float *right, size_t size) {
+    return IS_WIDE ? wide_gelu_dot(weights, left, right, size) : gelu_dot(weights, left, right, size);
+}

@@ -1,0 +1,193 @@
+// Every word gives points for or against English, and the sum decides. Names are the difficulty: an English headline is
+// full of foreign ones, and a foreign command may be mostly the English title of a song. So a capitalised word counts
+// for little, and for nothing inside a sentence that is otherwise in lower case.
+#include "models/laya/language.h"
+
+#include <utf8proc.h>
+
+#include "base/numbers.h"
+#include "base/utf8.h"
+#include "models/laya/words.h"
+#include "tokenizer/unicode.h"
+
+enum {
+    SAMPLE_BYTES = 8192,
+    LEAST_LONG_WORD = 4, // letters; titles and names leave shorter words in lower case too
+    // Prose has this many words, and a long one in lower case. It outweighs lines such as tags, names and addresses.
+    LEAST_PROSE_WORDS = 3,
+    PROSE_WEIGHT = 4,
+    // A line of prose is in another language with this many foreign words and at most this many points.
+    FOREIGN_LINE_WORDS = 2,
+    FOREIGN_LINE_POINTS = -16,
+};
+
+// A word's points for English. They were tuned on the half of its texts that `bench/routing.py --tuning` takes.
+static const struct {
+    int lower_case;
+    int first; // capitalised, at the start of a line
+    int title; // capitalised, later in a line with no long or foreign word in lower case
+} points_of[] = {
+    [WORD_INFLECTED_ENGLISH] = {6, 4, 4},
+    [WORD_ENGLISH] = {5, 4, 3},
+    [WORD_MOSTLY_ENGLISH] = {4, 3, 2},
+    [WORD_SHARED] = {0, 1, 1},
+    [WORD_FOREIGN] = {-9, -5, -2},
+    [WORD_LETTER] = {-1, -1, -1},
+    [WORD_SPELLED_VERY_ENGLISH] = {2, 2, 3},
+    [WORD_SPELLED_ENGLISH] = {0, 0, 1},
+    [WORD_SPELLED_EITHER_WAY] = {-2, 0, 0},
+    [WORD_SPELLED_FOREIGN] = {-4, -1, -1},
+    [WORD_SPELLED_VERY_FOREIGN] = {-7, -2, -3},
+};
+
+struct line {
+    size_t words;
+    size_t foreign_words; // in lower case
+    int points;           // of the first word and those in lower case
+    int title_points;     // of the other words
+    bool has_long_word;   // in lower case
+    bool is_shouted;      // all in capitals, which then mark no name
+};
+
+struct reading {
+    size_t bytes_left;
+    size_t letters;
+    size_t other_letters; // of scripts other than Latin
+    int points;
+    struct line line;
+    bool has_foreign_line;
+};
+
+struct word {
+    char letters[WORD_MAX_SIZE]; // the ASCII ones in lower case, and apostrophes
+    size_t size;
+    bool is_capitalised;
+    bool is_accented;
+};
+
+static bool is_latin(uint32_t letter) {
+    return letter < 0x2B0 || (letter >= 0x1E00 && letter <= 0x1EFF);
+}
+
+static bool is_ascii_letter(uint32_t character) {
+    return (character | 0x20) >= 'a' && (character | 0x20) <= 'z';
+}
+
+// Adds the word, if there is one, and empties it.
+static void end_word(struct line *line, struct word *word) {
+    if (word->size > 0 || word->is_accented) {
+        const enum word_hint hint =
+            word->is_accented ? WORD_FOREIGN : word_hint((struct str){word->letters, word->size});
+        const bool is_capitalised = word->is_capitalised && !line->is_shouted;
+        if (is_capitalised && line->words == 0) {
+            line->points += points_of[hint].first;
+        } else if (is_capitalised) {
+            line->title_points += points_of[hint].title;
+        } else {
+            line->points += points_of[hint].lower_case;
+            line->foreign_words += hint == WORD_FOREIGN;
+            line->has_long_word |= word->size >= LEAST_LONG_WORD;
+        }
+        line->words++;
+    }
+    *word = (struct word){0};
+}
+
+// Addresses, paths, options and identifiers belong to no language.
+static bool is_code(struct str token) {
+    for (size_t i = 0; i < token.size; i++) {
+        const char character = token.data[i];
+        const bool joins = i + 1 < token.size && is_ascii_letter((uint8_t)token.data[i + 1]);
+        if (character == '_' || character == '=' || (character >= '0' && character <= '9') ||
+            (joins && (character == '@' || character == '/' || character == '.' || (character == '-' && i == 0)))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// A run of characters between blanks. Hyphens and other punctuation part its words.
+static void read_token(struct reading *reading, struct str token) {
+    const bool has_words = !is_code(token);
+    struct word word = {0};
+    for (size_t at = 0, length; at < token.size; at += max_size(length, 1)) {
+        uint32_t character = 0;
+        length = utf8_decode(&character, token.data + at, token.size - at);
+        const bool is_letter =
+            length > 0 && (character < 0x80 ? is_ascii_letter(character) : unicode_class(character) == CLASS_LETTER);
+        reading->letters += is_letter;
+        reading->other_letters += is_letter && !is_latin(character);
+        const bool is_apostrophe = (character == '\'' || character == 0x2019) && word.size > 0 &&
+                                   at + length < token.size && is_ascii_letter((uint8_t)token.data[at + length]);
+        if (!has_words || !((is_letter && is_latin(character)) || is_apostrophe)) {
+            end_word(&reading->line, &word);
+            continue;
+        }
+        word.is_capitalised |= word.size == 0 && !word.is_accented && utf8proc_isupper((utf8proc_int32_t)character);
+        if (is_letter && character >= 0x80) {
+            word.is_accented = true;
+        } else if (word.size < WORD_MAX_SIZE) {
+            word.letters[word.size++] = (char)(is_apostrophe ? '\'' : character | 0x20);
+        }
+    }
+    end_word(&reading->line, &word);
+}
+
+static bool is_shouted(struct str line) {
+    size_t blanks = 0;
+    for (size_t at = 0; at < line.size; at++) {
+        if (line.data[at] >= 'a' && line.data[at] <= 'z') {
+            return false;
+        }
+        blanks += line.data[at] == ' ';
+    }
+    return blanks + 1 >= LEAST_PROSE_WORDS;
+}
+
+static void read_line(struct reading *reading, struct str text) {
+    struct line *line = &reading->line;
+    *line = (struct line){.is_shouted = is_shouted(text)};
+    for (size_t start = 0, at = 0; at <= text.size; at++) {
+        if (at == text.size || (uint8_t)text.data[at] <= ' ') {
+            read_token(reading, (struct str){text.data + start, at - start});
+            start = at + 1;
+        }
+    }
+    const int points = line->points + (line->has_long_word || line->foreign_words > 0 ? 0 : line->title_points);
+    const bool is_prose = line->has_long_word && line->words >= LEAST_PROSE_WORDS;
+    reading->points += is_prose ? PROSE_WEIGHT * points : points;
+    // One foreign message among English fields is usually what the questions are about.
+    reading->has_foreign_line |= is_prose && line->foreign_words >= FOREIGN_LINE_WORDS && points <= FOREIGN_LINE_POINTS;
+}
+
+static void read_text(struct reading *reading, struct str text) {
+    text.size = min_size(text.size, reading->bytes_left);
+    reading->bytes_left -= text.size;
+    for (size_t start = 0, at = 0; at <= text.size; at++) {
+        if (at == text.size || text.data[at] == '\n') {
+            read_line(reading, (struct str){text.data + start, at - start});
+            start = at + 1;
+        }
+    }
+}
+
+static void read_value(struct reading *reading, const struct json *value) {
+    if (value->type == JSON_STRING && value->count > 0) {
+        read_text(reading, json_string(value));
+    }
+    const bool has_children = value->type == JSON_ARRAY || value->type == JSON_OBJECT;
+    for (size_t i = 0; has_children && i < value->count && reading->bytes_left > 0; i++) {
+        read_value(reading, value->type == JSON_ARRAY ? &value->items[i] : &value->members[i].value);
+    }
+}
+
+enum language language_of(const struct json *state) {
+    struct reading reading = {.bytes_left = SAMPLE_BYTES};
+    read_value(&reading, state);
+    if (reading.other_letters > 1 && 10 * reading.other_letters >= reading.letters) {
+        return LANGUAGE_OTHER_SCRIPT;
+    }
+    return reading.has_foreign_line || reading.points < 0 ? LANGUAGE_OTHER_LATIN
+           : reading.points > 0                           ? LANGUAGE_ENGLISH
+                                                          : LANGUAGE_UNDECIDED;
+}

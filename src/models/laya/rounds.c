@@ -1,0 +1,378 @@
+// Laya's rows, and the answers that their logits give. Most questions are one row. A choice with more options than the
+// head budget holds plays rounds: each group's best option goes on, until those left fit one row, the final.
+// An option that loses a round keeps its odds against the one that beat it, so every option gets a probability.
+// Whether every row that a request could come to will fit is settled before the first one runs.
+#include "base/numbers.h"
+#include "models/common/softmax.h"
+#include "models/common/truncation.h"
+#include "models/laya/laya.h"
+
+enum {
+    FRAME_TOKENS = 4,       // CLS and three SEPs
+    GROUP_MAX_OPTIONS = 16, // as in the authors' tournament
+    // The authors' package cuts nothing if the options leave HEADING_RESERVE tokens of the head budget, or if each has
+    // at most OPTION_FLOOR; and it never cuts a heading below HEADING_FLOOR.
+    HEADING_RESERVE = 16,
+    HEADING_FLOOR = 8,
+    OPTION_FLOOR = 4,
+};
+
+struct defeat {
+    uint8_t loser;
+    uint8_t winner;
+    double odds; // the loser's probability over the winner's, in their row
+};
+
+// One question on its way to an answer. `text.order` holds the options that are still in, and shrinks with each round.
+struct tournament {
+    struct laya_question text;
+    size_t left;          // 0 once answered
+    size_t group_budget;  // tokens for a group's options; 0 for a question that is one row
+    uint8_t *group_sizes; // of this round
+    size_t group_count;
+    struct defeat *defeats; // in the order of the rounds
+    size_t defeat_count;
+    const float *act_input;
+};
+
+struct progress {
+    const struct laya *laya;
+    struct window window;
+    size_t head_max_len;
+    struct tokens state;
+    struct turns turns;
+    struct tournament *tournaments; // [questions]
+};
+
+// With its MASK.
+static size_t option_cost(const struct tournament *tournament, size_t place) {
+    return tournament->text.options[tournament->text.order[place]].count + 1;
+}
+
+static size_t group_cost(const struct tournament *tournament, size_t first, size_t size) {
+    size_t cost = 0;
+    for (size_t place = first; place < first + size; place++) {
+        cost += option_cost(tournament, place);
+    }
+    return cost;
+}
+
+// Halves a group until it fits the budget. A pair is never split, so every round puts some option out.
+static void add_group(struct tournament *tournament, size_t first, size_t size) {
+    if (size <= 2 || group_cost(tournament, first, size) <= tournament->group_budget) {
+        tournament->group_sizes[tournament->group_count++] = (uint8_t)size;
+        return;
+    }
+    add_group(tournament, first, size / 2);
+    add_group(tournament, first + size / 2, size - size / 2);
+}
+
+static void form_groups(struct tournament *tournament) {
+    const size_t left = tournament->left;
+    tournament->group_count = 0;
+    if (tournament->group_budget == 0 && left > 0) {
+        tournament->group_sizes[tournament->group_count++] = (uint8_t)left;
+        return;
+    }
+    const size_t parts = divide_up(left, GROUP_MAX_OPTIONS);
+    for (size_t part = 0; part < parts; part++) {
+        const size_t first = part * left / parts;
+        add_group(tournament, first, (part + 1) * left / parts - first);
+    }
+}
+
+// An option that is alone in its group goes on without a row.
+static bool group_runs(const struct tournament *tournament, size_t group) {
+    return tournament->group_sizes[group] > 1 || tournament->group_count == 1;
+}
+
+struct option_costs {
+    size_t total;
+    size_t largest;
+    size_t pair; // the two largest
+};
+
+static struct option_costs measure_options(const struct tournament *tournament) {
+    struct option_costs costs = {0};
+    for (size_t place = 0; place < tournament->left; place++) {
+        const size_t cost = option_cost(tournament, place);
+        costs.total += cost;
+        costs.pair = max_size(costs.pair, costs.largest + cost);
+        costs.largest = max_size(costs.largest, cost);
+    }
+    return costs;
+}
+
+static bool is_one_row(const struct progress *progress, const struct tournament *tournament,
+                       struct option_costs costs) {
+    if (tournament->left <= 2 || costs.total + HEADING_RESERVE <= progress->head_max_len) {
+        return true;
+    }
+    const size_t heading = tournament->text.heading.count;
+    if (costs.largest > OPTION_FLOOR || (heading > HEADING_FLOOR && heading + costs.total > progress->head_max_len)) {
+        return false;
+    }
+    // Many tiny options, which the authors' package leaves whole: one row, unless only rounds would fit.
+    const size_t max_len = progress->window.max_len;
+    const size_t shared = FRAME_TOKENS + heading + progress->state.count;
+    const bool state_is_cut = progress->window.truncate && shared + costs.pair > max_len;
+    return (state_is_cut ? FRAME_TOKENS + heading : shared) + costs.total <= max_len;
+}
+
+// What the heading leaves of the head budget, and at least half of it; less where the state needs the room.
+// The row has room for `pair` tokens of options, at least once the state is cut.
+static size_t choose_group_budget(const struct progress *progress, size_t heading, size_t pair) {
+    const size_t budget =
+        progress->head_max_len - min_size(max_size(heading, HEADING_RESERVE), progress->head_max_len / 2);
+    const size_t room = progress->window.max_len - FRAME_TOKENS - heading;
+    const bool state_fits = progress->state.count + pair <= room;
+    return min_size(budget, state_fits ? room - progress->state.count : room / 2);
+}
+
+// The most tokens that the question's rows can come to. Each row after the first round puts out one option or more.
+static size_t bound_work(const struct progress *progress, const struct tournament *tournament, size_t pair) {
+    const size_t shared = FRAME_TOKENS + tournament->text.heading.count + progress->state.count;
+    const size_t longest = min_size(shared + max_size(tournament->group_budget, pair), progress->window.max_len);
+    size_t tokens = (tournament->group_count - 1) * longest;
+    for (size_t group = 0, first = 0; group < tournament->group_count; first += tournament->group_sizes[group++]) {
+        tokens +=
+            min_size(shared + group_cost(tournament, first, tournament->group_sizes[group]), progress->window.max_len);
+    }
+    return tokens;
+}
+
+static bool enter_question(struct tournament *tournament, struct progress *progress, struct prompt *prompt,
+                           const struct question *question) {
+    tournament->left = question->option_count;
+    tournament->group_sizes = ARENA_NEW(prompt->arena, uint8_t, question->option_count);
+    if (!tournament->group_sizes) {
+        return FAIL_MEMORY(prompt->error);
+    }
+    if (!laya_encode_question(&tournament->text, prompt, question)) {
+        return false;
+    }
+    const size_t heading = tournament->text.heading.count;
+    const struct option_costs costs = measure_options(tournament);
+    const bool one_row = question->kind != QUESTION_CHOICE || is_one_row(progress, tournament, costs);
+    const struct row_need need = {
+        .state = progress->state.count,
+        .question = FRAME_TOKENS + heading + (one_row ? costs.total : costs.pair),
+        .at_least = progress->state.stopped_early || tournament->text.partial,
+    };
+    if (!window_check(&progress->window, question, need, prompt->error)) {
+        return false;
+    }
+    if (!one_row) {
+        tournament->defeats = ARENA_NEW(prompt->arena, struct defeat, question->option_count);
+        if (!tournament->defeats) {
+            return FAIL_MEMORY(prompt->error);
+        }
+        tournament->group_budget = choose_group_budget(progress, heading, costs.pair);
+        // Rounds take the options in request order, as the authors' do.
+        for (size_t place = 0; place < tournament->left; place++) {
+            tournament->text.order[place] = (uint8_t)place;
+        }
+    }
+    form_groups(tournament);
+    return window_spend(&progress->window, bound_work(progress, tournament, costs.pair), prompt->error);
+}
+
+static bool lay_out_row(struct segment *row, struct decision *decision, size_t question, size_t first, size_t size) {
+    const struct progress *progress = decision->progress;
+    const struct vocabulary *vocabulary = &progress->laya->vocabulary;
+    const struct tournament *tournament = &progress->tournaments[question];
+    const struct laya_question *text = &tournament->text;
+    const size_t others = FRAME_TOKENS + text->heading.count + group_cost(tournament, first, size);
+    const struct state_cut cut = truncation_fit(&progress->window, progress->state.count, progress->turns, others);
+    struct tokens state;
+    int32_t *ids = ARENA_NEW(decision->arena, int32_t, others + cut.length);
+    uint32_t *markers = ARENA_NEW(decision->arena, uint32_t, size);
+    if (!ids || !markers || !truncation_keep(&state, progress->state, cut, decision->arena)) {
+        return false;
+    }
+    ids[0] = vocabulary->cls;
+    int32_t *place = row_put(ids + 1, text->heading.ids, text->heading.count);
+    *place++ = vocabulary->sep;
+    for (size_t i = 0; i < size; i++) {
+        const struct tokens *option = &text->options[text->order[first + i]];
+        markers[i] = (uint32_t)(place - ids);
+        *place++ = vocabulary->mask;
+        place = row_put(place, option->ids, option->count);
+    }
+    *place++ = vocabulary->sep;
+    place = row_put(place, state.ids, state.count);
+    *place = vocabulary->sep;
+    *row = (struct segment){
+        .ids = ids,
+        .length = (uint32_t)(others + state.count),
+        .tag = decision->request->questions[question].kind, // the enum is in the order of type_emb's rows
+        .reads = markers,
+        .read_count = (uint32_t)size,
+        .picks = progress->laya->picks,
+        .pick_count = (uint32_t)size,
+    };
+    truncation_report(&decision->answers.items[question], cut);
+    decision->answers.input_tokens += row->length;
+    return !progress->laya->action || laya_read_first_token(row, progress->laya->action, decision->arena);
+}
+
+// One plan holds the next round of every question that is still open.
+static bool plan_round(struct decision *decision, struct error *error) {
+    const struct progress *progress = decision->progress;
+    size_t group_count = 0;
+    for (size_t question = 0; question < decision->request->question_count; question++) {
+        group_count += progress->tournaments[question].group_count;
+    }
+    struct segment *rows = ARENA_NEW(decision->arena, struct segment, group_count);
+    if (!rows) {
+        return FAIL_MEMORY(error);
+    }
+    size_t row_count = 0;
+    for (size_t question = 0; question < decision->request->question_count; question++) {
+        const struct tournament *tournament = &progress->tournaments[question];
+        for (size_t group = 0, first = 0; group < tournament->group_count; first += tournament->group_sizes[group++]) {
+            if (group_runs(tournament, group) &&
+                !lay_out_row(&rows[row_count++], decision, question, first, tournament->group_sizes[group])) {
+                return FAIL_MEMORY(error);
+            }
+        }
+    }
+    decision->has_rounds = true;
+    decision->plan = (struct plan){rows, row_count};
+    return true;
+}
+
+bool laya_prepare(struct decision *decision, const struct layout *layout, struct error *error) {
+    const struct laya *laya = layout->details;
+    const struct request *request = decision->request;
+    struct progress *progress = ARENA_NEW(decision->arena, struct progress, 1);
+    struct tournament *tournaments = ARENA_NEW(decision->arena, struct tournament, request->question_count);
+    if (!progress || !tournaments) {
+        return FAIL_MEMORY(error);
+    }
+    *progress = (struct progress){laya, laya->window, laya->head_max_len, .tournaments = tournaments};
+    decision->progress = progress;
+    if (!window_follow_request(&progress->window, request, error) ||
+        !window_read_length(&progress->head_max_len, request, "head_max_len", SEGMENT_MAX_TOKENS, error)) {
+        return false;
+    }
+    struct prompt prompt = {.vocabulary = &laya->vocabulary, .arena = decision->arena, .error = error};
+    bool ok = truncation_encode_state(&progress->state, &progress->turns, &prompt, &progress->window, request->state,
+                                      NULL, NULL);
+    for (size_t i = 0; ok && i < request->question_count; i++) {
+        ok = enter_question(&tournaments[i], progress, &prompt, &request->questions[i]);
+    }
+    bytes_free(&prompt.text);
+    return ok && plan_round(decision, error);
+}
+
+// Keeps each group's first maximum. Returns the logits after this question's.
+static const float *keep_winners(struct tournament *tournament, const float *logits,
+                                 const double temperatures[LAYA_BUCKETS]) {
+    uint8_t *order = tournament->text.order;
+    for (size_t group = 0, first = 0; group < tournament->group_count; first += tournament->group_sizes[group++]) {
+        const size_t size = tournament->group_sizes[group];
+        size_t best = 0;
+        for (size_t i = 1; i < size; i++) {
+            best = logits[i] > logits[best] ? i : best;
+        }
+        for (size_t i = 0; i < size; i++) {
+            if (i != best) {
+                const double odds = exp(((double)logits[i] - logits[best]) / temperatures[laya_bucket(size)]);
+                tournament->defeats[tournament->defeat_count++] =
+                    (struct defeat){order[first + i], order[first + best], odds};
+            }
+        }
+        order[group] = order[first + best];
+        logits += group_runs(tournament, group) ? size : 0;
+    }
+    tournament->left = tournament->group_count;
+    return logits;
+}
+
+// Takes the finalists' probabilities, with 0 for the other options. The answer is the first maximum, before and after.
+static void share_with_losers(double *probabilities, const struct tournament *tournament) {
+    const size_t count = tournament->left + tournament->defeat_count;
+    size_t champion = 0;
+    for (size_t option = 1; option < count; option++) {
+        champion = probabilities[option] > probabilities[champion] ? option : champion;
+    }
+    double sum = 1;
+    for (size_t i = tournament->defeat_count; i-- > 0;) {
+        const struct defeat defeat = tournament->defeats[i];
+        probabilities[defeat.loser] = probabilities[defeat.winner] * defeat.odds;
+        sum += probabilities[defeat.loser];
+    }
+    // An option that truly ties with the champion comes after it. An earlier one must not come to tie when
+    // both are rounded to the response's nine digits.
+    const double below_champion = probabilities[champion] / sum * (1 - 2e-8);
+    for (size_t option = 0; option < count; option++) {
+        const double share = probabilities[option] / sum;
+        probabilities[option] = option < champion && share > below_champion ? below_champion : share;
+    }
+}
+
+// Returns the logits after this question's.
+static const float *answer_final(struct answer *answer, struct tournament *tournament, const float *logits,
+                                 const double temperatures[LAYA_BUCKETS]) {
+    const size_t count = tournament->left;
+    double values[QUESTION_MAX_OPTIONS];
+    for (size_t place = 0; place < count; place++) {
+        values[place] = logits[place];
+    }
+    softmax(values, count, temperatures[laya_bucket(count)]);
+    for (size_t place = 0; place < count; place++) {
+        answer->probabilities[tournament->text.order[place]] = values[place];
+    }
+    if (tournament->defeat_count > 0) {
+        share_with_losers(answer->probabilities, tournament);
+    }
+    tournament->left = 0;
+    return logits + count;
+}
+
+// The logits of a round whose readouts are vectors. NULL when out of memory.
+static const float *unpack_round(struct decision *decision, const float *pieces) {
+    const struct progress *progress = decision->progress;
+    size_t count = 0;
+    for (size_t i = 0; i < decision->request->question_count; i++) {
+        count += progress->tournaments[i].left;
+    }
+    float *logits = ARENA_NEW(decision->arena, float, count);
+    for (size_t i = 0, filled = 0; logits && i < decision->request->question_count; i++) {
+        struct tournament *tournament = &progress->tournaments[i];
+        for (size_t group = 0; pieces && group < tournament->group_count; group++) {
+            if (group_runs(tournament, group)) {
+                pieces =
+                    laya_unpack_row(logits + filled, tournament->group_count == 1 ? &tournament->act_input : NULL,
+                                    pieces, tournament->group_sizes[group], progress->laya->action, decision->arena);
+                filled += tournament->group_sizes[group];
+            }
+        }
+    }
+    return pieces ? logits : NULL;
+}
+
+const float *laya_act_input(const struct decision *decision, size_t question) {
+    return ((const struct progress *)decision->progress)->tournaments[question].act_input;
+}
+
+bool laya_finish(struct decision *decision, const struct layout *layout, const float *readouts, struct error *error) {
+    const struct laya *laya = layout->details;
+    const struct progress *progress = decision->progress;
+    readouts = laya->action ? unpack_round(decision, readouts) : readouts;
+    if (!readouts) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t i = 0; i < decision->request->question_count; i++) {
+        struct tournament *tournament = &progress->tournaments[i];
+        const double *temperatures = laya->temperatures[decision->request->questions[i].kind];
+        if (tournament->group_count == 1) {
+            readouts = answer_final(&decision->answers.items[i], tournament, readouts, temperatures);
+        } else {
+            readouts = keep_winners(tournament, readouts, temperatures);
+        }
+        form_groups(tournament);
+    }
+    return plan_round(decision, error);
+}

@@ -1,0 +1,325 @@
+// Stock ModernBERT: any ModernBertForMaskedLM as a zero-shot decision model. It fills in the blank of
+//     CLS {state}\n\nQuestion: {instructions}\nAnswer: MASK . SEP
+// and an option's logit is the mean logit of its tokens, less the same with "N/A" for the state.
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "models/common/files.h"
+#include "models/common/softmax.h"
+#include "models/common/truncation.h"
+
+// The text is encoded in two parts, so that the state is encoded once. Every pre-tokenizer splits after this colon.
+#define CUE "\n\nQuestion:"
+#define TEMPERATURE 0.75
+
+struct stock {
+    struct vocabulary vocabulary;
+    struct window window;
+    struct tokens no_state; // "N/A" and the cue
+    struct tokens full_stop;
+    struct tokens cue;
+};
+
+// Which of a question's picks make up each option.
+struct option_picks {
+    uint32_t *indexes; // the options' tokens end to end, as indexes into the picks
+    size_t *ends;      // [options]
+};
+
+struct preparation {
+    const struct stock *stock;
+    struct decision *decision;
+    struct prompt prompt;
+    struct window window;
+    struct tokens state;
+    struct turns turns;
+    struct tokens cue; // as encoded after this state
+};
+
+static bool recognise(bool *matches, struct source *source, struct error *error) {
+    return files_have_model_type(matches, source, (const char *const[]){"modernbert", NULL}, error);
+}
+
+static void read_head(struct net_spec *net, struct settings_scope config) {
+    static const char *const activations[] = {"gelu", "relu", NULL};
+    // The decoder's bias cancels between a question's two rows. Some files repeat a tied matrix.
+    static const char *const unused_if_tied[] = {"decoder.bias", "decoder.weight", NULL};
+    static const char *const unused_if_untied[] = {"decoder.bias", NULL};
+
+    const struct json *classes = json_get(config.object, "architectures");
+    if (json_is(classes, JSON_ARRAY) && classes->count > 0 &&
+        !str_is(json_string(&classes->items[0]), "ModernBertForMaskedLM")) {
+        settings_refuse(config, "architectures", "and only ModernBertForMaskedLM has the head that fills in a blank");
+    }
+    const bool gelu = settings_choice(config, "classifier_activation", activations) == 0;
+    const bool dense_bias = settings_flag(config, "classifier_bias", false);
+    const bool tied = settings_flag(config, "tie_word_embeddings", true);
+    net->head = (struct head_spec){
+        .steps = {{HEAD_LINEAR, "head.dense", dense_bias, .activation = gelu ? ACTIVATION_GELU : ACTIVATION_RELU},
+                  {HEAD_NORM, "head.norm", net->modernbert.norm_bias, .epsilon = net->modernbert.norm_epsilon}},
+        .step_count = 2,
+        .table = tied ? "model.embeddings.tok_embeddings.weight" : "decoder.weight",
+        .table_rows = net->modernbert.vocabulary_size,
+    };
+    net->unused = tied ? unused_if_tied : unused_if_untied;
+    settings_record(config.settings, "temperature", "default", "%g", TEMPERATURE);
+}
+
+static bool encode_fixed_texts(struct stock *stock, const struct layout *layout, struct settings *settings) {
+    return files_encode(&stock->cue, layout, CUE, settings) &&
+           files_encode(&stock->no_state, layout, "N/A" CUE, settings) &&
+           files_encode(&stock->full_stop, layout, ".", settings);
+}
+
+static bool open_model(struct layout *layout, struct origin origin, struct layout_options options,
+                       struct settings *settings) {
+    struct stock *stock = ARENA_NEW(settings->arena, struct stock, 1);
+    if (!stock) {
+        return FAIL_MEMORY(settings->error);
+    }
+    struct settings_scope config;
+    if (!files_read_config(&config, origin.source, "config.json", settings)) {
+        return false;
+    }
+    layout->details = stock;
+    layout->net = (struct net_spec){.backbone = BACKBONE_MODERNBERT, .prefix = "model."};
+    const struct modernbert_config *encoder = &layout->net.modernbert;
+    modernbert_config_read(&layout->net.modernbert, config);
+    read_head(&layout->net, config);
+    return !settings->failed &&
+           window_open(&stock->window, options, encoder->max_positions, config, NULL, encoder->max_positions) &&
+           files_read_tokenizer(&stock->vocabulary, layout, origin.source, "", encoder->vocabulary_size, settings) &&
+           encode_fixed_texts(stock, layout, settings);
+}
+
+static void write_option(struct prompt *prompt, const struct question *question, size_t index) {
+    const struct question_option *option = &question->options[index];
+    bytes_append_char(&prompt->text, ' ');
+    if (question->kind == QUESTION_NOUL) {
+        bytes_append(&prompt->text, index == 0 ? STR("No") : STR("Yes"));
+    } else if (question->kind == QUESTION_CHOICE) {
+        const size_t start = prompt->text.size;
+        bytes_append(&prompt->text, option->name);
+        for (size_t i = start; i < prompt->text.size; i++) {
+            if (prompt->text.data[i] == '_') {
+                prompt->text.data[i] = ' ';
+            }
+        }
+    }
+    if (question->kind != QUESTION_SCORE && prompt_has_text(option->description)) {
+        bytes_append_char(&prompt->text, ' ');
+    }
+    prompt_add_value(prompt, option->description);
+}
+
+static int compare_picks(const void *a, const void *b) {
+    const uint32_t left = ((const struct pick *)a)->table_row;
+    const uint32_t right = ((const struct pick *)b)->table_row;
+    return (left > right) - (left < right);
+}
+
+// Gives the row one pick for each distinct id, and turns each id into the index of its pick.
+static bool pick_distinct(struct segment *row, uint32_t *ids, size_t count, struct arena *arena) {
+    struct pick *picks = ARENA_NEW(arena, struct pick, count);
+    if (!picks) {
+        return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        picks[i].table_row = ids[i];
+    }
+    qsort(picks, count, sizeof *picks, compare_picks);
+    uint32_t distinct = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (distinct == 0 || picks[i].table_row != picks[distinct - 1].table_row) {
+            picks[distinct++] = picks[i];
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        const struct pick sought = {.table_row = ids[i]};
+        ids[i] = (uint32_t)((struct pick *)bsearch(&sought, picks, distinct, sizeof *picks, compare_picks) - picks);
+    }
+    row->picks = picks;
+    row->pick_count = distinct;
+    return true;
+}
+
+static bool pick_options(struct segment *row, struct option_picks *out, struct preparation *work,
+                         const struct question *question) {
+    struct prompt *prompt = &work->prompt;
+    struct tokens options[QUESTION_MAX_OPTIONS];
+    size_t total = 0;
+    for (size_t i = 0; i < question->option_count; i++) {
+        write_option(prompt, question, i);
+        if (!prompt_encode(&options[i], prompt, SEGMENT_MAX_PICKS)) {
+            return false;
+        }
+        total += options[i].count;
+        if (total > SEGMENT_MAX_PICKS) {
+            return FAIL(prompt->error, ERROR_TOO_MANY_TOKENS,
+                        "The options of question \"%.*s\" come to more than %d tokens, the limit for one question. "
+                        "Shorten their descriptions.",
+                        STR_SHOWN(question->id), SEGMENT_MAX_PICKS);
+        }
+    }
+    out->indexes = ARENA_NEW(prompt->arena, uint32_t, total);
+    out->ends = ARENA_NEW(prompt->arena, size_t, question->option_count);
+    if (!out->indexes || !out->ends) {
+        return FAIL_MEMORY(prompt->error);
+    }
+    size_t end = 0;
+    for (size_t i = 0; i < question->option_count; i++) {
+        for (size_t token = 0; token < options[i].count; token++) {
+            out->indexes[end++] = (uint32_t)options[i].ids[token];
+        }
+        out->ends[i] = end;
+    }
+    return (pick_distinct(row, out->indexes, total, prompt->arena) || FAIL_MEMORY(prompt->error)) &&
+           window_spend(&work->window, total, prompt->error);
+}
+
+// `cue` is empty where the state's tokens already end with it.
+static bool lay_out_row(struct segment *row, struct preparation *work, struct tokens state, struct tokens cue,
+                        struct tokens ending) {
+    const struct stock *stock = work->stock;
+    const size_t length = state.count + cue.count + ending.count + stock->full_stop.count + 3;
+    int32_t *ids = ARENA_NEW(work->prompt.arena, int32_t, length);
+    uint32_t *blank = ARENA_NEW(work->prompt.arena, uint32_t, 1);
+    if (!ids || !blank) {
+        return FAIL_MEMORY(work->prompt.error);
+    }
+    ids[0] = stock->vocabulary.cls;
+    int32_t *place = row_put(ids + 1, state.ids, state.count);
+    place = row_put(place, cue.ids, cue.count);
+    place = row_put(place, ending.ids, ending.count);
+    *blank = (uint32_t)(place - ids);
+    *place++ = stock->vocabulary.mask;
+    place = row_put(place, stock->full_stop.ids, stock->full_stop.count);
+    *place = stock->vocabulary.sep;
+    row->ids = ids;
+    row->length = (uint32_t)length;
+    row->reads = blank;
+    row->read_count = 1;
+    return window_spend(&work->window, length, work->prompt.error);
+}
+
+// Fills the question's two rows: the state's, then that of "N/A".
+static bool lay_out_question(struct segment rows[2], struct option_picks *picks, struct preparation *work,
+                             size_t index) {
+    const struct stock *stock = work->stock;
+    struct decision *decision = work->decision;
+    const struct question *question = &decision->request->questions[index];
+    struct tokens ending;
+    bytes_append_char(&work->prompt.text, ' ');
+    prompt_add_value(&work->prompt, question->instructions);
+    bytes_append(&work->prompt.text, STR("\nAnswer:"));
+    if (!prompt_encode(&ending, &work->prompt, WINDOW_COUNTED_TOKENS)) {
+        return false;
+    }
+    const size_t frame = ending.count + stock->full_stop.count + 3; // with CLS, MASK and SEP
+    const struct row_need with_state = {work->state.count, work->cue.count + frame,
+                                        work->state.stopped_early || ending.stopped_early};
+    const struct row_need without_state = {0, stock->no_state.count + frame, ending.stopped_early};
+    if (!window_check(&work->window, question, with_state, work->prompt.error) ||
+        !window_check(&work->window, question, without_state, work->prompt.error) ||
+        !pick_options(&rows[0], picks, work, question)) {
+        return false;
+    }
+    rows[1] = rows[0];
+    const struct state_cut cut = truncation_fit(&work->window, work->state.count, work->turns, with_state.question);
+    struct tokens kept;
+    if (!truncation_keep(&kept, work->state, cut, decision->arena)) {
+        return FAIL_MEMORY(work->prompt.error);
+    }
+    truncation_report(&decision->answers.items[index], cut);
+    decision->answers.input_tokens += kept.count + with_state.question;
+    return lay_out_row(&rows[0], work, kept, work->cue, ending) &&
+           lay_out_row(&rows[1], work, stock->no_state, (struct tokens){0}, ending);
+}
+
+// The state and the cue are encoded together, since trailing whitespace joins the cue's newlines.
+static void write_state(void *context, const struct json *state) {
+    struct prompt *prompt = context;
+    prompt_add_value(prompt, state);
+    bytes_append(&prompt->text, STR(CUE));
+}
+
+static bool encode_state(struct preparation *work) {
+    if (!truncation_encode_state(&work->state, &work->turns, &work->prompt, &work->window,
+                                 work->decision->request->state, write_state, &work->prompt)) {
+        return false;
+    }
+    work->cue = tokens_take_end(&work->state, work->stock->cue.count);
+    return true;
+}
+
+static bool prepare(struct decision *decision, const struct layout *layout, struct error *error) {
+    const struct stock *stock = layout->details;
+    const struct request *request = decision->request;
+    struct segment *rows = ARENA_NEW(decision->arena, struct segment, 2 * request->question_count);
+    struct option_picks *picks = ARENA_NEW(decision->arena, struct option_picks, request->question_count);
+    if (!rows || !picks) {
+        return FAIL_MEMORY(error);
+    }
+    struct preparation work = {
+        .stock = stock,
+        .decision = decision,
+        .prompt = {.vocabulary = &stock->vocabulary, .arena = decision->arena, .error = error},
+        .window = stock->window,
+    };
+    bool ok = window_follow_request(&work.window, request, error) && encode_state(&work);
+    for (size_t i = 0; ok && i < request->question_count; i++) {
+        ok = lay_out_question(&rows[2 * i], &picks[i], &work, i);
+    }
+    bytes_free(&work.prompt.text);
+    decision->progress = picks;
+    decision->plan = (struct plan){rows, ok ? 2 * request->question_count : 0};
+    return ok;
+}
+
+static bool finish(struct decision *decision, const struct layout *layout, const float *readouts, struct error *error) {
+    (void)layout;
+    (void)error;
+    const struct option_picks *all_picks = decision->progress;
+    for (size_t i = 0; i < decision->request->question_count; i++) {
+        const struct option_picks *picks = &all_picks[i];
+        const size_t option_count = decision->request->questions[i].option_count;
+        const size_t pick_count = decision->plan.segments[2 * i].pick_count;
+        double *values = decision->answers.items[i].probabilities;
+        size_t start = 0;
+        for (size_t option = 0; option < option_count; option++) {
+            double sum = 0;
+            for (size_t token = start; token < picks->ends[option]; token++) {
+                sum += (double)readouts[picks->indexes[token]] - readouts[pick_count + picks->indexes[token]];
+            }
+            values[option] = sum / (double)max_size(picks->ends[option] - start, 1);
+            start = picks->ends[option];
+        }
+        softmax(values, option_count, TEMPERATURE);
+        readouts += 2 * pick_count;
+    }
+    return true;
+}
+
+static const struct known_model known_models[] = {
+    {
+        .name = "modernbert-base",
+        .repository = "answerdotai/ModernBERT-base",
+        .revision = "8949b909ec900327062f0ebf497f51aef5e6f0c8",
+        .description = "Stock ModernBERT-base (150M), zero-shot. Less accurate than Laya, and weak on yes/no questions",
+        .release_date = "2024-12-19",
+        .megabytes = 599,
+        .licence = APACHE_LICENCE,
+    },
+    {0},
+};
+
+const struct family modernbert_family = {
+    .name = "modernbert",
+    .description = "A stock ModernBERT masked language model, zero-shot. Weak on yes/no questions",
+    .is_zero_shot = true,
+    .known_models = known_models,
+    .recognise = recognise,
+    .open = open_model,
+    .prepare = prepare,
+    .finish = finish,
+};

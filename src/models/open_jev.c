@@ -1,0 +1,136 @@
+// Open-Jev: an adapter and a scalar head on a stock Qwen. Each candidate is proposed in a chat row of its own, and the
+// head gives it one number.
+#include "models/common/base_model.h"
+#include "models/common/decoder/candidates.h"
+#include "models/common/files.h"
+#include "json/print.h"
+
+#define PACKAGE "package/checkpoint/"
+#define ASK_YES_OR_NO "? Answer Yes or No." QWEN_ANSWERS
+
+static void write_value(struct writer *writer, const struct json *value) {
+    if (json_is(value, JSON_STRING)) {
+        prompt_add_value(&writer->prompt, value);
+    } else if (value) {
+        json_print_sorted(&writer->prompt.text, value, JSON_SPACED);
+    }
+}
+
+static void end_row(struct branching *branching, const char *ending) {
+    writer_add_control(&branching->writer, ending);
+    branch_encode(branching);
+    branch_pick(branching, 0, 0);
+    branch_end(branching);
+}
+
+static void put_branches(struct branching *branching, const struct question *question) {
+    struct writer *writer = &branching->writer;
+    writer_add(writer, ": ");
+    write_value(writer, question->instructions);
+    if (question->kind == QUESTION_NOUL) {
+        for (size_t side = 2; side-- > 0;) {
+            if (question->options[side].description) {
+                writer_add(writer, side ? "\nYes means: " : "\nNo means: ");
+                write_value(writer, question->options[side].description);
+            }
+        }
+        end_row(branching, "\nIs the answer to this question yes" ASK_YES_OR_NO);
+        return;
+    }
+    writer_add(writer, "\nProposed answer");
+    branch_encode(branching);
+    branch_end_stem(branching);
+    for (const struct question_option *option = question->options; option < question->options + question->option_count;
+         option++) {
+        writer_add(writer, ": ");
+        if (question->kind == QUESTION_CHOICE) {
+            bytes_append(&writer->prompt.text, option->name);
+            writer_add(writer, option->description ? ": " : "");
+        }
+        write_value(writer, option->description);
+        end_row(branching, "\nIs this proposed answer correct" ASK_YES_OR_NO);
+    }
+}
+
+// A noul's one number is the logit of "true" against 0.
+static const float *read_logits(double *logits, const float *readouts, const struct decoder *decoder,
+                                const struct question *question, const struct segment *branches) {
+    (void)decoder, (void)branches;
+    for (size_t i = question->kind == QUESTION_NOUL; i < question->option_count; i++) {
+        logits[i] = *readouts++;
+    }
+    return readouts;
+}
+
+static const struct candidate_style style = {
+    .frame = {.opening = "<|im_start|>user\nContext",
+              .before_state = ":\n",
+              .after_state = "\n\nQuestion",
+              .max_len = 4096,
+              .write_state = write_value},
+    .put_branches = put_branches,
+    .read_logits = read_logits,
+};
+
+struct file_names {
+    const char *config;
+    const char *calibration;
+    const char *adapter;
+    const char *head;
+};
+
+// The hub keeps the checkpoint in a folder, which a user may also name itself.
+static const struct file_names *find_files(struct source *source) {
+    static const struct file_names at_root = {"model.json", "temperature.json", "adapter", "head.pt"};
+    static const struct file_names packaged = {PACKAGE "model.json", PACKAGE "temperature.json", PACKAGE "adapter",
+                                               PACKAGE "head.pt"};
+    const bool is_at_root = source_has_locally(source, at_root.config) && source_has_locally(source, at_root.head);
+    return is_at_root ? &at_root : &packaged;
+}
+
+static bool recognise(bool *matches, struct source *source, struct error *error) {
+    return source_has(matches, source, find_files(source)->config, error);
+}
+
+static bool open_model(struct layout *layout, struct origin origin, struct layout_options options,
+                       struct settings *settings) {
+    const struct file_names *files = find_files(origin.source);
+    struct settings_scope config;
+    struct settings_scope calibration;
+    if (!files_read_config(&config, origin.source, files->config, settings) ||
+        !files_read_config(&calibration, origin.source, files->calibration, settings) ||
+        !base_model_open_named(layout, origin, config, (struct base_keys){"model_id", "revision"}, origin.known_base)) {
+        return false;
+    }
+    struct candidate_model *model = candidates_open(layout, origin.source, &style, options, settings);
+    if (!model) {
+        return false;
+    }
+    model->temperature = settings_positive(calibration, "temperature", SETTING_REQUIRED);
+    layout->adapter = files->adapter;
+    layout->imports[0] = (struct tensor_import){.file = files->head, .from = "", .to = "head."};
+    layout->net.head = (struct head_spec){.table = "head.weight", .table_bias = "head.bias", .table_rows = 1};
+    return decoder_check_chat_tokens(layout, settings->error);
+}
+
+static const struct known_model known_models[] = {
+    {"open-jev-2b", "ZefanCai/Open-Jev-2B", "0c7aa498b1627be8da4acf34c863ff0ee0a92785",
+     .description = "Open-Jev on Qwen3.5-2B", .megabytes = 10, .licence = APACHE_LICENCE, .base = &qwen35_2b_base},
+    {"open-jev-9b", "ZefanCai/Open-Jev-9B", "47e966881e489511c0c7f5633a9e1960a676a551",
+     .description = "Open-Jev on Qwen3.5-9B", .megabytes = 24, .licence = APACHE_LICENCE, .base = &qwen35_9b_base},
+    {"open-jev-27b", "ZefanCai/Open-Jev-27B-v1.1", "28cf73067d5b337860bbef3c85b8b82ba8730956",
+     .description = "Open-Jev v1.1 on Qwen3.8-27B", .megabytes = 62, .licence = APACHE_LICENCE,
+     .base = &qwen38_27b_base},
+    {0},
+};
+
+const struct family open_jev_family = {
+    .name = "open-jev",
+    .description = "An Open-Jev adapter and head",
+    .own_files = {"temperature.json", "head.pt"},
+    .known_models = known_models,
+    .recognise = recognise,
+    .open = open_model,
+    .prepare = candidates_prepare,
+    .finish = candidates_finish,
+};

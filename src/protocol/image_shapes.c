@@ -1,0 +1,166 @@
+// A string is an image by its data URL's type, by the first bytes that its base64 spells, or by the key that holds it.
+// A block is an object that holds one such string and, beside it, only members that describe the file.
+#include "protocol/image_shapes.h"
+
+#include "base/numbers.h"
+
+// Counts of base64 digits.
+enum {
+    LEAST_ALONE = 40,     // a string of its own. The smallest GIF and WebP files have about 48
+    LEAST_IN_TEXT = 88,   // the smallest PNG file has 90
+    LEAST_UNMARKED = 512, // with no signature, or before an ellipsis
+};
+
+enum { LONGEST_URL_HEADER = 128, DEEPEST_BLOCK = 3 };
+
+// How PNG, JPEG (in both alphabets), WebP, GIF and TIFF files start in base64.
+static const char *const signatures[] = {"iVBORw0KGg", "/9j/", "_9j_", "UklGR", "R0lGOD", "SUkqA", "TU0AK"};
+
+static const char *const image_keys[] = {"image", "images", "image_url", "screenshot", "screenshots", NULL};
+
+// The members of a block that lead to its image, those that describe the file, and what the latter may say
+// other than a media type.
+static const char *const payload_keys[] = {"image", "image_url", "url",         "source",      "data",       "base64",
+                                           "bytes", "b64_json",  "data_base64", "inline_data", "inlineData", NULL};
+static const char *const file_keys[] = {"type",      "detail",   "format",       "media_type",  "mediaType",
+                                        "mime_type", "mimeType", "content_type", "source_type", NULL};
+static const char *const file_words[] = {"image",  "image_url", "input_image", "computer_screenshot",
+                                         "base64", "url",       "auto",        "low",
+                                         "high",   "original",  "png",         "jpg",
+                                         "jpeg",   "webp",      "gif",         NULL};
+
+static bool is_digit64(char letter) {
+    return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') || (letter >= '0' && letter <= '9') ||
+           letter == '+' || letter == '/' || letter == '-' || letter == '_';
+}
+
+static struct str from(struct str text, const char *start) {
+    return (struct str){start, text.size - (size_t)(start - text.data)};
+}
+
+// Counts the digits at the start of the text, up to `most`, and moves past them. Mail breaks base64 into lines, and
+// JSON inside a string puts backslashes into it.
+static size_t take_digits(struct str *text, size_t most) {
+    size_t count = 0;
+    for (; text->size > 0 && count < most; *text = from(*text, text->data + 1)) {
+        const char letter = text->data[0];
+        if (is_digit64(letter)) {
+            count++;
+        } else if (letter != '\n' && letter != '\r' && letter != '\\') {
+            break;
+        }
+    }
+    return count;
+}
+
+// What follows the header of the base64 data URL that the text starts with. Its data is NULL if there is none.
+static struct str url_payload(struct str text) {
+    const struct str mark = STR(";base64,");
+    const char *found = str_starts_with(text, "data:")
+                            ? memmem(text.data, min_size(text.size, LONGEST_URL_HEADER), mark.data, mark.size)
+                            : NULL;
+    return found ? from(text, found + mark.size) : (struct str){0};
+}
+
+static bool has_signature(struct str base64) {
+    for (size_t i = 0; i < COUNT_OF(signatures); i++) {
+        if (str_starts_with(base64, signatures[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_image_string(struct str text, bool is_named_image) {
+    const bool is_image_url = str_starts_with(text, "data:image/");
+    if (is_image_url && is_named_image) {
+        return true;
+    }
+    if (text.size < LEAST_ALONE) {
+        return false;
+    }
+    struct str rest = url_payload(text);
+    rest = rest.data ? rest : text;
+    const bool is_marked = is_image_url || has_signature(rest);
+    if (!is_marked && !is_named_image) {
+        return false;
+    }
+    const size_t count = take_digits(&rest, SIZE_MAX);
+    while (str_starts_with(rest, "=")) {
+        rest = from(rest, rest.data + 1);
+    }
+    return str_trim(rest).size == 0 && count >= (is_marked ? LEAST_ALONE : LEAST_UNMARKED);
+}
+
+// Such a member is left out with its image, so it must not be the sender's own text, as {"detail": "A dent"} is.
+static bool describes_file(const struct json_member *member) {
+    const struct str word = json_string(&member->value);
+    return member->value.type == JSON_NULL ||
+           (str_is(member->name, "cache_control") && member->value.type == JSON_OBJECT) ||
+           (str_is_among(member->name, file_keys) &&
+            (str_is_among_any_case(word, file_words) || str_starts_with(word, "image/")));
+}
+
+static const struct json *find_payload(const struct json *value, bool is_named_image, size_t depth) {
+    if (value->type != JSON_OBJECT || depth == DEEPEST_BLOCK) {
+        return is_image_string(json_string(value), is_named_image) ? value : NULL;
+    }
+    const struct json_member *inner = NULL;
+    for (size_t i = 0; i < value->count; i++) {
+        const struct json_member *member = &value->members[i];
+        if (describes_file(member)) {
+            is_named_image |= str_starts_with(json_string(&member->value), "image");
+        } else if (!inner && str_is_among(member->name, payload_keys)) {
+            inner = member;
+        } else {
+            return NULL;
+        }
+    }
+    return inner ? find_payload(&inner->value, is_named_image || str_is_among(inner->name, image_keys), depth + 1)
+                 : NULL;
+}
+
+const struct json *image_shape_payload(const struct json *value, struct str key) {
+    return find_payload(value, str_is_among(key, image_keys), 0);
+}
+
+bool image_shape_is_block(const struct json *value) {
+    const struct str type = json_string(json_get(value, "type"));
+    if (str_is(type, "image")) {
+        const struct str source = json_string(json_get(json_get(value, "source"), "type"));
+        return str_is_among(source, (const char *const[]){"base64", "url", "file", NULL});
+    }
+    return str_is_among(type, (const char *const[]){"image_url", "input_image", "computer_screenshot", NULL}) &&
+           (json_get_set(value, "image_url") || json_get_set(value, "file_id"));
+}
+
+static bool starts_with_file(struct str base64) {
+    const size_t count = take_digits(&base64, LEAST_UNMARKED);
+    return count == LEAST_UNMARKED ||
+           (count >= LEAST_IN_TEXT && !str_starts_with(base64, "...") && !str_starts_with(base64, "\u2026"));
+}
+
+// `mark` starts a data URL or is a signature. A signature inside other base64 starts nothing.
+static const char *find_marked(struct str text, struct str mark, bool is_url) {
+    struct str rest = text;
+    for (const char *found; (found = memmem(rest.data, rest.size, mark.data, mark.size));) {
+        rest = from(text, found);
+        if (is_url ? starts_with_file(url_payload(rest))
+                   : (found == text.data || !is_digit64(found[-1])) && starts_with_file(rest)) {
+            return found;
+        }
+        rest = from(text, found + mark.size);
+    }
+    return NULL;
+}
+
+const char *image_shape_find_in_text(struct str text) {
+    if (text.size < LEAST_IN_TEXT) {
+        return NULL;
+    }
+    const char *found = find_marked(text, STR("data:image/"), true);
+    for (size_t i = 0; !found && i < COUNT_OF(signatures); i++) {
+        found = find_marked(text, str_of(signatures[i]), false);
+    }
+    return found;
+}

@@ -1,0 +1,15 @@
+// OpenAI's /v1/decisions, as a translation to and from the standard dialect. The first three are its halves of
+// envelope.h's functions.
+#pragma once
+
+#include "protocol/envelope.h"
+
+enum { OPENAI_MAX_QUESTIONS = 400 };
+
+// The request's questions have their indexes as ids.
+bool openai_read(struct envelope *envelope, struct arena *arena, struct error *error);
+void openai_blame(const struct envelope *envelope, struct error *error);
+int openai_print(struct bytes *out, const struct envelope *envelope, const struct outcome *outcome);
+
+// As protocol_print_typed_error, in OpenAI's shape.
+void openai_print_error(struct bytes *out, int status, const char *code, const char *message);

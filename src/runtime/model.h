@@ -1,0 +1,47 @@
+// One network of a model as the user named it, with its files found, recognised and read. No device is involved.
+#pragma once
+
+#include "arch/net.h"
+#include "models/common/family.h"
+#include "runtime/images.h"
+
+struct model {
+    struct arena arena;
+    const char *name;  // as served: the short name, the hub id without its revision, or the folder's last part
+    const char *label; // for messages: the name, and the variant's where there are several
+    const char *description;
+    const char *release_date;
+    struct source *source;
+    const struct family *family;
+    struct origin origin;
+    struct variants variants; // all that the name stands for; this is origin.variant
+    struct settings settings;
+    struct layout layout;
+    struct weights *weights; // NULL until model_open_weights
+    struct adapter *adapter; // NULL if the layout names none
+};
+
+// `argument` is a short name, a hub id with an optional @revision, or a folder. Reads all of its first variant but the
+// weights. Whether or not it succeeds, the model holds what was found so far, and must be closed.
+bool model_open(struct model *model, const char *argument, struct layout_options options, struct reporter reporter,
+                struct error *error);
+
+// The same for another variant of the model that model_open gave as `first`.
+bool model_open_variant(struct model *model, const struct model *first, size_t variant, struct layout_options options,
+                        struct error *error);
+
+// Downloads the weights if need be, and maps them.
+bool model_open_weights(struct model *model, struct error *error);
+
+// Valid from model_open_weights to model_close_files.
+struct net_source model_net_source(const struct model *model, struct weight_cache *weight_cache);
+
+// Starts a decision on the request, up to its first plan. The images are opened, and not yet decoded.
+bool model_prepare(struct decision *decision, struct call_images *images, const struct model *model,
+                   const struct request *request, struct attachments attachments, struct arena *arena,
+                   struct error *error);
+
+// Once the weights are on a device, nothing depends on the files, which may then change or go.
+void model_close_files(struct model *model);
+
+void model_close(struct model *model);

@@ -1,0 +1,168 @@
+#include "runtime/registry.h"
+
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "models/catalog.h"
+#include "protocol/keys.h"
+#include "protocol/protocol.h"
+
+static struct model *add_network(struct registry *registry, struct error *error) {
+    struct model *model = calloc(1, sizeof *model);
+    if (model) {
+        registry->networks[registry->network_count++] = model;
+    } else {
+        error_set(error, ERROR_MEMORY, "out of memory");
+    }
+    return model;
+}
+
+static void free_network(struct model *model) {
+    model_close(model);
+    free(model);
+}
+
+static bool is_same_source(const struct source *a, const struct source *b) {
+    return a && b ? file_is_same(source_folder(a), source_folder(b)) : a == b;
+}
+
+static bool is_same_network(const struct model *a, const struct model *b) {
+    const struct layout *first = &a->layout;
+    const struct layout *second = &b->layout;
+    return a->family == b->family && is_same_source(a->source, b->source) &&
+           is_same_source(first->base, second->base) &&
+           (first->adapter && second->adapter ? strcmp(first->adapter, second->adapter) == 0
+                                              : first->adapter == second->adapter);
+}
+
+// The model's variants are the networks from `first` on. Those that an earlier model has brought are dropped.
+static void share_networks(struct registry *registry, struct served_model *served, size_t first) {
+    registry->network_count = first;
+    for (size_t variant = 0; variant < served->variants.count; variant++) {
+        struct model *model = registry->networks[first + variant];
+        size_t same = 0;
+        while (same < first && !is_same_network(registry->networks[same], model)) {
+            same++;
+        }
+        if (same < first) {
+            free_network(model);
+        } else {
+            same = registry->network_count++;
+            registry->networks[same] = model;
+        }
+        served->networks[variant] = same;
+    }
+}
+
+static bool check_name_is_free(const struct registry *registry, const char *name, struct error *error) {
+    for (size_t i = 0; i < registry->served_count; i++) {
+        if (strcmp(registry->served[i].name, name) == 0) {
+            return FAIL(error, ERROR_USAGE,
+                        "two models would be served as \"%s\"; a folder is served under its last name, so rename it or "
+                        "link to it",
+                        name);
+        }
+    }
+    return true;
+}
+
+bool registry_add(struct registry *registry, const char *argument, struct layout_options options,
+                  struct reporter reporter, struct error *error) {
+    const size_t first = registry->network_count;
+    struct model *model = add_network(registry, error);
+    if (!model || !model_open(model, argument, options, reporter, error) ||
+        !check_name_is_free(registry, model->name, error)) {
+        return false;
+    }
+    for (size_t i = 1; i < model->variants.count; i++) {
+        struct model *variant = add_network(registry, error);
+        if (!variant || !model_open_variant(variant, model, i, options, error)) {
+            return false;
+        }
+    }
+    struct served_model *served = &registry->served[registry->served_count++];
+    *served = (struct served_model){.name = arena_copy(&registry->arena, str_of(model->name)),
+                                    .description = model->description,
+                                    .release_date = arena_copy(&registry->arena, str_of(model->release_date)),
+                                    .family = model->family,
+                                    .variants = model->variants};
+    share_networks(registry, served, first);
+    return (served->name && served->release_date) || FAIL_MEMORY(error);
+}
+
+bool registry_open_weights(struct registry *registry, struct error *error) {
+    for (size_t i = 0; i < registry->network_count; i++) {
+        if (!model_open_weights(registry->networks[i], error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+// Clients of a model's own server call it by its repository, with or without the owner, or by a variant.
+static bool is_published_as(const struct served_model *served, struct str name) {
+    const struct known_model *known = catalog_find(served->name);
+    return variant_called(&served->variants, name) < served->variants.count ||
+           (known && !known->subfolder &&
+            (str_is(name, known->repository) || str_is(name, strchr(known->repository, '/') + 1)));
+}
+
+static bool answers_dialect(const struct served_model *served, const struct request *request) {
+    return request->dialect == DIALECT_STANDARD || request->dialect == served->family->dialect;
+}
+
+// A served name comes first.
+const struct served_model *registry_find(const struct registry *registry, const struct request *request) {
+    const struct served_model *first = NULL;
+    const struct served_model *published = NULL;
+    for (size_t i = 0; i < registry->served_count; i++) {
+        const struct served_model *served = &registry->served[i];
+        if (!answers_dialect(served, request)) {
+            continue;
+        }
+        if (request->model.data && str_is(request->model, served->name)) {
+            return served;
+        }
+        first = first ? first : served;
+        published = !published && request->model.data && is_published_as(served, request->model) ? served : published;
+    }
+    return published ? published : protocol_wants_default_model(request) ? first : NULL;
+}
+
+bool registry_refuse_model(const struct registry *registry, const struct request *request, struct error *error) {
+    struct bytes names = {0};
+    for (size_t i = 0; i < registry->served_count; i++) {
+        if (answers_dialect(&registry->served[i], request)) {
+            bytes_printf(&names, "%s%s", names.size ? ", " : "", registry->served[i].name);
+        }
+    }
+    protocol_refuse_model(request, bytes_str(&names), error);
+    bytes_free(&names);
+    return false;
+}
+
+bool registry_route(struct route *route, const struct served_model *served, const struct request *request,
+                    struct error *error) {
+    *route = (struct route){0};
+    for (size_t i = 0; i < request->question_count && !served->family->answers_labels; i++) {
+        const struct question *question = &request->questions[i];
+        if (question_has_labels(question)) {
+            error_set(error, ERROR_INVALID, "%s answers only \"choice\", \"score\" and \"noul\" questions, not \"%s\"",
+                      served->name, question_kind_name(question->kind));
+            return question_blame_kind(question, error);
+        }
+    }
+    if (!keys_check_for_model(request, served->name, served->family->own_keys, error)) {
+        return false;
+    }
+    const bool ok = !served->family->route || served->family->route(route, &served->variants, request, error);
+    route->name = served->variants.items[route->variant].name;
+    return ok;
+}
+
+void registry_close(struct registry *registry) {
+    for (size_t i = 0; i < registry->network_count; i++) {
+        free_network(registry->networks[i]);
+    }
+    arena_free(&registry->arena);
+}

@@ -1,0 +1,44 @@
+// The names that are served, and the networks behind them. A name may have several, its family's variants, and a
+// network that several names lead to is there once.
+#pragma once
+
+#include "runtime/model.h"
+
+enum { MAX_MODELS = 32, MAX_NETWORKS = MAX_MODELS * MAX_VARIANTS };
+
+struct served_model {
+    const char *name;
+    const char *description;
+    const char *release_date;
+    const struct family *family;
+    struct variants variants;
+    size_t networks[MAX_VARIANTS]; // for each variant, its index in the lineup
+};
+
+// A zeroed lineup is an empty one.
+struct registry {
+    struct arena arena;
+    struct served_model served[MAX_MODELS];
+    size_t served_count;
+    struct model *networks[MAX_NETWORKS]; // the engine's models, in its order
+    size_t network_count;
+};
+
+// Opens every variant of what `argument` names, as model_open does, at most MAX_MODELS times. After a failure, the
+// last network holds what was found of it, and the lineup can only be closed.
+bool registry_add(struct registry *registry, const char *argument, struct layout_options options,
+                  struct reporter reporter, struct error *error);
+
+bool registry_open_weights(struct registry *registry, struct error *error);
+
+// The model that the request names, among those that answer its dialect. NULL if there is none.
+const struct served_model *registry_find(const struct registry *registry, const struct request *request);
+
+// For a request whose model was not found: fails with a message that lists the models that could answer it.
+bool registry_refuse_model(const struct registry *registry, const struct request *request, struct error *error);
+
+// Picks the variant for a valid request. Fails if it has a kind of question or a key that the model does not read.
+bool registry_route(struct route *route, const struct served_model *served, const struct request *request,
+                    struct error *error);
+
+void registry_close(struct registry *registry);

@@ -1,0 +1,29 @@
+// What all of a server's connections share.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "server/http/metrics.h"
+#include "server/http/request_log.h"
+#include "server/http/server.h"
+#include "server/http/socket.h"
+
+struct service {
+    struct http_options options;
+    _Atomic(onepass *) session; // NULL while loading
+    atomic_bool stopping;
+    int stop_event;                // readable for good once `stopping` is set
+    atomic_size_t body_bytes;      // what all large bodies hold
+    atomic_bool answers_are_quick; // the last one was
+    atomic_uint threads_awake;     // that poll for their answers
+    uint64_t run_id;               // random, so that request ids differ between processes
+    atomic_size_t connection_count;
+    atomic_size_t waiting_connections; // for their calls to end
+    struct metrics metrics;
+    struct request_log log;
+};
+
+static inline void service_stop(struct service *service) {
+    service->stopping = true;
+    event_signal(service->stop_event);
+}

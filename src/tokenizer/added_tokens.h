@@ -1,0 +1,39 @@
+// Added tokens: texts that are cut out whole, before or after normalization, and never reach the BPE model.
+#pragma once
+
+#include "tokenizer/bpe.h"
+#include "tokenizer/steps.h"
+
+// A trie of the tokens that are sought at one stage.
+struct added_set {
+    struct pair_table children; // (node, byte) to node; the root is 0
+    struct added_node *nodes;
+    size_t node_count;
+    bool openings[256][256]; // whether a token may start with these two bytes
+};
+
+struct added_tokens {
+    struct added_set raw;
+    struct added_set normalized;
+    struct text_table ids;
+    size_t id_limit;
+    uint8_t control[ID_LIMIT / 8]; // a bit for each id, set for a control token
+};
+
+static inline void added_tokens_mark_control(struct added_tokens *tokens, int32_t id) {
+    tokens->control[id / 8] |= (uint8_t)(1U << id % 8);
+}
+
+static inline bool added_tokens_is_control(const struct added_tokens *tokens, int32_t id) {
+    return tokens->control[(uint32_t)id / 8] >> (uint32_t)id % 8 & 1;
+}
+
+// `list` is NULL for none. Free the tokens after a failure too.
+bool added_tokens_read(struct added_tokens *out, const struct json *list, const struct bpe *bpe,
+                       const struct steps *normalizer, bool tags_are_control, struct error *error);
+void added_tokens_free(struct added_tokens *tokens);
+
+// Adds the set's tokens in `piece` to the list, leftmost then longest, and gives what lies between them to `sink`.
+// A control token that the list's options do not trust goes to `sink` too. False when either says to stop.
+bool added_set_cut(struct token_list *list, const struct added_tokens *tokens, const struct added_set *set,
+                   struct piece piece, piece_sink *sink, void *context);

@@ -1,0 +1,45 @@
+// The BPE model: a vocabulary and its merges, which turn one word into tokens.
+#pragma once
+
+#include "tokenizer/merge.h"
+#include "tokenizer/token_list.h"
+#include "json/json.h"
+
+struct bpe {
+    struct text_table vocabulary;  // as the file spells it
+    struct text_table whole_words; // words known to come out as one token, as the text spells them
+    struct merges merges;
+    size_t vocabulary_size;
+    size_t id_limit;
+    bool byte_level;
+    bool fuses_unknown;
+    int32_t unknown_id;        // -1 for none, here and below
+    int32_t byte_ids[256];     // of a byte's letter in the byte-level alphabet
+    int32_t fallback_ids[256]; // of <0xHH>
+};
+
+// Free the model after a failure too.
+bool bpe_read(struct bpe *out, const struct json *config, bool byte_level, struct error *error);
+void bpe_free(struct bpe *bpe);
+
+// The byte-level alphabet: printable Latin-1 stands for itself, and the other 68 bytes take U+0100 onward.
+static inline uint32_t byte_level_letter(uint8_t byte) {
+    return byte <= 0x20                   ? 0x100U + byte
+           : byte >= 0x7F && byte <= 0xA0 ? 0x121U + (byte - 0x7FU)
+           : byte == 0xAD                 ? 0x143U
+                                          : byte;
+}
+
+// One thread's memory for words that are too long for the stack. A zeroed one is ready.
+struct bpe_memory {
+    struct bytes symbols;
+    struct rewriter spelling;
+};
+
+void bpe_memory_free(struct bpe_memory *memory);
+
+// False when the list says to stop.
+bool bpe_encode(struct token_list *list, const struct bpe *bpe, struct piece word, struct bpe_memory *memory);
+
+// Whether merging makes a word into the one token `id`. May say no for a long word.
+bool bpe_merges_whole(const struct bpe *bpe, struct str word, int32_t id);

@@ -1,0 +1,36 @@
+// What a Split or a Replace looks for: a string, a known word pattern or any other regex. No match is empty.
+#pragma once
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "base/error.h"
+#include "tokenizer/word_scan.h"
+
+// One of the three is set.
+struct pattern {
+    struct str literal;
+    word_scanner *scanner;
+    pcre2_code *regex;
+};
+
+bool pattern_compile(struct pattern *out, struct str regex, struct error *error);
+void pattern_free(struct pattern *pattern);
+
+// One thread's memory for regexes, made on first use. A zeroed one is ready.
+struct matcher {
+    pcre2_match_data *match;
+    pcre2_match_context *limits;
+};
+
+void matcher_free(struct matcher *matcher);
+
+// Bytes [start, end).
+struct match {
+    size_t start;
+    size_t end;
+};
+
+// The first match from `at` on. With none, it starts and ends at the end of the text.
+bool pattern_find(struct match *out, const struct pattern *pattern, struct str text, size_t at, struct matcher *matcher,
+                  struct error *error);

@@ -1,0 +1,74 @@
+#include "tokenizer/piece.h"
+
+size_t skip_ascii(struct str text, size_t at) {
+    for (uint64_t block; text.size - at >= sizeof block; at += sizeof block) {
+        memcpy(&block, text.data + at, sizeof block);
+        if (block & 0x8080808080808080U) {
+            break;
+        }
+    }
+    while (at < text.size && (uint8_t)text.data[at] < 0x80) {
+        at++;
+    }
+    return at;
+}
+
+void rewriter_begin(struct rewriter *rewriter, struct piece source) {
+    rewriter->changed = false;
+    rewriter->source = source;
+    rewriter->done = 0;
+    rewriter->text.size = 0;
+    rewriter->origins.size = 0;
+}
+
+// Returns room for the origins of the new bytes, or NULL if there are none to write.
+static struct token_range *append(struct rewriter *rewriter, struct str text) {
+    if (rewriter->text.size > PIECE_MAX_SIZE || text.size == 0) {
+        return NULL;
+    }
+    bytes_append(&rewriter->text, text);
+    struct bytes *origins = &rewriter->origins;
+    const size_t size = text.size * sizeof(struct token_range);
+    if (!rewriter->tracks_origins || !bytes_reserve(origins, size)) {
+        return NULL;
+    }
+    origins->size += size;
+    return (struct token_range *)(origins->data + origins->size - size);
+}
+
+void rewriter_drop(struct rewriter *rewriter, size_t start, size_t end) {
+    const struct piece kept = piece_slice(rewriter->source, rewriter->done, start);
+    struct token_range *origins = append(rewriter, kept.text);
+    for (size_t i = 0; origins && i < kept.text.size; i++) {
+        origins[i] = piece_origin(kept, i, i + 1);
+    }
+    rewriter->done = end;
+    rewriter->changed = true;
+}
+
+void rewriter_put(struct rewriter *rewriter, struct str text, size_t origin) {
+    struct token_range *origins = append(rewriter, text);
+    for (size_t i = 0; origins && i < text.size; i++) {
+        origins[i] = piece_origin(rewriter->source, origin, origin + 1);
+    }
+    rewriter->changed = true;
+}
+
+bool rewriter_finish(struct piece *out, struct rewriter *rewriter, struct error *error) {
+    if (!rewriter->changed) {
+        *out = rewriter->source;
+        return true;
+    }
+    rewriter_drop(rewriter, rewriter->source.text.size, rewriter->source.text.size);
+    if (rewriter->text.size > PIECE_MAX_SIZE) {
+        return FAIL(error, ERROR_TOO_MANY_TOKENS, "the normalized text is over the tokenizer's limit of %d MiB",
+                    PIECE_MAX_SIZE >> 20);
+    }
+    *out = (struct piece){bytes_str(&rewriter->text), (const struct token_range *)rewriter->origins.data, 0};
+    return (!rewriter->text.failed && !rewriter->origins.failed) || FAIL_MEMORY(error);
+}
+
+void rewriter_free(struct rewriter *rewriter) {
+    bytes_free(&rewriter->text);
+    bytes_free(&rewriter->origins);
+}

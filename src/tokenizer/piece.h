@@ -1,0 +1,62 @@
+// A stretch of text on its way to becoming tokens, which knows where each of its bytes came from.
+#pragma once
+
+#include "base/bytes.h"
+#include "base/utf8.h"
+#include "tokenizer/tokenizer.h"
+
+enum { PIECE_MAX_SIZE = 256 << 20 };
+
+// Always valid UTF-8.
+struct piece {
+    struct str text;
+    const struct token_range *origins; // one for each byte; NULL while the text is the original's own
+    uint32_t start;                    // then, where in the original it lies
+};
+
+static inline struct piece piece_slice(struct piece piece, size_t start, size_t end) {
+    return (struct piece){{piece.text.data + start, end - start},
+                          piece.origins ? piece.origins + start : NULL,
+                          piece.start + (uint32_t)start};
+}
+
+// Reads the character at `at`, and returns where the next one starts.
+static inline size_t character_read(uint32_t *code_point, struct str text, size_t at) {
+    return at + utf8_decode(code_point, text.data + at, text.size - at);
+}
+
+// Where the first byte that is not ASCII lies, from `at` on; or the text's size.
+size_t skip_ascii(struct str text, size_t at);
+
+// The whole characters of the original behind bytes [start, end), of which there is at least one.
+static inline struct token_range piece_origin(struct piece piece, size_t start, size_t end) {
+    if (piece.origins) {
+        return (struct token_range){piece.origins[start].start, piece.origins[end - 1].end};
+    }
+    return (struct token_range){piece.start + (uint32_t)utf8_start(piece.text, start),
+                                piece.start + (uint32_t)utf8_end(piece.text, end)};
+}
+
+// Makes a changed copy of a piece, left to right. Nothing is copied until the first change. A zeroed one is ready,
+// and keeps its memory from one piece to the next.
+struct rewriter {
+    bool tracks_origins;
+    bool changed;
+    struct piece source;
+    size_t done; // bytes of the source that have been kept or dropped
+    struct bytes text;
+    struct bytes origins;
+};
+
+void rewriter_begin(struct rewriter *rewriter, struct piece source);
+
+// Keeps the source up to `start`, and drops it from there to `end`.
+void rewriter_drop(struct rewriter *rewriter, size_t start, size_t end);
+
+// Adds text that has the same origin as the source's byte `origin`.
+void rewriter_put(struct rewriter *rewriter, struct str text, size_t origin);
+
+// Keeps the rest. The result lasts until the next rewriter_begin.
+bool rewriter_finish(struct piece *out, struct rewriter *rewriter, struct error *error);
+
+void rewriter_free(struct rewriter *rewriter);

@@ -1,0 +1,182 @@
+// tokenizer.json's normalizers and pre-tokenizers, spelled out as steps.
+#include "base/numbers.h"
+#include "tokenizer/fields.h"
+#include "tokenizer/steps.h"
+
+enum { STEP_TEXT_MAX_SIZE = 256 };
+
+typedef bool part_reader(struct steps *steps, const struct json *config, struct error *error);
+
+struct part {
+    const char *type;
+    part_reader *read;
+};
+
+// Takes over the step's pattern, whatever happens.
+static bool add_step(struct steps *steps, struct step step, struct error *error) {
+    if (steps->count == MAX_STEPS) {
+        pattern_free(&step.pattern);
+        return FAIL(error, ERROR_FILE, "more steps than the limit of %d", MAX_STEPS);
+    }
+    steps->items[steps->count++] = step;
+    return !steps->byte_level || FAIL(error, ERROR_FILE, "a step after ByteLevel is not supported");
+}
+
+static bool keep_text(struct str *out, struct steps *steps, const struct json *config, const char *name,
+                      size_t least_size, struct error *error) {
+    if (!field_string(out, config, name, error)) {
+        return false;
+    }
+    if (out->size < least_size || out->size > STEP_TEXT_MAX_SIZE) {
+        return FAIL(error, ERROR_FILE, "%s must have %zu to %d bytes", name, least_size, STEP_TEXT_MAX_SIZE);
+    }
+    out->data = arena_copy(&steps->texts, *out);
+    return out->data || FAIL_MEMORY(error);
+}
+
+static bool add_with_pattern(struct steps *steps, struct step step, const struct json *config, struct error *error) {
+    const struct json *pattern = field_of_type(config, "pattern", JSON_OBJECT, error);
+    struct str regex;
+    const bool ok =
+        pattern && (json_get(pattern, "Regex")
+                        ? field_string(&regex, pattern, "Regex", error) && pattern_compile(&step.pattern, regex, error)
+                        : keep_text(&step.pattern.literal, steps, pattern, "String", 1, error));
+    if (!ok) {
+        pattern_free(&step.pattern);
+    }
+    return ok && add_step(steps, step, error);
+}
+
+static bool read_choice(size_t *out, const struct json *config, const char *name, const char *const *choices,
+                        size_t count, struct error *error) {
+    struct str text;
+    if (!field_string(&text, config, name, error)) {
+        return false;
+    }
+    for (*out = 0; *out < count; ++*out) {
+        if (str_is(text, choices[*out])) {
+            return true;
+        }
+    }
+    return FAIL(error, ERROR_FILE, "%s \"%.*s\" is not supported", name, STR_SHOWN(text));
+}
+
+static bool read_nfc(struct steps *steps, const struct json *config, struct error *error) {
+    (void)config;
+    return add_step(steps, (struct step){.kind = STEP_NFC}, error);
+}
+
+static bool read_replace(struct steps *steps, const struct json *config, struct error *error) {
+    struct step step = {.kind = STEP_REPLACE};
+    return keep_text(&step.text, steps, config, "content", 0, error) && add_with_pattern(steps, step, config, error);
+}
+
+static bool read_prepend(struct steps *steps, const struct json *config, struct error *error) {
+    struct step step = {.kind = STEP_PREPEND};
+    return keep_text(&step.text, steps, config, "prepend", 1, error) && add_step(steps, step, error);
+}
+
+static bool read_split(struct steps *steps, const struct json *config, struct error *error) {
+    static const char *const behaviors[] = {
+        [SPLIT_ISOLATED] = "Isolated",
+        [SPLIT_REMOVED] = "Removed",
+        [SPLIT_WITH_PREVIOUS] = "MergedWithPrevious",
+        [SPLIT_WITH_NEXT] = "MergedWithNext",
+        [SPLIT_CONTIGUOUS] = "Contiguous",
+    };
+    size_t behavior;
+    bool invert = false;
+    return read_choice(&behavior, config, "behavior", behaviors, COUNT_OF(behaviors), error) &&
+           field_flag(&invert, config, "invert", error) &&
+           add_with_pattern(
+               steps, (struct step){.kind = STEP_SPLIT, .behavior = (enum split_behavior)behavior, .invert = invert},
+               config, error);
+}
+
+static bool read_byte_level(struct steps *steps, const struct json *config, struct error *error) {
+    const struct step prefix = {.kind = STEP_PREPEND, .text = STR(" "), .unless_present = true};
+    const struct step split = {.kind = STEP_SPLIT, .pattern.scanner = word_scanner_for(STR(GPT2_PATTERN))};
+    bool add_prefix_space = true;
+    bool use_regex = true;
+    if (steps->byte_level) {
+        return FAIL(error, ERROR_FILE, "a second ByteLevel is not supported");
+    }
+    steps->byte_level = field_flag(&add_prefix_space, config, "add_prefix_space", error) &&
+                        field_flag(&use_regex, config, "use_regex", error) &&
+                        (!add_prefix_space || add_step(steps, prefix, error)) &&
+                        (!use_regex || add_step(steps, split, error));
+    return steps->byte_level;
+}
+
+static bool read_metaspace(struct steps *steps, const struct json *config, struct error *error) {
+    enum { ALWAYS, FIRST, NEVER };
+    static const char *const schemes[] = {[ALWAYS] = "always", [FIRST] = "first", [NEVER] = "never"};
+    struct str marker;
+    size_t scheme = ALWAYS;
+    bool add_prefix_space = true; // the older spelling of the scheme
+    bool splits = true;
+    if (!keep_text(&marker, steps, config, "replacement", 1, error) || !field_flag(&splits, config, "split", error) ||
+        !field_flag(&add_prefix_space, config, "add_prefix_space", error) ||
+        (json_get(config, "prepend_scheme") &&
+         !read_choice(&scheme, config, "prepend_scheme", schemes, COUNT_OF(schemes), error))) {
+        return false;
+    }
+    if (utf8_start(marker, marker.size - 1) != 0) {
+        return FAIL(error, ERROR_FILE, "replacement must be one character");
+    }
+    if (!add_prefix_space && scheme != NEVER) {
+        return FAIL(error, ERROR_FILE, "add_prefix_space is false, so prepend_scheme must be \"never\"");
+    }
+    steps->needs_origins |= scheme == FIRST;
+    const struct step replace = {.kind = STEP_REPLACE, .pattern.literal = STR(" "), .text = marker};
+    const struct step prefix = {
+        .kind = STEP_PREPEND, .text = marker, .unless_present = true, .only_at_start = scheme == FIRST};
+    const struct step split = {.kind = STEP_SPLIT, .pattern.literal = marker, .behavior = SPLIT_WITH_NEXT};
+    return add_step(steps, replace, error) && (scheme == NEVER || add_step(steps, prefix, error)) &&
+           (!splits || add_step(steps, split, error));
+}
+
+// `parts` ends with a zeroed one. `sequence_name` is the member in which a Sequence lists its parts.
+static bool read_part(struct steps *steps, const struct json *config, const struct part *parts,
+                      const char *sequence_name, struct error *error) {
+    struct str type;
+    if (!field_string(&type, config, "type", error)) {
+        return false;
+    }
+    if (str_is(type, "Sequence")) {
+        const struct json *list = field_of_type(config, sequence_name, JSON_ARRAY, error);
+        bool ok = list != NULL;
+        for (size_t i = 0; ok && i < list->count; i++) {
+            ok = read_part(steps, &list->items[i], parts, sequence_name, error);
+        }
+        return ok;
+    }
+    for (size_t i = 0; parts[i].type; i++) {
+        if (str_is(type, parts[i].type)) {
+            const bool ok = parts[i].read(steps, config, error);
+            if (!ok) {
+                error_prefix(error, "%s", parts[i].type);
+            }
+            return ok;
+        }
+    }
+    return FAIL(error, ERROR_FILE, "type \"%.*s\" is not supported", STR_SHOWN(type));
+}
+
+bool steps_read_normalizer(struct steps *out, const struct json *config, struct error *error) {
+    static const struct part parts[] = {{"NFC", read_nfc}, {"Replace", read_replace}, {"Prepend", read_prepend}, {0}};
+    return !config || read_part(out, config, parts, "normalizers", error);
+}
+
+bool steps_read_pre_tokenizer(struct steps *out, const struct json *config, struct error *error) {
+    static const struct part parts[] = {
+        {"ByteLevel", read_byte_level}, {"Metaspace", read_metaspace}, {"Split", read_split}, {0}};
+    return !config || read_part(out, config, parts, "pretokenizers", error);
+}
+
+void steps_free(struct steps *steps) {
+    for (size_t i = 0; i < steps->count; i++) {
+        pattern_free(&steps->items[i].pattern);
+    }
+    arena_free(&steps->texts);
+}

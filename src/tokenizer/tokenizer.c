@@ -1,0 +1,182 @@
+// The tokenizer's stages, in order: raw added tokens, normalizer, normalized added tokens, pre-tokenizer, BPE.
+#include "tokenizer/tokenizer.h"
+
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "tokenizer/added_tokens.h"
+#include "tokenizer/amendments.h"
+#include "tokenizer/fields.h"
+
+struct tokenizer {
+    struct steps normalizer;
+    struct steps pre_tokenizer;
+    struct bpe bpe;
+    struct added_tokens added;
+};
+
+static bool within(const char *name, bool ok, struct error *error) {
+    if (!ok) {
+        error_prefix(error, "%s", name);
+    }
+    return ok;
+}
+
+static bool read_stages(struct tokenizer *out, const struct json *root, struct tokenizer_options options,
+                        struct arena *arena, struct error *error) {
+    const struct json *model = field_of_type(root, "model", JSON_OBJECT, error);
+    struct amendable parts = {json_get_set(root, "normalizer"), json_get_set(root, "pre_tokenizer"),
+                              json_get_set(root, "added_tokens")};
+    return model && amend(&parts, options, arena, error) &&
+           within("normalizer", steps_read_normalizer(&out->normalizer, parts.normalizer, error), error) &&
+           within("pre_tokenizer", steps_read_pre_tokenizer(&out->pre_tokenizer, parts.pre_tokenizer, error), error) &&
+           within("model", bpe_read(&out->bpe, model, out->pre_tokenizer.byte_level, error), error) &&
+           added_tokens_read(&out->added, parts.added_tokens, &out->bpe, &out->normalizer, options.tags_are_control,
+                             error);
+}
+
+struct tokenizer *tokenizer_open(const char *path, struct error *error) {
+    return tokenizer_open_with(path, (struct tokenizer_options){0}, error);
+}
+
+struct tokenizer *tokenizer_open_with(const char *path, struct tokenizer_options options, struct error *error) {
+    struct arena arena = {0};
+    struct tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
+    const struct json *root = tokenizer || FAIL_MEMORY(error) ? json_parse_file(path, &arena, error) : NULL;
+    if (!root || !within(path, read_stages(tokenizer, root, options, &arena, error), error)) {
+        error->kind = error->kind == ERROR_MEMORY ? ERROR_MEMORY : ERROR_FILE;
+        tokenizer_close(tokenizer);
+        tokenizer = NULL;
+    }
+    arena_free(&arena);
+    return tokenizer;
+}
+
+void tokenizer_close(struct tokenizer *tokenizer) {
+    if (tokenizer) {
+        steps_free(&tokenizer->normalizer);
+        steps_free(&tokenizer->pre_tokenizer);
+        bpe_free(&tokenizer->bpe);
+        added_tokens_free(&tokenizer->added);
+        free(tokenizer);
+    }
+}
+
+void tokenizer_mark_control(struct tokenizer *tokenizer, int32_t id) {
+    if (id >= 0 && (size_t)id < tokenizer_id_limit(tokenizer)) {
+        added_tokens_mark_control(&tokenizer->added, id);
+    }
+}
+
+struct encoding {
+    const struct tokenizer *tokenizer;
+    bool is_all_trusted;
+    struct token_list list;
+    struct step_memory normalizer;
+    struct step_memory pre_tokenizer;
+    struct bpe_memory bpe;
+};
+
+// The unknown token is flagged special, and yet it is the only way to say a character that the vocabulary lacks.
+static bool has_control_token(const struct tokenizer *tokenizer, const struct tokens *tokens, size_t first) {
+    for (size_t i = first; i < tokens->count; i++) {
+        if (added_tokens_is_control(&tokenizer->added, tokens->ids[i]) && tokens->ids[i] != tokenizer->bpe.unknown_id) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// A control token may be in the BPE vocabulary too, where merges can reach it. An untrusted word that comes to one is
+// encoded again, one character at a time.
+static bool encode_word(void *context, struct piece word) {
+    struct encoding *encoding = context;
+    struct token_list *list = &encoding->list;
+    const struct bpe *bpe = &encoding->tokenizer->bpe;
+    const size_t first = list->tokens.count;
+    bool ok = bpe_encode(list, bpe, word, &encoding->bpe);
+    if (encoding->is_all_trusted || !(ok || list->tokens.stopped_early) ||
+        !has_control_token(encoding->tokenizer, &list->tokens, first)) {
+        return ok;
+    }
+    list->tokens.count = first;
+    list->tokens.stopped_early = false;
+    ok = true;
+    for (size_t at = 0, next; ok && at < word.text.size; at = next) {
+        uint32_t code_point;
+        next = character_read(&code_point, word.text, at);
+        ok = bpe_encode(list, bpe, piece_slice(word, at, next), &encoding->bpe);
+    }
+    return ok;
+}
+
+static bool pre_tokenize(void *context, struct piece piece) {
+    struct encoding *encoding = context;
+    return steps_run(&encoding->tokenizer->pre_tokenizer, piece, encode_word, encoding, &encoding->pre_tokenizer,
+                     encoding->list.error);
+}
+
+static bool cut_normalized(void *context, struct piece piece) {
+    struct encoding *encoding = context;
+    const struct added_tokens *added = &encoding->tokenizer->added;
+    return added_set_cut(&encoding->list, added, &added->normalized, piece, pre_tokenize, encoding);
+}
+
+static bool normalize(void *context, struct piece piece) {
+    struct encoding *encoding = context;
+    return steps_run(&encoding->tokenizer->normalizer, piece, cut_normalized, encoding, &encoding->normalizer,
+                     encoding->list.error);
+}
+
+// Every later stage trusts this.
+static bool check_text(struct str text, struct error *error) {
+    if (text.size > PIECE_MAX_SIZE) {
+        return FAIL(error, ERROR_TOO_MANY_TOKENS, "the text is over the tokenizer's limit of %d MiB",
+                    PIECE_MAX_SIZE >> 20);
+    }
+    for (size_t at = skip_ascii(text, 0); at < text.size;) {
+        uint32_t code_point;
+        const size_t next = character_read(&code_point, text, at);
+        if (next == at) {
+            return FAIL(error, ERROR_INVALID, "the text is not valid UTF-8 at byte %zu", at);
+        }
+        at = skip_ascii(text, next);
+    }
+    return true;
+}
+
+bool tokenizer_encode(struct tokens *out, const struct tokenizer *tokenizer, struct str text,
+                      struct encode_options options, struct arena *arena, struct error *error) {
+    const bool is_all_trusted =
+        options.trusted_count == 1 && options.trusted->start == 0 && options.trusted->end >= text.size;
+    if (is_all_trusted) { // normalized text may be the longer
+        options.trusted = encode_all_trusted().trusted;
+    }
+    // Only its origin says whether a token that is found in normalized text is trusted.
+    const bool tracks_origins =
+        options.ranges || tokenizer->pre_tokenizer.needs_origins ||
+        (options.trusted_count > 0 && !is_all_trusted && tokenizer->added.normalized.node_count > 1);
+    struct encoding encoding = {.tokenizer = tokenizer,
+                                .is_all_trusted = is_all_trusted,
+                                .list = {.options = options, .arena = arena, .error = error},
+                                .normalizer.tracks_origins = tracks_origins,
+                                .pre_tokenizer.tracks_origins = tracks_origins};
+    const size_t likely_count = min_size(text.size / 3, options.enough ? options.enough : SIZE_MAX) + 8;
+    const bool ok = check_text(text, error) && token_list_reserve(&encoding.list, likely_count) &&
+                    added_set_cut(&encoding.list, &tokenizer->added, &tokenizer->added.raw,
+                                  (struct piece){.text = text}, normalize, &encoding);
+    step_memory_free(&encoding.normalizer, &tokenizer->normalizer);
+    step_memory_free(&encoding.pre_tokenizer, &tokenizer->pre_tokenizer);
+    bpe_memory_free(&encoding.bpe);
+    *out = encoding.list.tokens;
+    return ok || out->stopped_early;
+}
+
+int32_t tokenizer_id_of(const struct tokenizer *tokenizer, struct str token) {
+    const int32_t id = text_table_get(&tokenizer->added.ids, token);
+    return id >= 0 ? id : text_table_get(&tokenizer->bpe.vocabulary, token);
+}
+
+size_t tokenizer_id_limit(const struct tokenizer *tokenizer) {
+    return max_size(tokenizer->bpe.id_limit, tokenizer->added.id_limit);
+}
