@@ -35,12 +35,12 @@ struct buffer; // activations [rows, width]
 struct table;  // a matrix whose rows are looked up
 struct norm;
 struct linear;
-struct feature_pool; // what a vision tower made of images, in FP32 rows that outlive a pass
-struct mixer;        // what lets a decoder's tokens see earlier ones, with its layer's pages or slots
+struct feature_pool; // a vision encoder's output, in FP32, which outlives a pass
+struct mixer;        // a decoder layer's token mixer, with its KV blocks or states
 
 enum buffer_kind {
     BUFFER_RESIDUAL, // FP32: the residual stream, and whatever a norm or a readout reads
-    BUFFER_OPERAND,  // only read by a product, so it may be held at the operands' precision
+    BUFFER_OPERAND,  // only read by a GEMM, so it may be held at the operands' precision
     BUFFER_QKV,      // written by LINEAR_QKV and read by attention, in a layout of the backend's own
 };
 
@@ -53,8 +53,8 @@ static inline size_t count_rows(struct batch_size size, enum buffer_rows rows) {
     return counts[rows];
 }
 
-// What a backend with 16-bit floating-point operands holds them as. A product and its buffers agree on it, streams
-// included: a backend may keep a 16-bit copy of one.
+// The type of 16-bit floating-point operands. A GEMM and its buffers agree on it, residuals included, since a backend
+// may keep a 16-bit copy of a residual.
 enum operand_type { OPERANDS_FP16, OPERANDS_BF16, OPERANDS_FP8 /* only ever a backend's own choice */ };
 
 struct buffer_spec {
@@ -83,8 +83,8 @@ enum activation { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATION_RELU, ACTIVATION_
 
 // With y = norm(in) * weight^T + bias:
 enum linear_kind {
-    LINEAR_STORE, // out = activation(y), to a stream or an operand
-    LINEAR_ADD,   // out += y, to a stream
+    LINEAR_STORE, // out = activation(y), to a residual or an operand
+    LINEAR_ADD,   // out += y, to a residual
     LINEAR_GATED, // out = activation(first half of y) * second half, to an operand
     LINEAR_QKV,   // y is all of Q, then K, then V, head by head; Q and K are rotated; to a QKV buffer
 };
@@ -92,7 +92,7 @@ enum linear_kind {
 struct linear_spec {
     enum linear_kind kind;
     enum activation activation;
-    struct norm_spec norm; // none if its weight is NULL. With one, the input is a stream
+    struct norm_spec norm; // none if its weight is NULL. With one, the input is a residual
     struct matrix weight;  // [outputs, inputs], merged in FP32 and rounded once
     enum operand_type operands;
     const struct tensor *bias; // [outputs] or NULL
@@ -128,7 +128,7 @@ enum mixer_kind {
     //   S = exp(g) S;  S += k (beta (v - S^T k))^T;  o = S^T q
     //   out = o / sqrt(mean of o^2 + epsilon) * out_norm * silu(z)
     MIXER_DELTA,
-    // One head, as wide as the stream. The input row is [b | c | x], and out = c * convolution(b * x).
+    // One head, as wide as the residual. The input row is [b | c | x], and out = c * convolution(b * x).
     MIXER_CONVOLUTION,
     MIXER_KINDS
 };
@@ -141,7 +141,7 @@ struct mixer_spec {
     size_t key_heads;
     size_t head_size;
     float epsilon;
-    size_t pool_size; // pages for attention, slots for the others
+    size_t pool_size; // KV blocks for attention, states for the others
 
     bool is_ungated;
     enum norm_kind head_norm;        // one of the RMS kinds
@@ -173,15 +173,15 @@ static inline size_t mixer_inputs(const struct mixer_spec *spec) {
            (spec->kind == MIXER_DELTA ? 2 * spec->heads : 0);
 }
 
-// Of the device's memory.
+// Bytes of the device's memory.
 struct mixer_size {
-    size_t each_in_pool; // one page or one slot
-    size_t scratch;      // that all mixers of a backend share: it takes the largest that any asks for
+    size_t each_in_pool; // one KV block or one state
+    size_t scratch;      // shared: a backend allocates the largest that any mixer asks for
 };
 
 struct lora_size {
     size_t own;
-    size_t scratch; // likewise, among branches
+    size_t scratch; // shared in the same way among LoRA layers
 };
 
 // With row = picks[p].table_row - first_row: in[picks[p].read] . table[row] + bias[row] - less[picks[p].read][0].
@@ -189,11 +189,11 @@ struct lora_size {
 struct readout {
     const struct table *table;
     const struct table *bias;  // made from a vector; may be NULL
-    const struct buffer *less; // a stream; may be NULL
+    const struct buffer *less; // a residual; may be NULL
     uint32_t first_row;
 };
 
-// What a patch's values are made from a pixel's: (pixel - mean) / deviation, in FP32.
+// A patch's values are (pixel - mean) / deviation, in FP32.
 struct pixel_scale {
     float mean[IMAGE_CHANNELS];
     float deviation[IMAGE_CHANNELS];
@@ -212,7 +212,7 @@ struct pass {
     const struct batch *batch;        // has at least one token, or an image
     bool (*abandoned)(void *context); // may be NULL
     void *context;
-    bool gives_pieces; // it calls copy_out
+    bool gives_pieces; // the forward function calls copy_out
 };
 
 enum { COPY_MAX_BUFFERS = 8 };
@@ -238,20 +238,20 @@ struct backend_ops {
     struct table *(*create_table)(struct backend *backend, const struct tensor *tensor, struct error *error);
     struct norm *(*create_norm)(struct backend *backend, struct norm_spec spec, struct error *error);
     struct linear *(*create_linear)(struct backend *backend, const struct linear_spec *spec, struct error *error);
-    // The spec's product with its adapters as an FP32 branch beside `base`, which was made from the same spec without
-    // them, and whose weights it shares. Not for a LINEAR_QKV over tokens.
+    // Makes a linear layer that adds the spec's LoRA in FP32 to `base`, which was made from the same spec without LoRA,
+    // and whose weights it shares. A LINEAR_QKV over tokens is not supported.
     struct linear *(*create_lora_linear)(struct backend *backend, const struct linear *base,
                                          const struct linear_spec *spec, struct error *error);
     struct mixer *(*create_mixer)(struct backend *backend, const struct mixer_spec *spec, struct error *error);
-    // It takes pages * FEATURE_BLOCK_TOKENS * width floats.
-    struct feature_pool *(*create_feature_pool)(struct backend *backend, size_t pages, size_t width,
+    // The pool takes blocks * FEATURE_BLOCK_TOKENS * width floats.
+    struct feature_pool *(*create_feature_pool)(struct backend *backend, size_t blocks, size_t width,
                                                 struct error *error);
     // Makes room on the host for a pass to give min(capacity.picks, SEGMENT_MAX_PIECES) pieces. It may be called again.
     bool (*allow_pieces)(struct backend *backend, struct error *error);
 
     // Readies a forward function for batches of every size, so that no later pass waits for it. Optional to call.
     bool (*prepare)(struct backend *backend, forward_function *forward, const void *net, struct error *error);
-    // The same for a forward function whose batches are images of pixels.
+    // Like `prepare`, for a vision encoder's forward function.
     bool (*prepare_vision)(struct backend *backend, forward_function *forward, const void *net, struct error *error);
 
     // Passes end in the order they start, and at most `pipeline_depth` are open at once. A start that fails opens
@@ -263,52 +263,52 @@ struct backend_ops {
     bool (*finish)(struct backend *backend, float *logits, struct error *error);
 
     // Operations, for a forward function. A fault in one is reported by start or finish.
-    // out[t] = norm(table[ids[t]]), to a stream. norm may be NULL
+    // out[t] = norm(table[ids[t]]), to a residual. norm may be NULL
     void (*embed)(struct backend *backend, struct buffer *out, const struct table *table, const struct norm *norm);
-    // out[t] = norm(in[t]) + by_tag[tags[t]], between streams that may be the same. by_tag may be NULL
+    // out[t] = norm(in[t]) + by_tag[tags[t]], between residuals that may be the same. by_tag may be NULL
     void (*normalize)(struct backend *backend, struct buffer *out, const struct buffer *in, const struct norm *norm,
                       const struct table *by_tag);
-    // `in` is a stream or an operand, and is not `out`. A LINEAR_STORE's `out` may have further columns, which it may
+    // `in` is a residual or an operand, and is not `out`. A LINEAR_STORE's `out` may have further columns, which it may
     // change
     void (*linear)(struct backend *backend, struct buffer *out, const struct buffer *in, const struct linear *linear);
-    // to an operand
+    // Self-attention, to an operand
     void (*attention)(struct backend *backend, struct buffer *out, const struct buffer *qkv,
                       struct attention_spec spec);
     // [tokens, mixer_inputs] to [tokens, heads * head_size], between operands, over the batch's chunks
     void (*mix)(struct backend *backend, struct buffer *out, const struct buffer *in, const struct mixer *mixer);
-    // out[r] = in[reads[r]], between two streams or two operands
+    // out[r] = in[reads[r]], between two residuals or two operands
     void (*gather)(struct backend *backend, struct buffer *out, const struct buffer *in);
-    // in FP32, from a stream
+    // Computes the picks' logits in FP32, from a residual
     void (*read_out)(struct backend *backend, const struct buffer *in, struct readout readout);
-    // out[r][0] = log(the sum of exp(in[r][i]) over i < count, plus exp(out[r][0]) if `adds`), between streams
+    // out[r][0] = log(the sum of exp(in[r][i]) over i < count, plus exp(out[r][0]) if `adds`), between residuals
     void (*log_sum)(struct backend *backend, struct buffer *out, const struct buffer *in, size_t count, bool adds);
-    // out[r] = the mean of in's rows in ranges[r], in FP32, between streams. The order of the sum depends only on the
+    // out[r] = the mean of in's rows in ranges[r], in FP32, between residuals. The order of the sum depends only on the
     // range's count
     void (*average)(struct backend *backend, struct buffer *out, const struct buffer *in);
-    // The streams' rows, each padded with zeros to a multiple of PIECE_VALUES, lie side by side. The piece of pick p is
-    // the picks[p].table_row-th PIECE_VALUES values of row picks[p].read, or zeros past their end
-    void (*copy_out)(struct backend *backend, const struct buffer *const *streams, size_t count);
-    // out[t] = the pool's row features[t], for the tokens that have one; to a stream
+    // The residuals' rows, each padded with zeros to a multiple of PIECE_VALUES, lie side by side. The piece of pick p
+    // is the picks[p].table_row-th PIECE_VALUES values of row picks[p].read, or zeros past their end
+    void (*copy_out)(struct backend *backend, const struct buffer *const *residuals, size_t count);
+    // out[t] = the pool's row features[t], for the tokens that have one; to a residual
     void (*place_features)(struct backend *backend, struct buffer *out, const struct feature_pool *pool);
 
     // Operations on the batch's image.
-    // Resizes it, and gives each patch's values as [channel][y][x]; to an operand of PATCH_VALUES
+    // Resizes the image, and writes each patch as [channel][y][x] to an operand of PATCH_VALUES
     void (*cut_patches)(struct backend *backend, struct buffer *out, struct pixel_scale scale);
     // The table is a square grid of rows, in raster order, whose corners are stretched to the corner patches.
-    // out[p] = the bilinear blend at patch p; to a stream
+    // out[p] = the bilinear blend at patch p; to a residual
     void (*embed_places)(struct backend *backend, struct buffer *out, const struct table *table, size_t side);
-    // out[t] = norm(in[4 t]), ..., norm(in[4 t + 3]) side by side; from a stream to an operand four times as wide
+    // out[t] = norm(in[4 t]), ..., norm(in[4 t + 3]) side by side; from a residual to an operand four times as wide
     void (*join_patches)(struct backend *backend, struct buffer *out, const struct buffer *in, const struct norm *norm);
-    // Copies a stream to the batch's pages of the pool; with no stream, the image's own features.
+    // Copies a residual to the batch's blocks of the pool; with no residual, the image's own features.
     // The pass's one logit is 0 if every value is finite, and NaN if not
     void (*keep_features)(struct backend *backend, struct feature_pool *pool, const struct buffer *in);
 
-    // For checks, between passes: the first `rows` rows of a stream or an operand, as FP32 [rows, width].
+    // For checks, between passes: the first `rows` rows of a residual or an operand, as FP32 [rows, width].
     bool (*write_buffer)(struct backend *backend, struct buffer *out, const float *values, size_t rows,
                          struct error *error);
     bool (*read_buffer)(struct backend *backend, float *values, const struct buffer *in, size_t rows,
                         struct error *error);
-    // For checks: fills every buffer and all scratch memory with NaN. Pages and slots are left as they are, and start
+    // For checks: fills every buffer and all scratch memory with NaN. KV blocks and states are left alone, and start
     // out holding anything.
     bool (*poison)(struct backend *backend, struct error *error);
 };
@@ -319,7 +319,7 @@ struct backend_abilities {
     size_t max_head_size;
     size_t head_size_step;
     size_t max_patch_head_size; // over patches, any multiple of 8 up to this
-    size_t width_step;          // of streams. Operands may have any width
+    size_t width_step;          // of residuals. Operands may have any width
 };
 
 // A backend's own struct starts with this one.

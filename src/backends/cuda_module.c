@@ -1,3 +1,4 @@
+// Finds the CUDA module beside the program or the library, loads it, and checks its ABI.
 #include "backends/cuda_module.h"
 
 #include <dlfcn.h>
@@ -6,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-// The folder of the file that holds this code: libonepass, or else the program.
+// Finds the folder of the file that holds this code: libonepass, or else the program.
 static bool find_own_folder(char folder[CUDA_MODULE_PATH_SIZE]) {
     static const char anchor = 0;
     Dl_info info;

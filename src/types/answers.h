@@ -18,11 +18,11 @@ struct answer {
     double *probabilities;       // one for each of the question's options; they sum to 1
     size_t dropped_state_tokens; // above 0 only where the user asked for truncation
     bool lost_start;             // the dropped tokens include a conversation's oldest turns
-    bool lost_end;               // they include the end of the state, or of the members beside the turns
+    bool lost_end;               // the dropped tokens include the state's end, or other members' end
     bool is_calibrated;          // by the user's calibration file
     struct str extras;           // the model's own members: see models/common/extras.h
 
-    // Labels' probabilities are each their own. A span question's are the largest that any word has.
+    // Labels' probabilities are independent. For a span question, each is the largest over the words.
     double threshold;
     const struct span *spans;
     size_t span_count;

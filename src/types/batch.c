@@ -85,10 +85,10 @@ void batch_append(struct batch *batch, const struct segment *segment) {
     batch->segment_starts[batch->size.segments] = batch->size.tokens;
 }
 
-void batch_set_image(struct batch *batch, const struct image *image, const uint32_t *pages) {
+void batch_set_image(struct batch *batch, const struct image *image, const uint32_t *blocks) {
     const uint32_t tokens = image_tokens(image);
     batch->size = (struct batch_size){
         .picks = 1, .blocks = (uint32_t)divide_up(tokens, FEATURE_BLOCK_TOKENS), .image_tokens = tokens};
     batch->image = image;
-    memcpy(batch->block_table, pages, batch->size.blocks * sizeof *pages);
+    memcpy(batch->block_table, blocks, batch->size.blocks * sizeof *blocks);
 }

@@ -1,4 +1,4 @@
-// An image as a vision tower takes it: 8-bit RGB pixels, and the size to resize them to.
+// An image as a vision encoder takes it: 8-bit RGB pixels, and the size to resize them to.
 #pragma once
 
 #include <stddef.h>
@@ -34,7 +34,7 @@ struct image_keeper {
 };
 
 struct image {
-    struct image_keeper *keeper; // NULL if they outlive the engine
+    struct image_keeper *keeper; // NULL if the data outlives the engine
     uint8_t key[IMAGE_KEY_SIZE]; // equal keys mean equal features
     uint32_t target_width;       // multiples of TOKEN_SIDE
     uint32_t target_height;
@@ -45,7 +45,7 @@ struct image {
     struct resize_axis across; // applied first, and rounded to 8 bits
     struct resize_axis down;
 
-    const float *features; // in place of pixels: the tower's result, prepared elsewhere. [tokens, the decoder's width]
+    const float *features; // in place of pixels: prepared features, [tokens, decoder width]
 };
 
 // A place in an image's grid of patches, or of tokens.

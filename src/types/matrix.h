@@ -3,7 +3,7 @@
 
 #include "types/tensor.h"
 
-// weight + scale * up * down. Without an adapter, `down` and `up` are NULL.
+// weight + scale * lora_b * lora_a. Without an adapter, both LoRA tensors are NULL.
 struct matrix_part {
     const struct tensor *weight; // [rows, columns]
     const struct tensor *lora_a; // [rank, columns], PEFT's lora_A
@@ -20,26 +20,26 @@ struct matrix {
     size_t part_count;
 };
 
-// An empty matrix if `tensor` is NULL.
+// Returns an empty matrix if `tensor` is NULL.
 struct matrix matrix_of(const struct tensor *tensor);
 
 // A zeroed matrix is an empty one. A part without a weight is left out.
 void matrix_append(struct matrix *matrix, struct matrix_part part);
 
-// The part that holds a row. `*row` becomes its index there.
+// Returns the part that holds a row, and makes `*row` the index within that part.
 const struct matrix_part *matrix_find_row(const struct matrix *matrix, size_t *row);
 
 static inline size_t matrix_part_rank(const struct matrix_part *part) {
     return part->lora_a ? part->lora_a->shape[0] : 0;
 }
 
-// The adapters of all parts as one: weight + ups * downs, with ups [rows, rank] and downs [rank, columns].
+// These give all parts' adapters as one: weight + B * A, with B [rows, rank] and A [rank, columns]. They write the rows
+// of A, or the values of one row of B, `stride` apart.
 size_t matrix_rank(const struct matrix *matrix);
-void matrix_read_lora_a(float *out, size_t stride, const struct matrix *matrix); // its rows, `stride` apart
-void matrix_read_lora_b(float *out, size_t stride, const struct matrix *matrix,
-                        size_t row); // one row's values, likewise
+void matrix_read_lora_a(float *out, size_t stride, const struct matrix *matrix);
+void matrix_read_lora_b(float *out, size_t stride, const struct matrix *matrix, size_t row);
 
 struct matrix matrix_without_adapters(struct matrix matrix);
 
-// One row, merged in FP32. It is the slow, obvious way.
+// Reads one row with its adapter merged in FP32, in the slow, obvious way.
 void matrix_read_row(float *out, const struct matrix *matrix, size_t row);

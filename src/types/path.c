@@ -16,16 +16,16 @@ struct path_place path_start(void) {
     return place;
 }
 
-struct path_place path_resume(uint32_t position, int32_t slot, int32_t page) {
+struct path_place path_resume(uint32_t position, int32_t state, int32_t block) {
     struct path_place place = path_start();
     if (position == 0) {
         return place;
     }
     const size_t lead = position % CHUNK_TOKENS;
     place.position = position;
-    place.state_in = slot;
-    place.tail_in = slot;
-    place.block_in = lead > 0 ? page : CHUNK_NONE;
+    place.state_in = state;
+    place.tail_in = state;
+    place.block_in = lead > 0 ? block : CHUNK_NONE;
     for (size_t i = position < CHUNK_TOKENS ? CHUNK_HISTORY : 0; i < CHUNK_HISTORY + lead; i++) {
         place.sources[i] = CHUNK_SAVED;
     }
@@ -33,8 +33,9 @@ struct path_place path_resume(uint32_t position, int32_t slot, int32_t page) {
 }
 
 struct batch_size path_size(uint32_t position, uint32_t count) {
-    const uint32_t pages = (uint32_t)divide_up((size_t)position + count, CHUNK_TOKENS);
-    return (struct batch_size){.tokens = count, .chunks = pages - position / CHUNK_TOKENS, .trees = 1, .blocks = pages};
+    const uint32_t blocks = (uint32_t)divide_up((size_t)position + count, CHUNK_TOKENS);
+    return (struct batch_size){
+        .tokens = count, .chunks = blocks - position / CHUNK_TOKENS, .trees = 1, .blocks = blocks};
 }
 
 // Takes as many of the tokens as the place's chunk has room for, and returns their number.
@@ -74,10 +75,10 @@ static uint32_t append_chunk(struct batch *batch, struct path_place *place, cons
 }
 
 void path_append(struct batch *batch, struct path_place *place, const int32_t *ids, uint32_t count,
-                 const uint32_t *pages, int32_t save) {
+                 const uint32_t *blocks, int32_t save) {
     const uint32_t first_block = batch->size.blocks;
     const uint32_t page_count = path_size(place->position, count).blocks;
-    memcpy(batch->block_table + first_block, pages, page_count * sizeof *pages);
+    memcpy(batch->block_table + first_block, blocks, page_count * sizeof *blocks);
     batch->size.blocks += page_count;
     for (uint32_t done = 0; done < count;) {
         done += append_chunk(batch, place, ids + done, count - done, first_block);

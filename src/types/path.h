@@ -1,7 +1,7 @@
-// Appends stretches of a decoder's paths to a batch, as the chunks of chunk.h. The caller chooses pages and slots.
+// Appends runs of a decoder's tokens to a batch, as the chunks of chunk.h. The caller chooses KV blocks and states.
 //
-// A prompt with no past: `place = path_start(); path_append(batch, &place, ids, count, pages, CHUNK_NONE)`.
-// A branch: give the shared stretch a slot to save to, and append each continuation from its own copy of the place.
+// A new prompt: `place = path_start(); path_append(batch, &place, ids, count, blocks, CHUNK_NONE)`.
+// A branch: save a state after the shared prefix, and append each continuation from its own copy of the place.
 #pragma once
 
 #include "types/batch.h"
@@ -9,8 +9,8 @@
 // Where a path goes on, and where the batch finds what came before.
 struct path_place {
     uint32_t position; // of the next token in its path
-    bool in_batch;     // it follows rows of this batch, so it continues the batch's last tree
-    int32_t state_in;  // these four as in the next chunk, before it has rows of its own
+    bool in_batch;     // the path follows tokens of this batch, so it continues the batch's last tree
+    int32_t state_in;  // this member and the next three are those of the next chunk
     int32_t tail_in;
     int32_t block_in;
     int32_t sources[CHUNK_WINDOW];
@@ -18,26 +18,26 @@ struct path_place {
 
 struct path_place path_start(void);
 
-// The last position, up to this one, from which a later batch can go on. A saved row is found only at its own place of
-// the window, so the rows that the next chunk's convolution needs, which are a chunk's last 3, must not be saved ones.
+// Returns the last position, up to this one, from which a later batch can resume. A saved input is found only at its
+// own window place, so a chunk's last 3 tokens, which the next chunk's convolution needs, must not be saved ones.
 static inline uint32_t path_resumable(uint32_t position) {
     const uint32_t lead = position % CHUNK_TOKENS;
     const uint32_t max_lead = CHUNK_TOKENS - CHUNK_HISTORY;
     return lead > max_lead ? position - (lead - max_lead) : position;
 }
 
-// After a snapshot that an earlier batch saved at a resumable position. `page` is the one that its last chunk wrote,
-// and is not read if that chunk was complete.
-struct path_place path_resume(uint32_t position, int32_t slot, int32_t page);
+// Resumes from a state that an earlier batch saved at a resumable position. `block` is the one that the last chunk
+// wrote, and is not read if that chunk was complete.
+struct path_place path_resume(uint32_t position, int32_t state, int32_t block);
 
-// What path_append adds to a batch's size, at most.
+// Returns the most that path_append adds to a batch's size.
 struct batch_size path_size(uint32_t position, uint32_t count);
 
-// Appends `count` tokens, at least 1, for which there must be room. `pages` has a page for each chunk of the path up to
-// the last token's: those from position / 64 on are written. `save` is the slot for a snapshot after the last token, or
-// CHUNK_NONE. With one, `place` moves on to there, for the rest of this batch.
+// Appends `count` tokens, at least 1, for which there must be room. `blocks` has a block for each chunk of the path;
+// those from position / 64 on are written. `save` is the state that gets a snapshot after the last token, or
+// CHUNK_NONE. With a state, `place` advances to that point for the rest of this batch.
 void path_append(struct batch *batch, struct path_place *place, const int32_t *ids, uint32_t count,
-                 const uint32_t *pages, int32_t save);
+                 const uint32_t *blocks, int32_t save);
 
-// Adds a logit of one of the batch's rows. Picks of the same row that follow one another share a read.
-void path_pick(struct batch *batch, uint32_t row, uint32_t table_row);
+// Asks for a logit at one of the batch's tokens. Consecutive picks of the same token share a read.
+void path_pick(struct batch *batch, uint32_t token, uint32_t table_row);

@@ -1,6 +1,5 @@
-// What a request needs from a network: a forest of token segments, and the logits to read from it.
-// The Readouts of a plan are plain floats, segment after segment: one for each pick, or PIECE_VALUES if the head gives
-// vectors.
+// What a request needs from a network: trees of token segments, and the logits to read from them. A plan's outputs are
+// floats, segment after segment: one for each pick, or PIECE_VALUES if the head gives vectors.
 #pragma once
 
 #include <stdbool.h>
@@ -9,8 +8,8 @@
 
 struct image;
 
-// One logit: the head's output at a read row, times one row of the head's table.
-// Or, from a head that gives vectors, one piece of what it makes of a read row.
+// One logit: the head's output at a read token, times one row of the head's table. If the head gives vectors, a pick is
+// one piece (PIECE_VALUES floats) of that token's vectors.
 struct pick {
     uint32_t read;      // index into the segment's (or the batch's) reads; into its ranges, if it has those
     uint32_t table_row; // a token id where the table is a vocabulary; or the piece's number
@@ -51,9 +50,9 @@ struct plan {
     size_t segment_count;
 };
 
-// What one segment may hold. A batch has room for a whole one of an encoder; a decoder's run in slices, and their
-// only limit is that of the path's tokens.
+// Limits of one segment. An encoder's must fit in a batch. A decoder's is prefilled in chunks, so only PATH_MAX_TOKENS
+// applies.
 enum { SEGMENT_MAX_TOKENS = 8192, SEGMENT_MAX_READS = 1024, SEGMENT_MAX_PICKS = 65536, PATH_MAX_TOKENS = 1 << 18 };
-// Of a plan's distinct images.
+// Limits of a plan's distinct images.
 enum { PLAN_MAX_IMAGES = 64, PLAN_MAX_IMAGE_TOKENS = 16384 };
 enum { SEGMENT_MAX_PIECES = 2 * SEGMENT_MAX_TOKENS }; // picks of a head that gives vectors

@@ -1,4 +1,4 @@
-// A validated request, whatever dialect or carrier it came in. It borrows from its parsed body.
+// A validated request, in any dialect. It borrows from its parsed body.
 #pragma once
 
 #include <stddef.h>
@@ -76,7 +76,7 @@ static inline const char *question_kind_name(enum question_kind kind) {
     return names[kind];
 }
 
-// Its options are labels, of which any number may apply: to the state, or to each of its words.
+// Returns whether the options are labels, of which any number may apply to the state or to each of its words.
 static inline bool question_has_labels(const struct question *question) {
     return question->kind == QUESTION_SET || question->kind == QUESTION_SPAN;
 }
