@@ -35,7 +35,8 @@ LAYERS = [
 PUBLIC_HEADER_LAYER = "runtime"
 
 STRING = re.compile(r'//[^\n]*|\'(?:\\.|[^\'\\\n])*\'|"((?:\\.|[^"\\\n])*)"')
-FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
+# A flag that follows a whole command, as in "onepass eval --fit", means the same to every reader.
+FLAG = re.compile(r"(?<![\w-])(?<!onepass eval )--[a-z][a-z-]+")
 
 
 def includes_of(path: Path) -> list[str]:

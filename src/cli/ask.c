@@ -8,6 +8,7 @@
 #include "cli/cli.h"
 #include "models/catalog.h"
 #include "protocol/protocol.h"
+#include "runtime/registry.h"
 #include "server/client/local_post.h"
 #include "server/client/refusal.h"
 
@@ -114,7 +115,7 @@ static int ask(struct asking *asking) {
         }
         return show_error(asking, &error);
     }
-    if (!asking->model && !protocol_means_default_model(asking->request.model)) {
+    if (!asking->model && !registry_means_default_model(asking->request.model)) {
         asking->model = arena_copy(&asking->arena, asking->request.model);
     }
     asking->options.models = &asking->model;

@@ -7,7 +7,7 @@
 
 #include "base/numbers.h"
 #include "cli/cli.h"
-#include "runtime/calibrations.h"
+#include "runtime/calibration.h"
 
 bool take_switch(void *target, const char *value, struct error *error) {
     (void)value;

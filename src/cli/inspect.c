@@ -1,11 +1,11 @@
 // onepass inspect: what a model is and needs, or why it is refused; or the token rows that requests become.
 #include <stdio.h>
 
-#include "api/options.h"
 #include "cli/cli.h"
 #include "cli/inspect/facts.h"
 #include "cli/inspect/rows.h"
 #include "models/catalog.h"
+#include "runtime/options.h"
 
 static int run(const struct command *command, int argc, char **argv) {
     onepass_options options = terminal_options();

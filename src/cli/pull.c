@@ -1,9 +1,9 @@
 // onepass pull: downloads the files that a model needs.
 #include <stdio.h>
 
-#include "api/options.h"
 #include "cli/cli.h"
 #include "models/catalog.h"
+#include "runtime/options.h"
 #include "runtime/registry.h"
 
 static int pull(const char *argument, const onepass_options *options) {

@@ -7,11 +7,11 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "api/options.h"
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
 #include "cli/cli.h"
+#include "runtime/options.h"
 
 enum { BAR_CELLS = 20 };
 static const double quiet_seconds = 0.3; // quicker tasks show nothing

@@ -1,12 +1,12 @@
 // onepass tokenize: JSON strings in, lists of ids out.
 #include <sys/stat.h>
 
-#include "api/options.h"
 #include "base/utf8.h"
 #include "cli/cli.h"
 #include "cli/lines.h"
 #include "models/catalog.h"
 #include "runtime/model.h"
+#include "runtime/options.h"
 
 struct tokenizing {
     const struct tokenizer *tokenizer;

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/large_block.h"
 #include "base/numbers.h"
+#include "base/option_names.h"
 #include "engine/prefill.h"
 
 // One model on one device.
@@ -222,9 +223,8 @@ static bool is_full(struct scheduler *scheduler, double seconds_allowed) {
 
 static bool fail_as_too_long(const struct scheduler *scheduler, struct job *job) {
     return FAIL(&job->error, ERROR_DEADLINE,
-                "The answer needs about %.3g s more, which is past the deadline. Send less at once, or raise "
-                "--deadline.",
-                seconds_left(scheduler, job));
+                "The answer needs about %.3g s more, which is past the deadline. Send less at once, or raise %s.",
+                seconds_left(scheduler, job), option_name("deadline_seconds"));
 }
 
 // Returns false, with the job's error set, if the job is refused.
@@ -281,7 +281,8 @@ static double expire_jobs(struct scheduler *scheduler, double now, struct link *
             error_set(&job->error, ERROR_OVERLOADED, "The deadline passed behind other requests. Try again.");
         } else {
             error_set(&job->error, ERROR_DEADLINE,
-                      "The deadline passed before the answer was ready. Send less at once, or raise --deadline.");
+                      "The deadline passed before the answer was ready. Send less at once, or raise %s.",
+                      option_name("deadline_seconds"));
         }
         end_job(scheduler, job, NULL, ended);
     }

@@ -1,15 +1,204 @@
-// Images that stand in one place: in the body's `image` or `images`, or at any depth of the state. An image anywhere
-// else is refused, so that no model reads base64 as text.
+#include "protocol/images.h"
+
 #include "base/base64.h"
 #include "base/numbers.h"
-#include "protocol/carriers.h"
-#include "protocol/image_shapes.h"
+#include "protocol/image_detection.h"
+
+struct image_reader {
+    struct request *request;
+    struct request_image *images; // [REQUEST_MAX_IMAGES]
+    struct image_spot *spots;
+    bool has_assets; // a block may then hold an asset's key in place of an image
+    struct arena *arena;
+    struct error *error;
+};
+
+#define FAIL_AT_IMAGE(image, error, ...)                                                                               \
+    (error_set((error), ERROR_INVALID, __VA_ARGS__), request_image_blame((image), (error)))
+
+static struct request_image image_at_name(struct request_image image, struct str name) {
+    image.path[image.path_depth++].name = name;
+    return image;
+}
 
 const struct json images_empty_state = {.type = JSON_STRING, .text = ""};
 
+// Sets the image's file from a data URL, or from bare base64.
+static bool decode_file(struct request_image *image, struct str text, const struct image_reader *reader) {
+    struct error *error = reader->error;
+    if (str_starts_with(text, "data:")) {
+        const struct str mark = STR(";base64,");
+        const char *found = memmem(text.data, text.size, mark.data, mark.size);
+        if (!found) {
+            return FAIL_AT_IMAGE(image, error, "An image's data URL must have the form data:image/png;base64,...");
+        }
+        text = (struct str){found + mark.size, text.size - (size_t)(found + mark.size - text.data)};
+    }
+    char *file = ARENA_NEW(reader->arena, char, base64_room(text));
+    size_t size;
+    if (!file) {
+        return FAIL_MEMORY(error);
+    }
+    if (!base64_decode(file, &size, text)) {
+        return FAIL_AT_IMAGE(image, error,
+                             "The image is not valid base64, from character %zu on. Send its bytes, as base64 or in a "
+                             "data URL: the server fetches no URL and opens no path",
+                             size + 1);
+    }
+    image->file = (struct str){file, size};
+    return size > 0 || FAIL_AT_IMAGE(image, error, "The image is empty");
+}
+
+// ---- Assets. The official SDK gives each image a key, and the image stands wherever a string holds that key.
+
+enum { MAX_KEY_SIZE = 256 };
+
+struct scan {
+    struct image_reader *reader;
+    const struct json *assets;
+    size_t images[REQUEST_MAX_IMAGES]; // for each asset, one more than its image's index; 0 until it is met
+    struct image_spot spot;            // with the place that is being scanned
+};
+
+static struct request_image path_of(const struct json_member *asset) {
+    return image_at_name(image_at_name((struct request_image){0}, STR("assets")), asset->name);
+}
+
+// The bytes decide the format, so "format" is not read.
+static bool read_asset(struct request_image *image, const struct json_member *asset,
+                       const struct image_reader *reader) {
+    struct error *error = reader->error;
+    const struct json *type = json_get_set(&asset->value, "type");
+    const struct json *part = json_get_set(&asset->value, "part");
+    const struct json *data = json_get_set(&asset->value, "data_base64");
+    *image = path_of(asset);
+    if (type && !str_is(json_string(type), "image")) {
+        return FAIL_AT_IMAGE(image, error, "An asset's type must be \"image\"");
+    }
+    if (json_string(part ? part : data).size == 0) {
+        return FAIL_AT_IMAGE(image, error,
+                             "An asset must be an object with its image in \"data_base64\", or with the name of the "
+                             "\"part\" of a multipart body that holds it");
+    }
+    image->part = json_string(part);
+    return part || decode_file(image, json_string(data), reader);
+}
+
+static bool add_spot(struct scan *scan, size_t asset, struct str key) {
+    struct image_reader *reader = scan->reader;
+    struct request *request = reader->request;
+    const struct json_member *member = &scan->assets->members[asset];
+    if (request->spot_count == REQUEST_MAX_IMAGE_SPOTS) {
+        const struct request_image at = path_of(member);
+        return FAIL_AT_IMAGE(&at, reader->error,
+                             "The assets' keys occur more than %d times: take keys that ordinary text does not hold",
+                             REQUEST_MAX_IMAGE_SPOTS);
+    }
+    if (scan->images[asset] == 0) {
+        if (!read_asset(&reader->images[request->image_count], member, reader)) {
+            return false;
+        }
+        scan->images[asset] = ++request->image_count;
+    }
+    scan->spot.image = scan->images[asset] - 1;
+    scan->spot.key = key;
+    reader->spots[request->spot_count++] = scan->spot;
+    return true;
+}
+
+// Left to right, and the longest key first. Each key's next place is remembered, so it goes over the text only once.
+static bool scan_text(struct scan *scan, struct str text) {
+    const struct json_member *assets = scan->assets->members;
+    const char *places[REQUEST_MAX_IMAGES];
+    for (size_t done = 0; done < text.size;) {
+        struct str found = {0};
+        size_t found_asset = 0;
+        for (size_t i = 0; i < scan->assets->count; i++) {
+            const struct str key = assets[i].name;
+            if (done == 0 || (places[i] && places[i] < text.data + done)) {
+                places[i] = memmem(text.data + done, text.size - done, key.data, key.size);
+            }
+            if (places[i] &&
+                (!found.data || places[i] < found.data || (places[i] == found.data && key.size > found.size))) {
+                found = (struct str){places[i], key.size};
+                found_asset = i;
+            }
+        }
+        if (found.data && !add_spot(scan, found_asset, found)) {
+            return false;
+        }
+        done = found.data ? (size_t)(found.data - text.data) + found.size : text.size;
+    }
+    return true;
+}
+
+static bool scan_value(struct scan *scan, const struct json *value) {
+    const bool is_array = json_is(value, JSON_ARRAY);
+    for (size_t i = 0; (is_array || json_is(value, JSON_OBJECT)) && i < value->count; i++) {
+        if (!scan_value(scan, is_array ? &value->items[i] : &value->members[i].value)) {
+            return false;
+        }
+    }
+    return scan_text(scan, json_string(value));
+}
+
+static bool scan_request(struct scan *scan, const struct request *request) {
+    scan->spot.place = IMAGE_IN_STATE;
+    bool ok = scan_value(scan, request->state);
+    scan->spot.place = IMAGE_IN_QUESTION;
+    const char *options = request->dialect == DIALECT_SINGLE_QUESTION ? "options" : "criteria";
+    for (size_t i = 0; ok && i < request->question_count; i++) {
+        scan->spot.question = i;
+        ok = scan_value(scan, request->questions[i].instructions) &&
+             scan_value(scan, json_get(request->questions[i].fields, options));
+    }
+    return ok;
+}
+
+static bool check_keys(const struct json *assets, struct error *error) {
+    struct request_image at = image_at_name((struct request_image){0}, STR("assets"));
+    if (assets->type != JSON_OBJECT) {
+        return FAIL_AT_IMAGE(&at, error, "Expected an object of images by their keys, not %s", json_type_name(assets));
+    }
+    if (assets->count > REQUEST_MAX_IMAGES) {
+        return FAIL_AT_IMAGE(&at, error, "A request may have at most %d images", REQUEST_MAX_IMAGES);
+    }
+    for (size_t i = 0; i < assets->count; i++) {
+        if (assets->members[i].name.size == 0 || assets->members[i].name.size > MAX_KEY_SIZE) {
+            return FAIL_AT_IMAGE(&at, error, "An asset's key must have 1 to %d bytes", MAX_KEY_SIZE);
+        }
+    }
+    return true;
+}
+
+static bool read_assets(struct image_reader *reader, const struct json *assets) {
+    struct request *request = reader->request;
+    struct error *error = reader->error;
+    if (!check_keys(assets, error)) {
+        return false;
+    }
+    request->images = reader->images = ARENA_NEW(reader->arena, struct request_image, assets->count);
+    request->spots = reader->spots = ARENA_NEW(reader->arena, struct image_spot, REQUEST_MAX_IMAGE_SPOTS);
+    struct scan scan = {.reader = reader, .assets = assets};
+    if (!((reader->images && reader->spots) || FAIL_MEMORY(error)) || !scan_request(&scan, request)) {
+        return false;
+    }
+    for (size_t i = 0; i < assets->count; i++) {
+        if (scan.images[i] == 0) {
+            const struct request_image at = path_of(&assets->members[i]);
+            return FAIL_AT_IMAGE(&at, error,
+                                 "The asset's key occurs in no string of the state, the instructions or the criteria: "
+                                 "put it where the image belongs");
+        }
+    }
+    return true;
+}
+
+// ---- Images in "image", in "images" or at any depth of the state
+
 // A walk over the values of a body.
 struct search {
-    struct gathering *gathering;
+    struct image_reader *reader;
     struct error_step path[ERROR_PATH_DEPTH]; // the first steps to the value at hand
     size_t depth;
     const char *refusal; // the message for any image that is met; NULL where images are read
@@ -30,66 +219,40 @@ static struct request_image image_here(const struct search *search) {
 
 static bool refuse_here(const struct search *search, const char *message) {
     const struct request_image at = image_here(search);
-    return FAIL_AT_IMAGE(&at, search->gathering->error, "%s", message);
+    return FAIL_AT_IMAGE(&at, search->reader->error, "%s", message);
 }
 
-static struct search search_at(struct gathering *gathering, const char *field, const char *refusal) {
-    return (struct search){gathering, {{.name = str_of(field)}}, 1, refusal};
-}
-
-bool carrier_decode(struct request_image *image, struct str text, const struct gathering *gathering) {
-    struct error *error = gathering->error;
-    if (str_starts_with(text, "data:")) {
-        const struct str mark = STR(";base64,");
-        const char *found = memmem(text.data, text.size, mark.data, mark.size);
-        if (!found) {
-            return FAIL_AT_IMAGE(image, error, "An image's data URL must have the form data:image/png;base64,...");
-        }
-        text = (struct str){found + mark.size, text.size - (size_t)(found + mark.size - text.data)};
-    }
-    char *file = ARENA_NEW(gathering->arena, char, base64_room(text));
-    size_t size;
-    if (!file) {
-        return FAIL_MEMORY(error);
-    }
-    if (!base64_decode(file, &size, text)) {
-        return FAIL_AT_IMAGE(image, error,
-                             "The image is not valid base64, from character %zu on. Send its bytes, as base64 or in a "
-                             "data URL: the server fetches no URL and opens no path",
-                             size + 1);
-    }
-    image->file = (struct str){file, size};
-    return size > 0 || FAIL_AT_IMAGE(image, error, "The image is empty");
+static struct search search_at(struct image_reader *reader, const char *field, const char *refusal) {
+    return (struct search){reader, {{.name = str_of(field)}}, 1, refusal};
 }
 
 // `may_be_prepared`: any URL will do, since it may name a prepared image.
 static bool add_image(const struct search *search, const struct json *text, struct image_spot spot,
                       bool may_be_prepared) {
-    struct gathering *gathering = search->gathering;
-    struct request *request = gathering->request;
+    struct image_reader *reader = search->reader;
+    struct request *request = reader->request;
     struct request_image image = image_here(search);
     if (request->image_count == REQUEST_MAX_IMAGES) {
-        return FAIL_AT_IMAGE(&image, gathering->error, "A request may have at most %d images", REQUEST_MAX_IMAGES);
+        return FAIL_AT_IMAGE(&image, reader->error, "A request may have at most %d images", REQUEST_MAX_IMAGES);
     }
     if (!json_is(text, JSON_STRING) || text->count == 0) {
-        return FAIL_AT_IMAGE(&image, gathering->error,
+        return FAIL_AT_IMAGE(&image, reader->error,
                              "Expected an image: a data URL, base64, {\"url\": a data URL} or {\"base64\": ...}");
     }
     image.url = may_be_prepared ? json_string(text) : image.url;
-    if ((!may_be_prepared || image_shape_payload(text, STR("image"))) &&
-        !carrier_decode(&image, json_string(text), gathering)) {
+    if ((!may_be_prepared || detect_image(text, STR("image"))) && !decode_file(&image, json_string(text), reader)) {
         return false;
     }
     if (!request->images) {
-        request->images = gathering->images = ARENA_NEW(gathering->arena, struct request_image, REQUEST_MAX_IMAGES);
-        request->spots = gathering->spots = ARENA_NEW(gathering->arena, struct image_spot, REQUEST_MAX_IMAGES);
+        request->images = reader->images = ARENA_NEW(reader->arena, struct request_image, REQUEST_MAX_IMAGES);
+        request->spots = reader->spots = ARENA_NEW(reader->arena, struct image_spot, REQUEST_MAX_IMAGES);
     }
-    if (!gathering->images || !gathering->spots) {
-        return FAIL_MEMORY(gathering->error);
+    if (!reader->images || !reader->spots) {
+        return FAIL_MEMORY(reader->error);
     }
     spot.image = request->image_count;
-    gathering->images[request->image_count++] = image;
-    gathering->spots[request->spot_count++] = spot;
+    reader->images[request->image_count++] = image;
+    reader->spots[request->spot_count++] = spot;
     return true;
 }
 
@@ -99,15 +262,15 @@ static const struct json *url_of(const struct json *value) {
 }
 
 static bool read_listed(const struct search *search, const struct json *item) {
-    const struct json *text = image_shape_payload(item, STR("images"));
+    const struct json *text = detect_image(item, STR("images"));
     text = text ? text : json_get(item, "base64") ? json_get(item, "base64") : url_of(item);
     return add_image(search, text, (struct image_spot){.place = IMAGE_BEFORE_STATE}, false);
 }
 
 // The body's member `field`, which may be absent: a list of images, or with `may_be_one` a single image.
-static bool read_list(struct gathering *gathering, const char *field, bool may_be_one) {
-    const struct json *list = images_member(gathering->request->fields, field);
-    struct search search = search_at(gathering, field, NULL);
+static bool read_list(struct image_reader *reader, const char *field, bool may_be_one) {
+    const struct json *list = images_member(reader->request->fields, field);
+    struct search search = search_at(reader, field, NULL);
     if (list && list->type != JSON_ARRAY) {
         return may_be_one ? read_listed(&search, list) : refuse_here(&search, "Expected an array of images");
     }
@@ -141,12 +304,12 @@ static bool read_in_state(const struct search *search, const struct json *value,
     const struct image_spot spot = {.place = is_before ? IMAGE_BEFORE_STATE : IMAGE_IN_STATE,
                                     .key = is_before || is_part ? (struct str){0} : json_string(text),
                                     .item = value};
-    return add_image(search, text, spot, is_part && search->gathering->request->dialect == DIALECT_SINGLE_QUESTION);
+    return add_image(search, text, spot, is_part && search->reader->request->dialect == DIALECT_SINGLE_QUESTION);
 }
 
 // In a single question's state, an item may name a prepared image by any URL. NULL for any other value.
 static const struct json *prepared_url(const struct search *search, const struct json *value) {
-    if (search->refusal || search->gathering->request->dialect != DIALECT_SINGLE_QUESTION || !is_state_item(search)) {
+    if (search->refusal || search->reader->request->dialect != DIALECT_SINGLE_QUESTION || !is_state_item(search)) {
         return NULL;
     }
     const bool is_part = str_is(json_string(json_get(value, "type")), "image_url");
@@ -156,12 +319,12 @@ static const struct json *prepared_url(const struct search *search, const struct
 }
 
 static bool check_text(const struct search *search, struct str text) {
-    const char *found = image_shape_find_in_text(text);
+    const char *found = detect_image_in_text(text);
     if (!found) {
         return true;
     }
     const struct request_image at = image_here(search);
-    return FAIL_AT_IMAGE(&at, search->gathering->error,
+    return FAIL_AT_IMAGE(&at, search->reader->error,
                          "The text holds an image as base64, from byte %zu on, which a model would read as letters: "
                          "take it out, or send it in \"images\"",
                          (size_t)(found - text.data) + 1);
@@ -170,13 +333,13 @@ static bool check_text(const struct search *search, struct str text) {
 // `key` is that of the member which holds the value, or with `is_item` the array that the value is in.
 static bool search_value(struct search *search, const struct json *value, struct str key, bool is_item) {
     const bool is_state_with_image = search->depth == 1 && json_get(value, "image"); // its other members are data
-    const struct json *text = is_state_with_image ? NULL : image_shape_payload(value, key);
+    const struct json *text = is_state_with_image ? NULL : detect_image(value, key);
     text = text ? text : prepared_url(search, value);
     if (text) {
         return search->refusal ? refuse_here(search, search->refusal)
                                : read_in_state(search, value, text, is_item && str_is(key, "content"));
     }
-    const size_t known_count = search->gathering->request->image_count;
+    const size_t known_count = search->reader->request->image_count;
     const bool is_array = value->type == JSON_ARRAY;
     for (size_t i = 0; (is_array || value->type == JSON_OBJECT) && i < value->count; i++) {
         const struct json_member *member = is_array ? NULL : &value->members[i];
@@ -189,8 +352,8 @@ static bool search_value(struct search *search, const struct json *value, struct
         }
         search->depth--;
     }
-    if (search->gathering->request->image_count == known_count && image_shape_is_block(value) &&
-        !search->gathering->has_assets) {
+    if (search->reader->request->image_count == known_count && detect_image_block(value) &&
+        !search->reader->has_assets) {
         return refuse_here(search, "The block holds no image's bytes. Send them as base64 or in a data URL: the server "
                                    "fetches no URL and opens no path");
     }
@@ -198,10 +361,10 @@ static bool search_value(struct search *search, const struct json *value, struct
 }
 
 // The search meets the images left to right, and those before the state come first.
-static void move_leading_images_first(struct gathering *gathering) {
-    struct request_image *images = gathering->images;
-    struct image_spot *spots = gathering->spots;
-    const size_t count = gathering->request->image_count;
+static void move_leading_images_first(struct image_reader *reader) {
+    struct request_image *images = reader->images;
+    struct image_spot *spots = reader->spots;
+    const size_t count = reader->request->image_count;
     for (size_t i = 1; i < count; i++) {
         for (size_t j = i; j > 0 && spots[j].place < spots[j - 1].place; j--) {
             const struct request_image image = images[j];
@@ -217,19 +380,19 @@ static void move_leading_images_first(struct gathering *gathering) {
     }
 }
 
-static bool search_state(struct gathering *gathering, const char *refusal) {
-    struct search search = search_at(gathering, "state", refusal);
-    return !gathering->request->state || search_value(&search, gathering->request->state, STR(""), false);
+static bool search_state(struct image_reader *reader, const char *refusal) {
+    struct search search = search_at(reader, "state", refusal);
+    return !reader->request->state || search_value(&search, reader->request->state, STR(""), false);
 }
 
 // A single question's fields are the whole body, of which two members are the question.
-static bool check_questions(struct gathering *gathering) {
-    const struct request *request = gathering->request;
+static bool check_questions(struct image_reader *reader) {
+    const struct request *request = reader->request;
     const bool is_single = request->dialect == DIALECT_SINGLE_QUESTION;
     for (const struct question *question = request->questions; question < request->questions + request->question_count;
          question++) {
-        struct search search = {gathering, .refusal = "A question takes an image only by the key of an asset: move it "
-                                                      "to the state, to \"images\" or to \"assets\""};
+        struct search search = {reader, .refusal = "A question takes an image only by the key of an asset: move it "
+                                                   "to the state, to \"images\" or to \"assets\""};
         if (!is_single) {
             enter(&search, (struct error_step){.name = STR("questions")});
             enter(&search, (struct error_step){.name = question->id});
@@ -251,8 +414,8 @@ static bool check_questions(struct gathering *gathering) {
 bool images_occur_in(const struct json *value) {
     struct error ignored;
     struct request none = {.dialect = DIALECT_STANDARD};
-    struct gathering gathering = {.request = &none, .error = &ignored};
-    return !search_value(&(struct search){&gathering, .refusal = ""}, value, STR(""), false);
+    struct image_reader reader = {.request = &none, .error = &ignored};
+    return !search_value(&(struct search){&reader, .refusal = ""}, value, STR(""), false);
 }
 
 const struct json *images_member(const struct json *fields, const char *name) {
@@ -267,38 +430,24 @@ bool images_are_listed(const struct json *fields) {
 
 bool images_read(struct request *request, struct arena *arena, struct error *error) {
     const struct json *assets = images_member(request->fields, "assets");
-    struct gathering gathering = {.request = request, .has_assets = assets, .arena = arena, .error = error};
+    struct image_reader reader = {.request = request, .has_assets = assets, .arena = arena, .error = error};
     if (images_member(request->fields, "videos")) {
-        const struct search at = search_at(&gathering, "videos", NULL);
+        const struct search at = search_at(&reader, "videos", NULL);
         return refuse_here(&at, "No model reads videos: send frames as images");
     }
-    if (!check_questions(&gathering)) {
+    if (!check_questions(&reader)) {
         return false;
     }
     if (assets) {
         static const char mixed[] = "Send images in \"assets\" or in other places, not in both";
         const char *list = images_member(request->fields, "image") ? "image" : "images";
-        const struct search at = search_at(&gathering, list, NULL);
-        return (!images_member(request->fields, list) || refuse_here(&at, mixed)) && search_state(&gathering, mixed) &&
-               assets_read(&gathering, assets);
+        const struct search at = search_at(&reader, list, NULL);
+        return (!images_member(request->fields, list) || refuse_here(&at, mixed)) && search_state(&reader, mixed) &&
+               read_assets(&reader, assets);
     }
-    if (!read_list(&gathering, "image", true) || !read_list(&gathering, "images", false) ||
-        !search_state(&gathering, NULL)) {
+    if (!read_list(&reader, "image", true) || !read_list(&reader, "images", false) || !search_state(&reader, NULL)) {
         return false;
     }
-    move_leading_images_first(&gathering);
+    move_leading_images_first(&reader);
     return true;
-}
-
-void images_print_scaled(struct bytes *out, const struct answers *answers) {
-    size_t count = 0;
-    for (size_t i = 0; i < answers->image_count; i++) {
-        const struct answer_image *image = &answers->images[i];
-        if (image->unscaled_tokens > 0) {
-            bytes_printf(out, "%s{\"index\":%zu,\"width\":%u,\"height\":%u,\"tokens\":%u,\"unscaled_tokens\":%u}",
-                         count++ ? "," : ",\"x_scaled_images\":[", i, image->width, image->height, image->tokens,
-                         image->unscaled_tokens);
-        }
-    }
-    bytes_append(out, count > 0 ? STR("]") : STR(""));
 }

@@ -1,8 +1,6 @@
 // The places where the dialects carry images. Nothing here fetches a URL, opens a path or looks inside a file.
 #pragma once
 
-#include "base/bytes.h"
-#include "types/answers.h"
 #include "types/request.h"
 #include "json/json.h"
 
@@ -19,6 +17,3 @@ bool images_read(struct request *request, struct arena *arena, struct error *err
 
 // Whether the value holds an image at any depth, as a string, as a block or inside a text.
 bool images_occur_in(const struct json *value);
-
-// Appends the member "x_scaled_images", with its comma, if the user's limit scaled any image down.
-void images_print_scaled(struct bytes *out, const struct answers *answers);

@@ -2,14 +2,15 @@
 // envelope.h's functions.
 #pragma once
 
-#include "protocol/envelope.h"
+#include "protocol/response.h"
+#include "json/json.h"
 
 enum { OPENAI_MAX_QUESTIONS = 400 };
 
 // The request's questions have their indexes as ids.
-bool openai_read(struct envelope *envelope, struct arena *arena, struct error *error);
-void openai_blame(const struct envelope *envelope, struct error *error);
-int openai_print(struct bytes *out, const struct envelope *envelope, const struct outcome *outcome);
+bool openai_read(struct request *request, const struct json *body, struct arena *arena, struct error *error);
+void openai_blame(const struct request *request, struct error *error);
+int openai_print(struct bytes *out, const struct json *body, const struct outcome *outcome);
 
 // As protocol_print_typed_error, in OpenAI's shape.
 void openai_print_error(struct bytes *out, int status, const char *code, const char *message);

@@ -1,14 +1,14 @@
-// Validation: a parsed body becomes a Request, or an error that says which field is wrong.
-#include "protocol/protocol.h"
+#include "protocol/request.h"
 
 #include "protocol/faults.h"
 #include "protocol/images.h"
 #include "protocol/keys.h"
-#include "protocol/labels.h"
 #include "json/build.h"
 #include "json/print.h"
 
 #define TEXT_TYPES "a string, an object or an array"
+
+enum { SET_MAX_ID_SIZE = 256 }; // a response repeats the id for each label
 
 enum unknown_keys { UNKNOWN_KEYS_REFUSED, UNKNOWN_KEYS_DROPPED };
 
@@ -257,6 +257,53 @@ static bool read_question(struct question *question, const struct json_member *m
     }
 }
 
+static bool name_noul(struct str *name, struct str id, struct str label, struct arena *arena) {
+    char *text = arena_alloc(arena, id.size + 1 + label.size, 1);
+    if (text) {
+        memcpy(text, id.data, id.size);
+        text[id.size] = '.';
+        memcpy(text + id.size + 1, label.size ? label.data : "", label.size);
+        *name = (struct str){text, id.size + 1 + label.size};
+    }
+    return text;
+}
+
+// A set is answered with a noul named "<id>.<label>" for each label. Fails if two answers would have one name.
+static bool check_label_names(const struct request *request, struct arena *arena, struct error *error) {
+    const struct question *const end = request->questions + request->question_count;
+    size_t count = 0;
+    for (const struct question *question = request->questions; question < end; question++) {
+        if (question->kind == QUESTION_SET && question->id.size > SET_MAX_ID_SIZE) {
+            error_set(error, ERROR_INVALID, "A set's id may have at most %d bytes", SET_MAX_ID_SIZE);
+            return fault_at_question(error, "too_long", question->id);
+        }
+        count += question->kind == QUESTION_SET ? question->option_count : 0;
+    }
+    if (count == 0) {
+        return true;
+    }
+    struct str *names = ARENA_NEW(arena, struct str, count + request->question_count);
+    if (!names) {
+        return FAIL_MEMORY(error);
+    }
+    count = 0;
+    for (const struct question *question = request->questions; question < end; question++) {
+        names[count++] = question->id;
+        for (size_t i = 0; question->kind == QUESTION_SET && i < question->option_count; i++) {
+            if (!name_noul(&names[count++], question->id, question->options[i].name, arena)) {
+                return FAIL_MEMORY(error);
+            }
+        }
+    }
+    const struct str *repeated = find_repeated_name(names, count);
+    if (repeated) {
+        error_set(error, ERROR_INVALID, "\"%.*s\" collides with the noul that answers a set's label; rename one",
+                  STR_SHOWN(*repeated));
+        return fault_at_question(error, "value_error", *repeated);
+    }
+    return true;
+}
+
 static bool read_questions(struct request *request, const struct json *members, enum unknown_keys unknown_keys,
                            struct arena *arena, struct error *error) {
     const char *code = json_is(members, JSON_OBJECT)
@@ -276,7 +323,7 @@ static bool read_questions(struct request *request, const struct json *members, 
             return false;
         }
     }
-    return labels_check_names(request, arena, error);
+    return check_label_names(request, arena, error);
 }
 
 bool protocol_read_standard(struct request *request, struct arena *arena, struct error *error) {

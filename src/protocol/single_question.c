@@ -1,7 +1,6 @@
 // JEV-VL's own request, response and errors. A failed validation's code is its "type", and its path its "param".
 #include "protocol/single_question.h"
 
-#include "models/catalog.h"
 #include "protocol/distribution.h"
 #include "protocol/faults.h"
 #include "protocol/images.h"
@@ -15,10 +14,6 @@ enum { MIN_OPTIONS = 2, MAX_OPTIONS = 256, TRAINED_OPTIONS = 16, LEVELS = 6 };
 
 bool single_question_claims(const struct json *fields) {
     return json_get(fields, "kind") && !json_get(fields, "questions");
-}
-
-bool single_question_means_default_model(struct str model) {
-    return !model.data || str_is(model, "autotrust/JEV-27B-VL");
 }
 
 static bool read_kind(struct question *question, struct error *error) {
@@ -201,8 +196,7 @@ void single_question_print_answer(struct bytes *out, const struct outcome *outco
     json_print_string(out, question->options[top].name);
     bytes_printf(out, ",\"adaptation\":\"%s\",\"protocol\":\"jev27-bare-v1\",\"model\":",
                  question->option_count > TRAINED_OPTIONS ? "single" : "native");
-    const struct known_model *known = catalog_find(outcome->model);
-    json_print_string(out, str_of(known ? known->repository : outcome->model));
+    json_print_string(out, str_of(outcome->repository ? outcome->repository : outcome->model));
     const size_t tokens = outcome->answers->input_tokens;
     bytes_printf(out, ",\"usage\":{\"prompt_tokens\":%zu,\"completion_tokens\":1,\"total_tokens\":%zu}", tokens,
                  tokens + 1);
@@ -210,6 +204,6 @@ void single_question_print_answer(struct bytes *out, const struct outcome *outco
     json_print_number(out, outcome->seconds, 6);
     bytes_append(out, STR(",\"num_model_requests\":1"));
     print_own_truncation(out, answer);
-    images_print_scaled(out, outcome->answers);
+    print_scaled_images(out, outcome->answers);
     bytes_append_char(out, '}');
 }

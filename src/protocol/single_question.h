@@ -1,14 +1,13 @@
 // The dialect of JEV-VL's own server: a body is one question, with no envelope.
 #pragma once
 
-#include "protocol/protocol.h"
+#include "protocol/response.h"
+#include "json/json.h"
 
 bool single_question_claims(const struct json *fields);
 
 // From request->fields. The model's name is read even if the rest is refused.
 bool single_question_read(struct request *request, struct arena *arena, struct error *error);
-
-bool single_question_means_default_model(struct str model);
 
 void single_question_print_answer(struct bytes *out, const struct outcome *outcome);
 

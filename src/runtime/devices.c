@@ -69,14 +69,18 @@ static struct backend *open_named(struct str name, struct backend_options option
     return NULL;
 }
 
-static struct backend *open_best(const struct backend_options *options, struct reporter reporter, struct error *error) {
+static bool open_best(struct devices *devices, const struct backend_options *options, struct reporter reporter,
+                      struct error *error) {
     struct error why_not;
     struct backend *backend = cuda_backend_open(options, &why_not);
     if (backend) {
         report_note(&reporter, "using %s, since the CUDA module and a GPU are there", backend->description);
     } else if ((backend = cpu_backend_open(options, error))) {
         report_note(&reporter, "using %s, and no GPU: %s", backend->description, why_not.message);
+        devices->starts_with_cpu = true;
     }
+    devices->backends[0] = backend;
+    devices->count = backend ? 1 : 0;
     return backend;
 }
 
@@ -88,10 +92,9 @@ bool devices_open(struct devices *devices, const onepass_options *options, struc
         return false;
     }
     if (is_default(options->device, "auto")) {
-        devices->backends[0] = open_best(&backend_options, reporter, error);
-        devices->count = devices->backends[0] ? 1 : 0;
-        return devices->count > 0;
+        return open_best(devices, &backend_options, reporter, error);
     }
+    devices->starts_with_cpu = str_starts_with(str_of(options->device), "cpu");
     for (const char *rest = options->device;; rest++) {
         if (devices->count == MAX_DEVICES) {
             return FAIL(error, ERROR_USAGE, "more than %d devices", MAX_DEVICES);

@@ -10,6 +10,7 @@ enum { MAX_DEVICES = 16 };
 struct devices {
     struct backend *backends[MAX_DEVICES];
     size_t count;
+    bool starts_with_cpu;
 };
 
 // Reads `device`, `precision`, `isa`, `threads` and `max_image_tokens`. Close the devices even if this fails.

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/large_block.h"
 #include "base/numbers.h"
+#include "base/option_names.h"
 #include "checkpoint/sha256.h"
 #include "image/resize.h"
 
@@ -123,8 +124,8 @@ static bool check_totals(const struct call_images *images, const struct layout *
     if (tokens > PLAN_MAX_IMAGE_TOKENS) {
         return FAIL(error, ERROR_TOO_MANY_TOKENS,
                     "The images take %zu tokens, and a request's may take %d. Send fewer or smaller ones, or run "
-                    "onepass with a lower --max-image-tokens",
-                    tokens, PLAN_MAX_IMAGE_TOKENS);
+                    "onepass with a lower %s",
+                    tokens, PLAN_MAX_IMAGE_TOKENS, option_name("max_image_tokens"));
     }
     return (pixels <= REQUEST_MAX_PIXELS && bytes + passing <= IMAGES_BUSY_BYTES) ||
            FAIL(error, ERROR_INVALID,

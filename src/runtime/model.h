@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arch/net.h"
+#include "checkpoint/sha256.h"
 #include "models/common/family.h"
 #include "runtime/images.h"
 
@@ -45,3 +46,19 @@ bool model_prepare(struct decision *decision, struct call_images *images, const 
 void model_close_files(struct model *model);
 
 void model_close(struct model *model);
+
+// Between model_open_weights and model_close_files. Calibration files and batch records store the result, so it must
+// stay the same for the same files in every release.
+bool model_fingerprint(char text[SHA256_TEXT_SIZE], const struct model *model, struct error *error);
+
+// A model as a stored file knows it.
+struct model_identity {
+    struct str name;
+    struct str fingerprint; // empty if it was reached through a server that tells only the name
+};
+
+// The names decide only where a fingerprint is not known.
+static inline bool is_same_model(struct model_identity a, struct model_identity b) {
+    return a.fingerprint.size && b.fingerprint.size ? str_equal(a.fingerprint, b.fingerprint)
+                                                    : str_equal(a.name, b.name);
+}

@@ -85,6 +85,7 @@ bool registry_add(struct registry *registry, const char *argument, struct layout
                                     .description = model->description,
                                     .release_date = arena_copy(&registry->arena, str_of(model->release_date)),
                                     .family = model->family,
+                                    .known = catalog_find(model->name),
                                     .variants = model->variants};
     share_networks(registry, served, first);
     return (served->name && served->release_date) || FAIL_MEMORY(error);
@@ -101,7 +102,7 @@ bool registry_open_weights(struct registry *registry, struct error *error) {
 
 // Clients of a model's own server call it by its repository, with or without the owner, or by a variant.
 static bool is_published_as(const struct served_model *served, struct str name) {
-    const struct known_model *known = catalog_find(served->name);
+    const struct known_model *known = served->known;
     return variant_called(&served->variants, name) < served->variants.count ||
            (known && !known->subfolder &&
             (str_is(name, known->repository) || str_is(name, strchr(known->repository, '/') + 1)));
@@ -109,6 +110,28 @@ static bool is_published_as(const struct served_model *served, struct str name) 
 
 static bool answers_dialect(const struct served_model *served, const struct request *request) {
     return request->dialect == DIALECT_STANDARD || request->dialect == served->family->dialect;
+}
+
+bool registry_means_default_model(struct str model) {
+    // A short name may look like a hosted name, and no other model may answer for it.
+    for (size_t i = 0; model.data && catalog_at(i); i++) {
+        if (str_is(model, catalog_at(i)->name)) {
+            return false;
+        }
+    }
+    return !model.data || protocol_is_hosted_model(model);
+}
+
+// In a family's own dialect, the repository of a published model stands for any model of that family.
+static bool wants_default_model(const struct request *request, const struct family *family) {
+    if (request->dialect == DIALECT_STANDARD) {
+        return registry_means_default_model(request->model);
+    }
+    bool wants = !request->model.data;
+    for (const struct known_model *known = family->known_models; !wants && known->name; known++) {
+        wants = str_is(request->model, known->repository);
+    }
+    return wants;
 }
 
 // A served name comes first.
@@ -126,7 +149,7 @@ const struct served_model *registry_find(const struct registry *registry, const 
         first = first ? first : served;
         published = !published && request->model.data && is_published_as(served, request->model) ? served : published;
     }
-    return published ? published : protocol_wants_default_model(request) ? first : NULL;
+    return published ? published : first && wants_default_model(request, first->family) ? first : NULL;
 }
 
 bool registry_refuse_model(const struct registry *registry, const struct request *request, struct error *error) {

@@ -11,6 +11,7 @@ struct served_model {
     const char *description;
     const char *release_date;
     const struct family *family;
+    const struct known_model *known; // NULL unless `name` is a short name
     struct variants variants;
     size_t networks[MAX_VARIANTS]; // for each variant, its index in the lineup
 };
@@ -30,6 +31,9 @@ bool registry_add(struct registry *registry, const char *argument, struct layout
                   struct reporter reporter, struct error *error);
 
 bool registry_open_weights(struct registry *registry, struct error *error);
+
+// Returns whether a request's `model` is absent or a name of the hosted API. Both mean the default model.
+bool registry_means_default_model(struct str model);
 
 // The model that the request names, among those that answer its dialect. NULL if there is none.
 const struct served_model *registry_find(const struct registry *registry, const struct request *request);

@@ -78,6 +78,15 @@ void onepass_get_load_stats(onepass *session, onepass_load_stats *stats) {
     (void)stats;
 }
 
+void onepass_get_cache_stats(onepass *session, onepass_cache_stats *stats) {
+    (void)session;
+    (void)stats;
+}
+
+void onepass_reset_cache(onepass *session) {
+    (void)session;
+}
+
 bool onepass_is_full(onepass *session) {
     (void)session;
     return false;

@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "protocol/protocol.h"
+#include "runtime/registry.h"
 
 // JSON is written here with ' for ".
 static char *unquoted(struct arena *arena, const char *text) {
@@ -168,12 +169,12 @@ static void counts_stop_at_their_limits(void **state) {
 
 static void the_hosted_names_mean_the_default_model(void **state) {
     (void)state;
-    assert_true(protocol_means_default_model((struct str){0}));
-    assert_true(protocol_means_default_model(STR("jev-latest")));
-    assert_true(protocol_means_default_model(STR("a/typesafe/jev-1.13.0")));
-    assert_false(protocol_means_default_model(STR("")));
-    assert_false(protocol_means_default_model(STR("jev-x/laya")));
-    assert_false(protocol_means_default_model(STR("jevcompat-no-such-model")));
+    assert_true(registry_means_default_model((struct str){0}));
+    assert_true(registry_means_default_model(STR("jev-latest")));
+    assert_true(registry_means_default_model(STR("a/typesafe/jev-1.13.0")));
+    assert_false(registry_means_default_model(STR("")));
+    assert_false(registry_means_default_model(STR("jev-x/laya")));
+    assert_false(registry_means_default_model(STR("jevcompat-no-such-model")));
 }
 
 static void assert_answered(const char *body, struct answer *items, int status, const char *part) {

@@ -3,10 +3,10 @@
 // trial request does: one with the run's questions and a state that no model should refuse.
 #include <unistd.h>
 
-#include "api/session.h"
 #include "base/numbers.h"
 #include "dataset/answer.h"
 #include "dataset/runner/runner.h"
+#include "runtime/session.h"
 #include "server/client/local_post.h"
 #include "server/client/refusal.h"
 
@@ -180,9 +180,8 @@ static bool open_session(struct runner *runner, struct error *error) {
     }
     runner->answerer.name = str_of(onepass_model_at(runner->session, 0)->name);
     runner->answerer.fingerprint = str_of(onepass_model_at(runner->session, 0)->fingerprint);
-    const struct devices *devices = &runner->session->devices;
-    const bool is_cpu = str_starts_with(str_of(devices->backends[0]->description), "cpu");
-    const size_t usual = is_cpu ? USUAL_CONCURRENCY : min_size(GPU_CONCURRENCY * devices->count, MAX_CONCURRENCY);
+    const size_t gpus = session_gpu_count(runner->session);
+    const size_t usual = gpus ? min_size(GPU_CONCURRENCY * gpus, MAX_CONCURRENCY) : USUAL_CONCURRENCY;
     runner->concurrency = runner->concurrency ? runner->concurrency : (unsigned)usual;
     return true;
 }

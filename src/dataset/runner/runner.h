@@ -5,7 +5,7 @@
 #include "cli/cli.h"
 #include "dataset/runner/remote.h"
 #include "dataset/runner/state.h"
-#include "runtime/fingerprint.h"
+#include "runtime/model.h"
 #include "types/request.h"
 
 // A row on its way. Everything in it lives until its `take` returns.

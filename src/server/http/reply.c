@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/numbers.h"
+#include "protocol/envelope.h"
 #include "protocol/openai.h"
 #include "server/http/buffers.h"
 #include "server/http/stages.h"

@@ -1,27 +1,6 @@
-#include "api/options.h"
+#include "runtime/options.h"
 
-#include "base/numbers.h"
 #include "runtime/registry.h"
-
-enum { MAX_STRUCT_SIZE = 4096 };
-
-bool read_sized_struct(void *ours, size_t our_size, const void *theirs, const char *name, struct error *error) {
-    memset(ours, 0, our_size);
-    if (!theirs) {
-        return true;
-    }
-    const size_t their_size = *(const size_t *)theirs;
-    if (their_size < sizeof(size_t) || their_size > MAX_STRUCT_SIZE) {
-        return FAIL(error, ERROR_USAGE, "%s.size must be set to sizeof(%s)", name, name);
-    }
-    for (size_t i = our_size; i < their_size; i++) {
-        if (((const char *)theirs)[i]) {
-            return FAIL(error, ERROR_USAGE, "%s sets a member that libonepass " ONEPASS_VERSION " lacks", name);
-        }
-    }
-    memcpy(ours, theirs, min_size(our_size, their_size));
-    return true;
-}
 
 struct layout_options layout_options_of(const onepass_options *options) {
     const bool text_only = options->max_image_tokens == ONEPASS_IMAGES_OFF;

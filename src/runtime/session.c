@@ -1,14 +1,14 @@
-// Opening and closing: every model's files are checked, and its memory planned, before any weight is loaded.
-#include "api/session.h"
+#include "runtime/session.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "api/options.h"
 #include "arch/weight_cache.h"
 #include "base/numbers.h"
+#include "base/option_names.h"
 #include "models/catalog.h"
+#include "runtime/options.h"
 
 static const double default_deadline_seconds = 60;
 static const double mebibyte = 1 << 20;
@@ -41,24 +41,30 @@ static bool plan_device(onepass *session, size_t device, uint64_t cache_bytes, s
         cache += memory_of_pools(plans[i].cache, &plans[i].dry_run);
         working += memory_of_pools(plans[i].working, &plans[i].dry_run);
     }
-    const char *cure = needed - cache <= available ? "a smaller --cache-size"
-                       : working > 0               ? "a smaller --max-len, a smaller model or another --device"
-                                                   : "a smaller model or another --device";
-    return needed <= available ||
-           FAIL(error, ERROR_MEMORY,
-                "%.0f MiB of memory are needed on %s, and %.0f MiB are free. Free some, or take %s",
+    if (needed <= available) {
+        return true;
+    }
+    char cure[128];
+    if (needed - cache <= available) {
+        snprintf(cure, sizeof cure, "%s", option_name("cache_bytes"));
+    } else {
+        snprintf(cure, sizeof cure, "%s%smodel or another %s", working > 0 ? option_name("max_len") : "",
+                 working > 0 ? ", a smaller " : "", option_name("device"));
+    }
+    return FAIL(error, ERROR_MEMORY,
+                "%.0f MiB of memory are needed on %s, and %.0f MiB are free. Free some, or take a smaller %s",
                 ceil((double)needed / mebibyte), backend->description, floor((double)available / mebibyte), cure);
 }
 
 static void note_cache(const struct reporter *reporter, const char *name, const struct memory_plan *plan) {
     if (plan->cache.states > 0) {
-        report_note(reporter,
-                    "the prefix cache of %s takes up to %.0f MiB, for %zu prefixes and %zu tokens (--cache-size)", name,
+        report_note(reporter, "the prefix cache of %s takes up to %.0f MiB, for %zu prefixes and %zu tokens (%s)", name,
                     ceil((double)memory_of_pools(plan->cache, &plan->dry_run) / mebibyte), plan->cache.states,
-                    plan->cache.kv_blocks * CHUNK_TOKENS);
+                    plan->cache.kv_blocks * CHUNK_TOKENS, option_name("cache_bytes"));
     } else {
-        report_note(reporter, "%s has no prefix cache: the smallest takes %.0f MiB (--cache-size)", name,
-                    ceil((double)memory_of_pools((struct net_pools){1, 1, 0}, &plan->dry_run) / mebibyte));
+        report_note(reporter, "%s has no prefix cache: the smallest takes %.0f MiB (%s)", name,
+                    ceil((double)memory_of_pools((struct net_pools){1, 1, 0}, &plan->dry_run) / mebibyte),
+                    option_name("cache_bytes"));
     }
 }
 
@@ -120,25 +126,16 @@ static bool start(onepass *session, const onepass_options *options, struct error
     return session->engine != NULL;
 }
 
-onepass *onepass_open(const onepass_options *options, onepass_error *error) {
-    struct error fault = {0};
-    onepass_options known;
+onepass *session_open(const onepass_options *options, struct error *error) {
     onepass *session = calloc(1, sizeof *session);
-    const bool ok = (session || FAIL_MEMORY(&fault)) &&
-                    read_sized_struct(&known, sizeof known, options, "onepass_options", &fault) &&
-                    start(session, &known, &fault);
-    if (error) {
-        error->status = ok ? ONEPASS_OK : status_of(&fault);
-        snprintf(error->message, sizeof error->message, "%s", ok ? "" : fault.message);
+    if (session ? start(session, options, error) : FAIL_MEMORY(error)) {
+        return session;
     }
-    if (!ok) {
-        onepass_close(session);
-        return NULL;
-    }
-    return session;
+    session_close(session);
+    return NULL;
 }
 
-void onepass_close(onepass *session) {
+void session_close(onepass *session) {
     if (!session) {
         return;
     }
@@ -155,10 +152,31 @@ void onepass_close(onepass *session) {
     free(session);
 }
 
-const onepass_model *onepass_model_at(const onepass *session, size_t index) {
-    return index < session->registry.served_count ? &session->listed[index] : NULL;
+static void add_stats(onepass_cache_stats *sum, const struct kv_cache_stats *stats, const struct net_dry_run *dry_run) {
+    sum->capacity_bytes += memory_of_pools(stats->cache_limit, dry_run);
+    sum->used_bytes += memory_of_pools(stats->cached, dry_run);
+    sum->working_bytes += memory_of_pools(stats->working, dry_run);
+    sum->entries += stats->entries;
+    sum->hits += stats->counts.hits;
+    sum->misses += stats->counts.misses;
+    sum->evictions += stats->evictions;
+    sum->reused_tokens += stats->counts.reused_tokens;
+    sum->images += stats->images;
+    sum->encoded_images += stats->counts.encoded_images;
+    sum->computed_tokens += stats->counts.computed_tokens;
 }
 
-const char *onepass_fatal_error(const onepass *session) {
-    return engine_fatal_error(session->engine);
+onepass_cache_stats session_cache_stats(const onepass *session) {
+    onepass_cache_stats sum = {0};
+    for (size_t device = 0; device < session->devices.count; device++) {
+        for (size_t model = 0; model < session->registry.network_count; model++) {
+            const struct kv_cache_stats part = engine_cache_stats(session->engine, device, model);
+            add_stats(&sum, &part, &session->plans[device][model].dry_run);
+        }
+    }
+    return sum;
+}
+
+size_t session_gpu_count(const onepass *session) {
+    return session->devices.starts_with_cpu ? 0 : session->devices.count;
 }

@@ -1,6 +1,6 @@
 // A string is an image by its data URL's type, by the first bytes that its base64 spells, or by the key that holds it.
 // A block is an object that holds one such string and, beside it, only members that describe the file.
-#include "protocol/image_shapes.h"
+#include "protocol/image_detection.h"
 
 #include "base/numbers.h"
 
@@ -120,11 +120,11 @@ static const struct json *find_payload(const struct json *value, bool is_named_i
                  : NULL;
 }
 
-const struct json *image_shape_payload(const struct json *value, struct str key) {
+const struct json *detect_image(const struct json *value, struct str key) {
     return find_payload(value, str_is_among(key, image_keys), 0);
 }
 
-bool image_shape_is_block(const struct json *value) {
+bool detect_image_block(const struct json *value) {
     const struct str type = json_string(json_get(value, "type"));
     if (str_is(type, "image")) {
         const struct str source = json_string(json_get(json_get(value, "source"), "type"));
@@ -154,7 +154,7 @@ static const char *find_marked(struct str text, struct str mark, bool is_url) {
     return NULL;
 }
 
-const char *image_shape_find_in_text(struct str text) {
+const char *detect_image_in_text(struct str text) {
     if (text.size < LEAST_IN_TEXT) {
         return NULL;
     }

@@ -1,5 +1,5 @@
-// Which dialect a body is in, and so which one answers it.
-#include "models/catalog.h"
+#include "protocol/protocol.h"
+
 #include "protocol/keys.h"
 #include "protocol/printing.h"
 #include "protocol/single_question.h"
@@ -35,24 +35,10 @@ bool protocol_refuse_model(const struct request *request, struct str loaded, str
                 STR_SHOWN(request->model), (int)loaded.size, loaded.data);
 }
 
-bool protocol_means_default_model(struct str model) {
-    if (!model.data) {
-        return true;
-    }
-    // A short name may look like a hosted one, and no other model may answer for it.
-    for (size_t i = 0; catalog_at(i); i++) {
-        if (str_is(model, catalog_at(i)->name)) {
-            return false;
-        }
-    }
+bool protocol_is_hosted_model(struct str model) {
     const char *slash = memrchr(model.data, '/', model.size);
     const size_t start = slash ? (size_t)(slash - model.data) + 1 : 0;
     return str_starts_with((struct str){model.data + start, model.size - start}, "jev-");
-}
-
-bool protocol_wants_default_model(const struct request *request) {
-    return request->dialect == DIALECT_SINGLE_QUESTION ? single_question_means_default_model(request->model)
-                                                       : protocol_means_default_model(request->model);
 }
 
 static void add_calibrated(struct bytes *out, const struct request *request, const struct answers *answers) {

@@ -1,0 +1,40 @@
+// Prints the answers and errors of the standard dialect, and gives each kind of error its HTTP status.
+#pragma once
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "types/answers.h"
+#include "types/request.h"
+
+// How a call ended.
+struct outcome {
+    const struct request *request; // as far as it was read
+    const struct answers *answers; // that have passed protocol_check_finite
+    const struct error *error;     // NULL if it was answered
+    const char *model;             // NULL if none was chosen
+    const char *repository;        // that model's on the hub; NULL unless it has a short name
+    size_t max_len;                // the model's, where it is a decoder
+    double seconds;
+};
+
+// Fails with ERROR_INTERNAL unless every probability is finite.
+bool protocol_check_finite(const struct request *request, const struct answers *answers, struct error *error);
+
+// Its `error_type`, or the `type` of a failed validation. A static string.
+const char *protocol_error_type_of(const struct error *error);
+
+// The HTTP status of an error in the standard dialect.
+int protocol_status_of(const struct error *error);
+
+// In the standard dialect, without the marks of a calibration or the response's extras.
+void protocol_print_answers(struct bytes *out, const char *model, const struct request *request,
+                            const struct answers *answers);
+
+// Returns the HTTP status that goes with the body.
+int protocol_print_error(struct bytes *out, const struct error *error);
+
+// {"detail":{"error_type":...,"message":...}}, the shape of every error but a failed validation. `message` is UTF-8.
+void protocol_print_typed_error(struct bytes *out, const char *error_type, const char *message);
+
+// Appends the member "x_scaled_images", with its comma, if the user's limit scaled any image down.
+void print_scaled_images(struct bytes *out, const struct answers *answers);
