@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Stock ModernBERT-base on real input: onepass over HTTP, at each precision, beside Transformers in FP32.
+"""Zero-shot ModernBERT-base on real input: onepass over HTTP, at each precision, beside Transformers in FP32.
 
 The input is every 8th row of the test split of BANKING77 (385 of 3,080 customer messages in 77 intents), collected and
 labelled by Casanueva, Temčinas, Gerz, Henderson and Vulić (PolyAI, 2020), CC BY 4.0. Get `banking_data/test.csv` from
@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from common import Json, harness
+from references.modernbert import ZeroShotModernBert
 from references.samples import largest_difference, probabilities_of
-from references.stock import Stock
 
 REPOSITORY = "answerdotai/ModernBERT-base"
 REVISION = "8949b909ec900327062f0ebf497f51aef5e6f0c8"
@@ -42,8 +42,8 @@ def ask_transformers(requests: list[Json]) -> list[list[float]]:
 
     names = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
     paths = [hf_hub_download(REPOSITORY, name, revision=REVISION) for name in names]
-    stock = Stock(Path(paths[0]).parent)
-    return [stock.probabilities(request)[0] for request in requests]
+    reference = ZeroShotModernBert(Path(paths[0]).parent)
+    return [reference.probabilities(request)[0] for request in requests]
 
 
 def count_matches(answers: list[list[float]], choices: list[int]) -> int:

@@ -45,7 +45,7 @@ TORCH_ON_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2
 @dataclass(frozen=True)
 class Size:
     questions: int
-    tokens: int  # in each question's row
+    tokens: int  # in each question's sequence
 
 
 SIZES = [Size(1, 64), Size(1, 128), Size(1, 512), Size(10, 128)]
@@ -73,11 +73,11 @@ class Requests:
 
 
 def needed_operations(folder: Path, size: Size) -> float:
-    """Twice the multiply-adds of the products and of attention, without those that cannot change an answer."""
+    """Twice the multiply-adds of the GEMMs and of attention, without those that cannot change an answer."""
     config = json.loads((folder / "encoder" / "config.json").read_text())
     head_layers = json.loads((folder / "rl_agent_config.json").read_text())["head_layers"]
-    width, tokens, reach = config["hidden_size"], size.tokens, config["local_attention"] // 2
-    local_pairs = sum(min(tokens - 1, i + reach) - max(0, i - reach) + 1 for i in range(tokens))
+    width, tokens, window = config["hidden_size"], size.tokens, config["local_attention"] // 2
+    local_pairs = sum(min(tokens - 1, i + window) - max(0, i - window) + 1 for i in range(tokens))
     pairs = sum(tokens**2 if kind == "full_attention" else local_pairs for kind in config["layer_types"])
     encoder = config["num_hidden_layers"] * tokens * width * (4 * width + 3 * config["intermediate_size"])
     # After its keys and values, the head's last layer matters only at the options' markers.

@@ -85,7 +85,7 @@ def time_cache(results: Results, engine: Engine, writer: Writer) -> None:
 
 
 def needed_operations(config: Json) -> float:
-    """Twice the multiply-adds of the weight products, without those that cannot change the answer."""
+    """Twice the multiply-adds of the weight GEMMs, without those that cannot change the answer."""
     width, values = config["hidden_size"], config["linear_num_value_heads"] * config["linear_value_head_dim"]
     queries, keys = (config[f"num_{kind}_heads"] * config["head_dim"] for kind in ("attention", "key_value"))
     delta_keys = config["linear_num_key_heads"] * config["linear_key_head_dim"]

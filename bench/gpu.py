@@ -16,13 +16,13 @@ from common import ROOT, Json, harness, load, send_once, write_checkpoint
 from gpu_common import query_gpu, target_scale
 from references.samples import words
 
-H200_PRODUCTS_MS = {64: 0.74, 512: 0.95, 8192: 9.5}
+H200_GEMMS_MS = {64: 0.74, 512: 0.95, 8192: 9.5}
 P50_TARGETS_MS = {64: 0.9, 512: 1.5}
 RATE_TARGET, LOADED_P99_TARGET_MS, COLD_P99_TARGET = 5500, 30, 1.5
 
 
 def load_every_length(server: Any, scratch: Path) -> Json:
-    """States of 0 to 512 tokens, once each and shuffled. No row is shorter than the first: it is the question alone."""
+    """States of 0 to 512 tokens, once each and shuffled. The shortest sequence is the question alone."""
     rng = random.Random(0)
     question = {"q": {"type": "choice", "criteria": ["order", "card"]}}
     requests = [{"state": words(rng, count), "questions": question, "max_len": 1024} for count in range(513)]
@@ -47,14 +47,14 @@ def measure_peers(folder: Path) -> Json:
 
     peers = Peers(folder)
     return {
-        "products": {tokens: peers.products(tokens) for tokens in H200_PRODUCTS_MS},
+        "gemms": {tokens: peers.gemms(tokens) for tokens in H200_GEMMS_MS},
         "transformers": {n: peers.transformers(1, n) for n in P50_TARGETS_MS} | {8192: peers.transformers(64, 128)},
     }
 
 
 def report(ours: Json, peers: Json, card: str) -> bool:
-    products, transformers = peers["products"], peers["transformers"]
-    scale = {tokens: target_scale(products[tokens], ms) for tokens, ms in H200_PRODUCTS_MS.items()}
+    gemms, transformers = peers["gemms"], peers["transformers"]
+    scale = {tokens: target_scale(gemms[tokens], ms) for tokens, ms in H200_GEMMS_MS.items()}
     met: list[bool] = []
 
     def verdict(passed: bool) -> str:
@@ -62,11 +62,11 @@ def report(ours: Json, peers: Json, card: str) -> bool:
         return "met" if passed else "MISSED"
 
     print(f"\n{card}; Laya's shape, random weights; peak device memory {ours['memory_mib']} MiB\n")
-    print("One question    p50 ms  p99 ms  products alone  Transformers  target")
+    print("One question    p50 ms  p99 ms     GEMMs alone  Transformers  target")
     for tokens, level in ours["alone"].items():
         target = P50_TARGETS_MS[tokens] * scale[tokens]
         print(
-            f"{tokens:5} tokens  {level['p50_ms']:8.3f}{level['p99_ms']:8.3f}{products[tokens]:16.3f}"
+            f"{tokens:5} tokens  {level['p50_ms']:8.3f}{level['p99_ms']:8.3f}{gemms[tokens]:16.3f}"
             f"{transformers[tokens]:14.3f}  {target:.2f} {verdict(level['p50_ms'] <= target)}"
         )
     print("\n128 tokens      p50 ms  p99 ms       answers/s  same as alone")
@@ -76,7 +76,7 @@ def report(ours: Json, peers: Json, card: str) -> bool:
             f"{level['clients']:4} clients  {level['p50_ms']:8.3f}{level['p99_ms']:8.3f}{level['rate']:16.0f}"
             f"  {level['same_as_alone']} of {level['compared']} {same}"
         )
-    print(f"products alone, 64 at a time {64000 / products[8192]:17.0f}")
+    print(f"GEMMs alone, 64 at a time    {64000 / gemms[8192]:17.0f}")
     print(f"Transformers, 64 at a time {64000 / transformers[8192]:19.0f}")
     busiest, rate, p99 = ours["loaded"][-1], RATE_TARGET / scale[8192], LOADED_P99_TARGET_MS * scale[8192]
     print(f"target at 64 clients: {rate:.0f}/s, p99 {p99:.0f} ms", end=" ")

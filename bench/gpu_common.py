@@ -33,13 +33,13 @@ def time_steps(server: Any, scratch: Path, trial: Callable[[], list[Json]]) -> l
     return [statistics.median(times[steps + step :: steps]) for step in range(steps)]
 
 
-def time_products(size: str, token_counts: list[int]) -> dict[int, float]:
+def time_gemms(size: str, token_counts: list[int]) -> dict[int, float]:
     """Of a Qwen3.5 decoder's layers alone, in milliseconds."""
     import gpu_peers
     from checkpoints.qwen35 import SHAPES
 
     matrices = gpu_peers.decoder_matrices(SHAPES[size])
-    return {tokens: gpu_peers.time_products(matrices, tokens) for tokens in token_counts}
+    return {tokens: gpu_peers.time_gemms(matrices, tokens) for tokens in token_counts}
 
 
 @dataclass

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Qwen3.5's real shapes on a GPU, through HTTP with tokenizing included, beside their products alone in the same run.
+"""Qwen3.5's real shapes on a GPU, through HTTP with tokenizing included, beside their GEMMs alone in the same run.
 
 The weights are seeded and random, and every state is new unless the row says that it is known. The 27B needs 55 GB of
 disk. The exit status is 1 if a target is missed.
@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from common import Json, harness, load, write_checkpoint
-from gpu_common import Row, print_rows, query_gpu, target_scale, time_products, time_steps
+from gpu_common import Row, print_rows, query_gpu, target_scale, time_gemms, time_steps
 from references.samples import words
 
 FP8_GAIN = 1.5
 P50_TARGETS_MS = {139: 4.2, 712: 11.5}
-H200_PRODUCTS_MS = {139: (128, 2.56), 712: (1024, 11.3)}  # at the nearest size
+H200_GEMMS_MS = {139: (128, 2.56), 712: (1024, 11.3)}  # at the nearest size
 
 
 def measure_sharing(server: Any, scratch: Path) -> list[Row]:
@@ -58,8 +58,8 @@ def measure_long_prompt(size: str, folder: Path, most: float) -> list[Row]:
     for precision in ["default", "fp8"] if query_gpu("compute_cap") == "9.0" else ["default"]:
         with harness.serve(folder, "--device", "cuda", "--precision", precision) as server:
             times[precision] = time_alone(server, 1024)
-    name, ours, products = f"{size.upper()}, 1,024 tokens", times["default"], time_products(size, [1024])[1024]
-    rows = [Row(name, ours, "products alone", products, most * products)]
+    name, ours, gemms = f"{size.upper()}, 1,024 tokens", times["default"], time_gemms(size, [1024])[1024]
+    rows = [Row(name, ours, "GEMMs alone", gemms, most * gemms)]
     if "fp8" in times:
         rows.append(Row(f"{name}, fp8", times["fp8"], "BF16", ours, ours / FP8_GAIN))
     return rows
@@ -70,12 +70,12 @@ def measure_4b(scratch: Path, folder: Path | None) -> list[Row]:
     with harness.serve(folder, "--device", "cuda") as server:
         ours = {tokens: time_alone(server, tokens) for tokens in P50_TARGETS_MS}
         sharing = measure_sharing(server, scratch)
-    products = time_products("4b", [128, 139, 712, 1024])
+    gemms = time_gemms("4b", [128, 139, 712, 1024])
     rows = []
     for tokens, target in P50_TARGETS_MS.items():
-        near, on_h200 = H200_PRODUCTS_MS[tokens]
-        scale = target_scale(products[near], on_h200)
-        rows.append(Row(f"4B, {tokens} tokens", ours[tokens], "products alone", products[tokens], target * scale))
+        near, on_h200 = H200_GEMMS_MS[tokens]
+        scale = target_scale(gemms[near], on_h200)
+        rows.append(Row(f"4B, {tokens} tokens", ours[tokens], "GEMMs alone", gemms[tokens], target * scale))
     return rows + sharing + measure_long_prompt("4b", folder, 1.3)
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Vela's and Open-Jev's real shapes on a GPU, through HTTP, beside their products alone in the same run.
+"""Vela's and Open-Jev's real shapes on a GPU, through HTTP, beside their GEMMs alone in the same run.
 
 The weights are seeded and random, and every state is new. Open-Jev's 27B needs 55 GB of disk. The exit status is 1 if a
 target is missed.
@@ -16,14 +16,14 @@ from pathlib import Path
 from typing import Any
 
 from common import Json, harness, write_checkpoint
-from gpu_common import Row, print_rows, query_gpu, target_scale, time_products, time_steps
+from gpu_common import Row, print_rows, query_gpu, target_scale, time_gemms, time_steps
 from references.samples import words
 from vela_requests import ONE_CHOICE, ONE_SPAN, request_writer
 
 ENCODER_TARGETS_MS = {256: 1.2, 8192: 12.0}
-ENCODER_H200_PRODUCTS_MS = {256: 0.46, 8192: 3.0}
+ENCODER_H200_GEMMS_MS = {256: 0.46, 8192: 3.0}
 DECODER_TOKENS, DECODER_TARGET_MS = 512, 5.0
-QWEN_2B_H200_PRODUCTS_MS = 4.4  # at 1,024 tokens
+QWEN_2B_H200_GEMMS_MS = 4.4  # at 1,024 tokens
 CANDIDATES, STATE_TOKENS, CANDIDATES_TARGET = 8, 500, 1.3
 
 
@@ -36,19 +36,19 @@ class Run:
         folder = write_checkpoint(name, self.scratch, real_size=not self.is_rehearsal)
         return harness.serve(folder, "--device", "cpu" if self.is_rehearsal else "cuda")
 
-    def decoder_products(self, size: str, tokens: int) -> float:
-        return math.nan if self.is_rehearsal else time_products(size, [tokens])[tokens]
+    def decoder_gemms(self, size: str, tokens: int) -> float:
+        return math.nan if self.is_rehearsal else time_gemms(size, [tokens])[tokens]
 
-    def encoder_products(self, tokens: int) -> float:
+    def encoder_gemms(self, tokens: int) -> float:
         if self.is_rehearsal:
             return math.nan
         import gpu_peers
         from checkpoints.modernbert import MULTILINGUAL_BASE
 
-        return gpu_peers.time_products(gpu_peers.encoder_matrices(MULTILINGUAL_BASE), tokens)
+        return gpu_peers.time_gemms(gpu_peers.encoder_matrices(MULTILINGUAL_BASE), tokens)
 
-    def scale(self, products: float, on_h200: float) -> float:
-        return 1 if self.is_rehearsal else target_scale(products, on_h200)
+    def scale(self, gemms: float, on_h200: float) -> float:
+        return 1 if self.is_rehearsal else target_scale(gemms, on_h200)
 
     def time_vela(self, server: Any, tokens: int) -> dict[str, float]:
         mixes = {"one choice": ONE_CHOICE, "one span": ONE_SPAN}
@@ -61,22 +61,19 @@ def measure_encoder(run: Run) -> list[Row]:
         ours = {tokens: run.time_vela(server, tokens) for tokens in ENCODER_TARGETS_MS}
     rows = []
     for tokens, times in ours.items():
-        products = run.encoder_products(tokens)
-        most = ENCODER_TARGETS_MS[tokens] * run.scale(products, ENCODER_H200_PRODUCTS_MS[tokens])
-        rows += [
-            Row(f"Vela 0.3B, {tokens} tokens, {mix}", ms, "products alone", products, most) for mix, ms in times.items()
-        ]
+        gemms = run.encoder_gemms(tokens)
+        most = ENCODER_TARGETS_MS[tokens] * run.scale(gemms, ENCODER_H200_GEMMS_MS[tokens])
+        rows += [Row(f"Vela 0.3B, {tokens} tokens, {mix}", ms, "GEMMs alone", gemms, most) for mix, ms in times.items()]
     return rows
 
 
 def measure_decoder(run: Run) -> list[Row]:
     with run.serve("vela-0.8b") as server:
         times = run.time_vela(server, DECODER_TOKENS)
-    products = run.decoder_products("0.8b", DECODER_TOKENS)
-    most = DECODER_TARGET_MS * run.scale(run.decoder_products("2b", 1024), QWEN_2B_H200_PRODUCTS_MS)
+    gemms = run.decoder_gemms("0.8b", DECODER_TOKENS)
+    most = DECODER_TARGET_MS * run.scale(run.decoder_gemms("2b", 1024), QWEN_2B_H200_GEMMS_MS)
     return [
-        Row(f"Vela 0.8B, {DECODER_TOKENS} tokens, {mix}", ms, "products alone", products, most)
-        for mix, ms in times.items()
+        Row(f"Vela 0.8B, {DECODER_TOKENS} tokens, {mix}", ms, "GEMMs alone", gemms, most) for mix, ms in times.items()
     ]
 
 
@@ -96,10 +93,8 @@ def measure_candidates(run: Run) -> list[Row]:
     plan = harness.run("inspect", run.scratch / "open-jev-27b", "--rows", input=json.dumps(write()[0]))
     rows = [row["ids"] for row in json.loads(plan.stdout)["rows"]]
     distinct = len({tuple(row[:end]) for row in rows for end in range(1, len(row) + 1)})
-    products = run.decoder_products("27b", distinct)
-    return [
-        Row(f"Open-Jev 27B, {distinct} distinct tokens", ours, "products alone", products, CANDIDATES_TARGET * products)
-    ]
+    gemms = run.decoder_gemms("27b", distinct)
+    return [Row(f"Open-Jev 27B, {distinct} distinct tokens", ours, "GEMMs alone", gemms, CANDIDATES_TARGET * gemms)]
 
 
 MEASURES = {"vela-0.3b": measure_encoder, "vela-0.8b": measure_decoder, "open-jev-27b": measure_candidates}

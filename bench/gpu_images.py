@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Screenshots on a GPU, through HTTP: Cua-S1 (4b) or JEV-27B-VL (27b), beside their products and Transformers.
+"""Screenshots on a GPU, through HTTP: Cua-S1 (4b) or JEV-27B-VL (27b), beside their GEMMs and Transformers.
 
 The weights are seeded and random, and every screenshot is new unless the row says that it is known. The exit status is
 1 if a target is missed. With --device cpu it judges nothing, and shows the host's stages.
@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from common import Json, harness, send_once, write_checkpoint
-from gpu_common import query_gpu, target_scale, time_products
+from gpu_common import query_gpu, target_scale, time_gemms
 from PIL import Image
 from references.pictures import base64_of
 from references.samples import words
@@ -32,7 +32,7 @@ MODELS = {"4b": "cua-s1-4b", "27b": "jev-27b-vl"}
 IMAGE_TOKENS = {"4b": 880, "27b": 900}
 CLIENTS, PEER_TRIALS = 16, 3
 
-H200_FLOOR_MS = 22  # the products and the tower's attention
+H200_FLOOR_MS = 22  # the GEMMs and the vision encoder's attention
 P50_TARGET_MS, RATE_TARGET = 30, 35
 CARD_MIB, FLOOR_RATIO_TARGET = 24 * 1024, 1.35
 SMALL_CARD_CACHE = ["--cache-size", "2G"]  # what the default comes to on a card of that size
@@ -102,26 +102,26 @@ def median_ms(work: Callable[[Any], object], inputs: list[Any]) -> float:
 def time_transformers(size: str, folder: Path, device: str, requests: list[Json]) -> float:
     """As the authors run it: in BF16, one whole prompt for each question, with the adapter unmerged."""
     import torch
-    from references.seeing import SEEING
+    from references.multimodal import MULTIMODAL
 
-    return median_ms(SEEING[MODELS[size]](folder, device, torch.bfloat16).probabilities, requests)
+    return median_ms(MULTIMODAL[MODELS[size]](folder, device, torch.bfloat16).probabilities, requests)
 
 
 def judge(size: str, new: Timing, known: Timing, rate: float, memory: int) -> bool:
     import gpu_peers
     from checkpoints.qwen35 import SHAPES
-    from checkpoints.qwen_vision import TOWERS
+    from checkpoints.qwen_vision import VISION_SHAPES
 
-    tower, attention = gpu_peers.time_tower(TOWERS[size], SHAPES[size].width, IMAGE_TOKENS[size])
-    products = time_products(size, [new.rows, known.rows])
-    decoder, question = products[new.rows], products[known.rows]
-    print(f"Products alone: the tower {tower:.2f} (its attention {attention:.2f}), the decoder {decoder:.2f}")
+    vision, attention = gpu_peers.time_vision_encoder(VISION_SHAPES[size], SHAPES[size].width, IMAGE_TOKENS[size])
+    gemms = time_gemms(size, [new.rows, known.rows])
+    decoder, question = gemms[new.rows], gemms[known.rows]
+    print(f"GEMMs alone: the vision encoder {vision:.2f} (its attention {attention:.2f}), the decoder {decoder:.2f}")
     if size == "4b":
-        scale = target_scale(tower + attention + decoder, H200_FLOOR_MS)
+        scale = target_scale(vision + attention + decoder, H200_FLOOR_MS)
         most = {"a new screenshot, ms": (new.total, P50_TARGET_MS * scale), "memory, MiB": (memory, CARD_MIB)}
         most[f"{CLIENTS} clients, ms between answers"] = 1000 / rate, 1000 / RATE_TARGET * scale
     else:
-        most = {"a new image, ms": (new.total, FLOOR_RATIO_TARGET * (tower + decoder))}
+        most = {"a new image, ms": (new.total, FLOOR_RATIO_TARGET * (vision + decoder))}
         most["a known image, ms"] = known.total, FLOOR_RATIO_TARGET * question
     for name, (value, limit) in most.items():
         print(f"{name:36}{value:10.2f}  target {limit:9.2f} {'met' if value <= limit else 'MISSED'}")

@@ -1,4 +1,4 @@
-"""What a network costs in PyTorch on the same GPU, in a CUDA graph: its products alone, and for Laya all of it."""
+"""What a network costs in PyTorch on the same GPU, in a CUDA graph: its GEMMs alone, and for Laya all of it."""
 
 import statistics
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from checkpoints import modernbert
 from checkpoints.qwen35 import ATTENTION_HEAD, DELTA_HEAD, Shape, has_attention
-from checkpoints.qwen_vision import Tower
+from checkpoints.qwen_vision import VisionShape
 from references.laya_torch import LayaTorch
 
 SUSTAINED_SECONDS = 1.0  # long enough for the card to reach its power limit, as it does under load
@@ -36,7 +36,7 @@ def time_in_graph(work: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def time_products(matrices: list[Any], tokens: int) -> float:
+def time_gemms(matrices: list[Any], tokens: int) -> float:
     """Through cuBLAS with no restriction, on random rows."""
     rows = {
         weight.shape[1]: torch.randn(tokens, weight.shape[1], device="cuda").to(weight.dtype) for weight in matrices
@@ -67,27 +67,30 @@ def encoder_matrices(shape: modernbert.Shape) -> list[Any]:
     return [torch.randn(size, device="cuda", dtype=torch.float16) * 0.02 for size in shapes]
 
 
-def time_tower(tower: Tower, out_width: int, tokens: int) -> tuple[float, float]:
-    """A vision tower's products alone, and its attention alone, on an image of this many tokens."""
-    width, patches = tower.width, 4 * tokens
-    block = [(3 * width, width), (width, width), (tower.mlp_width, width), (width, tower.mlp_width)]
-    stages = {patches: [(width, 1536), *block * tower.layers], tokens: [(4 * width, 4 * width), (out_width, 4 * width)]}
-    products = sum(
-        time_products([torch.randn(size, device="cuda", dtype=torch.bfloat16) * 0.02 for size in shapes], rows)
+def time_vision_encoder(vision: VisionShape, out_width: int, tokens: int) -> tuple[float, float]:
+    """A vision encoder's GEMMs alone, and its attention alone, on an image of this many tokens."""
+    width, patches = vision.width, 4 * tokens
+    block = [(3 * width, width), (width, width), (vision.mlp_width, width), (width, vision.mlp_width)]
+    stages = {
+        patches: [(width, 1536), *block * vision.layers],
+        tokens: [(4 * width, 4 * width), (out_width, 4 * width)],
+    }
+    gemms = sum(
+        time_gemms([torch.randn(size, device="cuda", dtype=torch.bfloat16) * 0.02 for size in shapes], rows)
         for rows, shapes in stages.items()
     )
-    heads = torch.randn(3, 1, tower.heads, patches, width // tower.heads, device="cuda", dtype=torch.bfloat16)
-    return products, tower.layers * time_in_graph(lambda: torch.nn.functional.scaled_dot_product_attention(*heads))
+    heads = torch.randn(3, 1, vision.heads, patches, width // vision.heads, device="cuda", dtype=torch.bfloat16)
+    return gemms, vision.layers * time_in_graph(lambda: torch.nn.functional.scaled_dot_product_attention(*heads))
 
 
 class Peers:
     def __init__(self, folder: Path) -> None:
         self.network = LayaTorch(folder, "cuda").network.half()
 
-    def products(self, tokens: int) -> float:
+    def gemms(self, tokens: int) -> float:
         layers = [*self.network.encoder.layers, *self.network.head.layers]
         matrices = [weight for layer in layers for weight in layer.parameters() if weight.dim() == 2]
-        return time_products(matrices, tokens)
+        return time_gemms(matrices, tokens)
 
     def transformers(self, questions: int, tokens: int) -> float:
         network = self.network

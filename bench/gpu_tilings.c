@@ -1,7 +1,7 @@
-// Times the tilings of every product of a model, in place in the whole network, as data for
+// Times the tilings of every GEMM of a model, in place in the whole network, as data for
 // src/backends/cuda/tilings.c. Usage: gpu_tilings hopper|portable|fp8 CHECKPOINT SIZE..., where a size is a count of
 // tokens, or "image:" and the tokens of an image. For each size and matrix it prints the chosen tiling, and the
-// microseconds that each other one adds to one product. A faster one is kept for the next matrix.
+// microseconds that each other one adds to one GEMM. A faster one is kept for the next matrix.
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from checkpoints import laya, lfm2, modernbert, qwen35, qwen_seeing, qwen_tunings, scorers, vela
+from checkpoints import laya, lfm2, modernbert, qwen35, qwen_multimodal, qwen_tunings, scorers, vela
 from checkpoints.recipe import Recipe
 
 WRITERS: dict[str, Callable[[Path, Recipe], None]] = {
@@ -21,9 +21,9 @@ WRITERS: dict[str, Callable[[Path, Recipe], None]] = {
     "modernbert-base": modernbert.write,
     "cua-s1-4b": qwen_tunings.write_cua,
     **{f"decider-{size}": partial(qwen_tunings.write_decider, size) for size in qwen_tunings.DECIDER_CONFIGS},
-    "jemm": qwen_seeing.write_jemm,
-    **{name: partial(qwen_seeing.write_d3, size) for name, size in qwen_seeing.D3_SIZES.items()},
-    "omnijev": qwen_seeing.write_omnijev,
+    "jemm": qwen_multimodal.write_jemm,
+    **{name: partial(qwen_multimodal.write_d3, size) for name, size in qwen_multimodal.D3_SIZES.items()},
+    "omnijev": qwen_multimodal.write_omnijev,
     "jev-27b-vl": qwen_tunings.write_jev,
     **{f"open-jev-{size}": partial(scorers.write_open_jev, size) for size in scorers.OPEN_JEV_TEMPERATURES},
     "valen": scorers.write_valen,

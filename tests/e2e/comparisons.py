@@ -4,8 +4,8 @@ import functools
 import json
 
 import pytest
+from family_tools import first_plans, prompts_of
 from harness import TORCH_GPU, serve
-from profile_tools import first_plans, prompts_of
 from references.samples import largest_difference, probabilities_of
 
 # The flags, and how far a probability may then be from an FP32 reference's.
@@ -16,7 +16,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def use_one_torch_thread():
-    """On small rows a second thread gains little, and costs a great deal whenever another process wants its core."""
+    """On short inputs a second thread gains little, and costs a great deal whenever another process wants its core."""
     import torch
 
     torch.set_num_threads(1)

@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import safetensors
+from family_tools import one_question, text
 from harness import run
-from profile_tools import one_question, text
 from references.samples import probabilities_of
 from safetensors.numpy import save_file
 

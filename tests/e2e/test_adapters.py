@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 import pytest
 from comparisons import EXACT, use_one_torch_thread
+from family_tools import edited, first_plan, one_question, text
 from harness import run
 from hub_user import hub_environment, read_folder
 from mock_hub import MockHub
-from profile_tools import edited, first_plan, one_question, text
 from qwen_files import LANGUAGE, REQUEST, answer, change_tensors, load, refusal, rename_tensors, save_shards
 from references.samples import largest_difference, probabilities_of
 from safetensors.numpy import save_file

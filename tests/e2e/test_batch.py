@@ -279,8 +279,8 @@ def test_other_weights_of_the_same_name_are_never_mixed_in(model, checkpoint, se
             resumed = run(*arguments[:1], *source, *arguments[1:])
             assert resumed.returncode == 2 and "was written by another model" in resumed.stderr
     renamed = shutil.copytree(model, tmp_path / "renamed")
-    with serve(renamed, "--threads", 1) as twin:
-        assert run("batch", *files(), "--url", server.url, "--url", twin.url).returncode == 0
+    with serve(renamed, "--threads", 1) as replica:
+        assert run("batch", *files(), "--url", server.url, "--url", replica.url).returncode == 0
 
 
 @pytest.mark.parametrize("hard_limit", [64, 1024])

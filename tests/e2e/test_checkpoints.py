@@ -6,8 +6,8 @@ import shutil
 
 import numpy as np
 import pytest
+from family_tools import edited, one_question
 from harness import run
-from profile_tools import edited, one_question
 from safetensors.numpy import load_file, save_file
 
 REQUEST = json.dumps(one_question("the order is late", criteria=["order", "card"]))

@@ -11,9 +11,9 @@ from comparisons import (
     probabilities_by,
     reference_for,
 )
+from family_tools import edited, first_plan, one_question, published, queues, text, too_long
 from harness import run
 from image_tools import QUESTIONS, carrying
-from profile_tools import edited, first_plan, one_question, published, queues, text, too_long
 from references.decoder_samples import decoder_requests, edge_requests
 from references.pictures import picture
 from references.samples import largest_difference

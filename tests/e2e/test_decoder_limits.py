@@ -1,12 +1,12 @@
-"""What the decoders' profiles accept, share, cut and refuse."""
+"""What the decoders' families accept, share, cut and refuse."""
 
 import json
 import shutil
 
 import pytest
+from family_tools import DECODERS, edited, first_plan, one_question, prompts_of, queues, text, too_long
 from harness import run, serve
 from hub_user import cache_as
-from profile_tools import DECODERS, edited, first_plan, one_question, prompts_of, queues, text, too_long
 from references.samples import probabilities_of
 
 
@@ -145,11 +145,11 @@ def test_settings_that_cannot_be_followed_are_refused(checkpoint, tmp_path, name
     assert message in refusal(edited(checkpoint(name), tmp_path / name, {file: members}))
 
 
-def test_stock_qwen_says_that_it_is_uncalibrated_and_decider_gives_its_date(checkpoint, tmp_path):
+def test_zero_shot_qwen_says_that_it_is_uncalibrated_and_decider_gives_its_date(checkpoint, tmp_path):
     dated = edited(checkpoint("decider-2b"), tmp_path / "d", {"decider_config.json": {"release_date": "2026-09-30"}})
     with serve(checkpoint("qwen3.5-0.8b"), dated) as server:
-        stock, decider, _ = server.get("/v1/models")["models"]
-    assert "uncalibrated" in stock["description"] and decider["release_date"] == "2026-09-30"
+        reference, decider, _ = server.get("/v1/models")["models"]
+    assert "uncalibrated" in reference["description"] and decider["release_date"] == "2026-09-30"
 
 
 def test_where_an_adapters_base_is_found(checkpoint, tmp_path):

@@ -18,8 +18,8 @@ from comparisons import (
     responses_to,
     use_one_torch_thread,
 )
+from family_tools import DECODERS, edited, first_plans, one_question, prompts_of, queues, text
 from harness import serve
-from profile_tools import DECODERS, edited, first_plans, one_question, prompts_of, queues, text
 from references.decoder_samples import decoder_requests, edge_requests
 from references.samples import largest_difference
 
@@ -228,8 +228,8 @@ def cached(name, weights=False):
             pytest.skip(f"needs {repository} in the cache: run `onepass pull {name}`")
         return Path(path.removesuffix(file))
 
-    repository, revision, telltale = PUBLISHED[name]
-    folder = folder_of(repository, revision, telltale)
+    repository, revision, detection_hint = PUBLISHED[name]
+    folder = folder_of(repository, revision, detection_hint)
     if name == "cua-s1-4b":
         from references.cua_s1 import BASE
 

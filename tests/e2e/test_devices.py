@@ -34,7 +34,7 @@ def test_auto_takes_a_gpu_that_is_there(faulty_binary, device, checkpoint):
 
 
 @pytest.mark.parametrize("model", ["laya", "modernbert-base", "decider-2b", "jev-27b-vl"])
-def test_products_and_their_buffers_agree_on_the_operand_type(model, faulty_binary, checkpoint):
+def test_gemms_and_their_buffers_agree_on_the_operand_type(model, faulty_binary, checkpoint):
     result = ask(checkpoint(model), "--device", "cuda", binary=faulty_binary)
     assert result.returncode == 0, result.stderr
 

@@ -5,10 +5,10 @@ import shutil
 
 import huggingface_hub
 import pytest
+from family_tools import edited, one_question
 from harness import run, serve
 from hub_user import MODEL, MODERNBERT_REPOSITORY, MODERNBERT_REVISION, User, cache_as, read_folder
 from mock_hub import TREE, MockHub
-from profile_tools import edited, one_question
 
 QWEN = "qwen3.5-0.8b"
 BERT = "modernbert-base"
@@ -230,7 +230,7 @@ def test_offline_an_uncached_head_is_not_left_out(user, hub, checkpoint):
         (200, {"Link": '<http://127.0.0.1/>; rel="next"'}, b"[]", "whose end cannot be reached"),
     ],
 )
-def test_a_stock_model_needs_the_list(user, hub, code, headers, body, words):
+def test_a_zero_shot_model_needs_the_list(user, hub, code, headers, body, words):
     hub.front.faults["GET", TREE] += [lambda request: request.reply(code, headers, body)] * 2
     result = rows(MODEL, env=user.env)
     assert result.returncode != 0 and words in result.stderr and "--zero-shot" in result.stderr

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 from comparisons import assert_decisive, difference_from, probabilities_by
+from family_tools import first_plans, one_question, text
 from harness import BINARY, EMULATED, TORCH_GPU, run, serve
 from image_tools import QUESTIONS
-from profile_tools import first_plans, one_question, text
 from references.decoder_samples import decoder_requests
 from references.samples import largest_difference, probabilities_of, varied_requests
 
@@ -29,7 +29,7 @@ def isa(request):
     return request.param
 
 
-def test_every_operation_matches_its_twin(isa):
+def test_every_operation_matches_its_reference(isa):
     assert doctor().returncode == 0, doctor().stdout
     assert f"{isa}): all " in doctor().stdout
 
@@ -79,11 +79,11 @@ def laya_in_fp32(folder):
 
 
 @functools.cache
-def stock_in_fp32(folder):
-    from references.stock import Stock
+def modernbert_in_fp32(folder):
+    from references.modernbert import ZeroShotModernBert
 
     requests = requests_up_to(1000)[::4]
-    reference = Stock(folder)
+    reference = ZeroShotModernBert(folder)
     return requests, probabilities_by(reference, requests)
 
 
@@ -92,7 +92,7 @@ def stock_in_fp32(folder):
     [
         (["laya", "--real-size"], laya_in_fp32),
         (["laya", "--real-size", "--outliers"], laya_in_fp32),
-        (["modernbert-base", "--real-size", "--outliers"], stock_in_fp32),
+        (["modernbert-base", "--real-size", "--outliers"], modernbert_in_fp32),
     ],
     ids=["laya", "laya with outliers", "modernbert-base with outliers"],
 )
@@ -106,7 +106,7 @@ def test_probabilities_match_pytorch(recipe, in_fp32, isa, checkpoint):
 
 
 def test_real_modernbert_matches_pytorch(isa, real_modernbert):
-    requests, expected = stock_in_fp32(real_modernbert)
+    requests, expected = modernbert_in_fp32(real_modernbert)
     assert difference_from(expected, real_modernbert, requests, ["--device", "cuda", "--isa", isa]) <= 0.01
 
 

@@ -5,9 +5,9 @@ This finds what is wired wrongly. The tolerances of a GPU's rounding are held by
 
 import pytest
 from comparisons import EXACT
+from family_tools import text
 from harness import serve
 from image_tools import QUESTIONS
-from profile_tools import text
 from references.pictures import data_url, picture
 from references.samples import largest_difference, probabilities_of
 

@@ -14,9 +14,9 @@ from comparisons import (
     probabilities_by,
     use_one_torch_thread,
 )
+from family_tools import DECODERS, queues
 from harness import serve
 from image_tools import QUESTIONS, carrying, prepare
-from profile_tools import DECODERS, queues
 from references.pictures import data_url, picture
 from references.samples import largest_difference
 
@@ -28,11 +28,11 @@ LARGE = [(1280, 720)]
 
 
 @functools.cache
-def seeing_reference(name, folder):
-    from references.seeing import SEEING
+def multimodal_reference(name, folder):
+    from references.multimodal import MULTIMODAL
 
     use_one_torch_thread()
-    return SEEING[name](folder)
+    return MULTIMODAL[name](folder)
 
 
 def requests_for(name, sizes=SIZES):
@@ -46,7 +46,9 @@ def requests_for(name, sizes=SIZES):
 
 @pytest.mark.parametrize("name", DECODERS)
 def test_ids(checkpoint, name):
-    assert_same_prompts(seeing_reference(name, checkpoint(name)), checkpoint(name), requests_for(name, [*SIZES, LARGE]))
+    assert_same_prompts(
+        multimodal_reference(name, checkpoint(name)), checkpoint(name), requests_for(name, [*SIZES, LARGE])
+    )
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -55,7 +57,7 @@ def test_probabilities_and_usage_with_one_to_four_images(checkpoint, name, devic
     requests = requests_for(name)
     if name == "cua-s1-4b":  # in rounds
         requests[0]["questions"]["wide"] = {"type": "choice", "instructions": "Which?", "criteria": queues(27)}
-    reference = seeing_reference(name, checkpoint(name))
+    reference = multimodal_reference(name, checkpoint(name))
     responses = assert_agrees_on(device, reference, checkpoint(name), requests)
     assert responses[1]["usage"]["input_tokens"] == reference.input_tokens(requests[1])
 
@@ -63,7 +65,7 @@ def test_probabilities_and_usage_with_one_to_four_images(checkpoint, name, devic
 def test_another_image_would_fail(checkpoint):
     name = "qwen3.5-0.8b"
     first, second = (carrying(name, [picture(383, 257, seed)], "", QUESTIONS) for seed in (0, 1))
-    reference = seeing_reference(name, checkpoint(name))
+    reference = multimodal_reference(name, checkpoint(name))
     assert largest_difference(*map(reference.probabilities, (first, second))) > 3 * PRECISIONS["default"][1]
 
 
@@ -79,18 +81,18 @@ def with_scaled_adapter(folder, target, language, vision):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_adapters_of_a_hundredth_survive_merging(checkpoint, tmp_path, device):
-    """The made checkpoint's adapter is a tenth of the language weights' norm, and a hundredth of the tower's."""
+    """The random adapter is a tenth of the language weights' norm, and a hundredth of the vision encoder's."""
     name, requests = "cua-s1-4b", requests_for("cua-s1-4b")
     folder = with_scaled_adapter(checkpoint(name), tmp_path / "small", language=0.1, vision=1)
-    assert_agrees_on(device, seeing_reference(name, folder), folder, requests)
+    assert_agrees_on(device, multimodal_reference(name, folder), folder, requests)
 
 
-def test_leaving_out_the_towers_adapter_would_fail(checkpoint, tmp_path):
+def test_leaving_out_the_vision_encoders_adapter_would_fail(checkpoint, tmp_path):
     name, requests = "cua-s1-4b", requests_for("cua-s1-4b")
-    expected = probabilities_by(seeing_reference(name, checkpoint(name)), requests)
+    expected = probabilities_by(multimodal_reference(name, checkpoint(name)), requests)
     folder = with_scaled_adapter(checkpoint(name), tmp_path / "blind", language=1, vision=0)
     difference = difference_from(expected, folder, requests, EXACT)
-    print(f"without the tower's adapter: {difference:.2g}")
+    print(f"without the vision encoder's adapter: {difference:.2g}")
     assert difference > 2 * PRECISIONS["f32"][1]
 
 
@@ -98,7 +100,7 @@ def test_an_image_prepared_by_transformers_answers_as_the_inline_one(checkpoint,
     import torch
 
     name, url = "jev-27b-vl", data_url(picture(383, 257))
-    reference = seeing_reference(name, checkpoint(name))
+    reference = multimodal_reference(name, checkpoint(name))
     inputs = reference.processor(images=[picture(383, 257)], return_tensors="pt")
     with torch.inference_mode():
         rows = reference.network.model.get_image_features(**inputs).pooler_output[0].numpy()

@@ -6,10 +6,10 @@ import shutil
 import numpy as np
 import pytest
 from comparisons import DEVICES, answers_in, assert_same_answers, each_question_alone
+from family_tools import edited, first_plan, first_plans, one_question, text, too_long
 from harness import run, serve
 from image_tools import QUESTIONS, carrying, prepare
 from PIL import Image
-from profile_tools import edited, first_plan, first_plans, one_question, text, too_long
 from references.pictures import asset, base64_of, data_url, file_of, picture
 
 CUA, JEV, QWEN, DECIDER = "cua-s1-4b", "jev-27b-vl", "qwen3.5-0.8b", "decider-2b"
@@ -207,7 +207,7 @@ def test_a_large_image_is_scaled_down_and_says_so(server):
 
 
 @pytest.mark.parametrize("size", [(3840, 2160), (4032, 3024)])
-def test_4k_and_a_phone_photo_equal_their_upright_twins(server, size):
+def test_4k_and_a_phone_photo_equal_their_upright_copies(server, size):
     """The second is resized on the host."""
     lying = picture(size[0] // 8, size[1] // 8).resize(size, Image.Resampling.NEAREST)
     exif = Image.Exif()
@@ -234,7 +234,7 @@ def test_truncation_never_cuts_an_image(checkpoint):
     assert "after its last image" in too_long(checkpoint(JEV), asking(state=[text(900), {"image": URL}]), *flags)
 
 
-def test_a_model_without_its_tower_says_why(checkpoint, tmp_path):
+def test_a_model_without_its_vision_encoder_says_why(checkpoint, tmp_path):
     def refusal(folder, *flags):
         return first_plan(folder, asking(images=[URL]), *flags)["detail"][0]["msg"]
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 from comparisons import DEVICES, assert_agrees_on, assert_same_answers, assert_same_prompts, reference_for
+from family_tools import first_plan, first_plans, one_question, prompts_of, published, queues
 from harness import serve
 from image_tools import QUESTIONS, carrying
-from profile_tools import first_plan, first_plans, one_question, prompts_of, published, queues
 from references.decoder_samples import decoder_requests, edge_requests
 from references.pictures import picture
 

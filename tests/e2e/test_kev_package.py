@@ -4,7 +4,7 @@ import functools
 
 import pytest
 from comparisons import ON_CPU, assert_agrees, use_one_torch_thread
-from profile_tools import first_plans, one_question
+from family_tools import first_plans, one_question
 from references.samples import varied_requests
 
 pytestmark = pytest.mark.reference

@@ -3,8 +3,8 @@
 import json
 
 import pytest
+from family_tools import first_plans, one_question
 from harness import run, serve
-from profile_tools import first_plans, one_question
 from references.pictures import data_url, picture
 
 LAYA, DECIDER, VELA = "laya", "decider-2b", "vela-0.3b"

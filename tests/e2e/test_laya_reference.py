@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 from comparisons import EXACT, PRECISIONS, assert_agrees, difference_from, use_one_torch_thread
+from family_tools import edited, first_plan, first_plans, one_question, queues, text
 from harness import serve
-from profile_tools import edited, first_plan, first_plans, one_question, queues, text
 from references.samples import largest_difference, probabilities_of, varied_requests
 
 pytestmark = pytest.mark.reference
@@ -31,20 +31,20 @@ def package(small):
     return load_package(small)
 
 
-def as_plan(rows):
-    return [{"ids": row["ids"], "reads": row["markers"], "tag": row["qtype"]} for row in rows]
+def as_plan(sequences):
+    return [{"ids": sequence["ids"], "reads": sequence["markers"], "tag": sequence["qtype"]} for sequence in sequences]
 
 
-def assert_same_rows(package, folder, requests, *flags):
+def assert_same_sequences(package, folder, requests, *flags):
     for request, plan in zip(requests, first_plans(folder, requests, *flags), strict=True):
-        assert plan == as_plan(package.rows(request)), request
+        assert plan == as_plan(package.sequences(request)), request
 
 
 def test_real_encoder_and_tokenizer(checkpoint, real_modernbert, is_thorough):
     folder = checkpoint("laya", "--encoder", real_modernbert)
     package = load_package(folder)
     requests = varied_requests(200, for_laya=True)
-    assert_same_rows(package, folder, requests)
+    assert_same_sequences(package, folder, requests)
     assert_agrees(package, folder, requests if is_thorough else requests[:20])
 
 
@@ -53,7 +53,7 @@ def test_variant(checkpoint, name):
     folder = checkpoint(name)
     package = load_package(folder)
     requests = varied_requests(200, seed=1, for_laya=True)
-    assert_same_rows(package, folder, requests)
+    assert_same_sequences(package, folder, requests)
     long_row = one_question(text(package.agent.cfg["max_len"] - 40), criteria=["a", "b", "c"])
     assert_agrees(package, folder, [*requests[:40], long_row])
 
@@ -127,8 +127,8 @@ def test_every_tensor_matters(package):
     import torch
 
     requests = varied_requests(4, seed=1, for_laya=True)
-    rows = [row for request in requests for row in package.rows(request)]
-    expected = [package.row_probabilities(row) for row in rows]
+    sequences = [sequence for request in requests for sequence in package.sequences(request)]
+    expected = [package.sequence_probabilities(sequence) for sequence in sequences]
     # A softmax cannot see the last bias.
     for name, parameter in package.agent.model.named_parameters():
         if name.startswith("act_head.") or name == "scorer.3.bias":
@@ -136,7 +136,7 @@ def test_every_tensor_matters(package):
         saved = parameter.detach().clone()
         with torch.no_grad():
             parameter.fill_(1 if parameter.dim() == 1 and name.endswith("weight") else 0)
-            changed = [package.row_probabilities(row) for row in rows]
+            changed = [package.sequence_probabilities(sequence) for sequence in sequences]
             parameter.copy_(saved)
         assert largest_difference(changed, expected) > 3 * PRECISIONS["f32"][1], name
 
@@ -154,15 +154,19 @@ def test_the_reference_without_the_package_equals_the_package(checkpoint, name):
     from references.laya_torch import LayaTorch
 
     package, network = load_package(checkpoint(name)), LayaTorch(checkpoint(name))
-    for row in (row for request in varied_requests(15, for_laya=True) for row in package.rows(request)):
-        expected = package.row_probabilities(row | {"order": range(len(row["markers"]))})
-        assert network.probabilities(row["ids"], row["markers"], row["qtype"]) == pytest.approx(expected, abs=1e-5)
+    for sequence in (
+        sequence for request in varied_requests(15, for_laya=True) for sequence in package.sequences(request)
+    ):
+        expected = package.sequence_probabilities(sequence | {"order": range(len(sequence["markers"]))})
+        assert network.probabilities(sequence["ids"], sequence["markers"], sequence["qtype"]) == pytest.approx(
+            expected, abs=1e-5
+        )
 
 
 def test_tiny_options_that_the_package_leaves_whole_are_one_row(small, package):
     criteria = [str(index) for index in range(120)]
-    assert_same_rows(package, small, [one_question("hello", criteria=criteria)])
-    assert_same_rows(package, small, [one_question(text(600), criteria=criteria)], "--truncate")
+    assert_same_sequences(package, small, [one_question("hello", criteria=criteria)])
+    assert_same_sequences(package, small, [one_question(text(600), criteria=criteria)], "--truncate")
 
 
 def test_truncation(small, package):
@@ -170,12 +174,13 @@ def test_truncation(small, package):
     states = [text(700), {"note": text(700)}, [text(300), text(300, seed=1)], "short"]
     requests = [{"state": state, "questions": questions} for state in states]
     requests += [request | {"max_len": 200} for request in requests]
-    assert_same_rows(package, small, requests, "--truncate")
+    assert_same_sequences(package, small, requests, "--truncate")
     with serve(small, "--truncate", *EXACT) as server:
         for request in requests:
-            response, rows = server.ask(request), package.rows(request)
+            response, sequences = server.ask(request), package.sequences(request)
             dropped = {
-                name: row["state_stats"]["state_tokens_dropped"] for name, row in zip(questions, rows, strict=True)
+                name: sequence["state_stats"]["state_tokens_dropped"]
+                for name, sequence in zip(questions, sequences, strict=True)
             }
             end = "start" if isinstance(request["state"], list) else "end"
             report = {
@@ -183,12 +188,12 @@ def test_truncation(small, package):
             }
             assert response.get("x_truncated", {}) == report
             assert bool(report) == (request["state"] != "short")
-            assert response["usage"]["input_tokens"] == sum(len(row["ids"]) for row in rows)
+            assert response["usage"]["input_tokens"] == sum(len(sequence["ids"]) for sequence in sequences)
             assert largest_difference(probabilities_of(response), package.probabilities(request)) <= 1e-3
 
 
 def whole_row(package, request):
-    """The row of a request's one question, from the package's own texts and tokenizer, with nothing cut."""
+    """The sequence of a request's one question, from the package's own texts and tokenizer, with nothing cut."""
     from laya.common import QTYPES, render_options, serialize_state
 
     tokenizer = package.agent.tok
@@ -217,15 +222,18 @@ def test_long_texts_go_in_whole(small, package):
     ]
     with serve(small, *EXACT) as server:
         for request, plan in zip(requests, first_plans(small, requests), strict=True):
-            row = whole_row(package, request)
-            assert len(row["ids"]) > len(package.rows(request)[0]["ids"]), "the package cuts this one"
-            assert plan == as_plan([row])
-            assert largest_difference(probabilities_of(server.ask(request)), [package.row_probabilities(row)]) <= 1e-3
+            sequence = whole_row(package, request)
+            assert len(sequence["ids"]) > len(package.sequences(request)[0]["ids"]), "the package cuts this one"
+            assert plan == as_plan([sequence])
+            assert (
+                largest_difference(probabilities_of(server.ask(request)), [package.sequence_probabilities(sequence)])
+                <= 1e-3
+            )
 
 
 def test_a_larger_head_budget_gives_one_row(small, package):
     request = one_question("hello", fields={"max_len": 1024, "head_max_len": 900}, criteria=queues(77))
-    assert_same_rows(package, small, [request])
+    assert_same_sequences(package, small, [request])
 
 
 @pytest.mark.parametrize("count", [26, 64, 255])
@@ -258,7 +266,7 @@ def test_in_rounds_of_nothing_but_ties_the_first_option_wins_and_all_share_alike
 
 
 def replay_rounds(package, request):
-    """docs/laya.md's rounds. Returns the rows of each round, and every option's probability by name."""
+    """docs/laya.md's rounds. Returns the sequences of each round, and every option's probability by name."""
     question = request["questions"]["q"]
 
     def row_of(names):
@@ -279,7 +287,7 @@ def replay_rounds(package, request):
         parts = -(-len(left) // 16)
         groups = [g for i in range(parts) for g in split(left[i * len(left) // parts : (i + 1) * len(left) // parts])]
         rounds.append([row_of(group) for group in groups if len(group) > 1])
-        answers = [dict(zip(group, package.row_probabilities(row_of(group)), strict=True)) for group in groups]
+        answers = [dict(zip(group, package.sequence_probabilities(row_of(group)), strict=True)) for group in groups]
         if len(groups) == 1:
             break
         played += answers
@@ -307,7 +315,9 @@ def test_rounds_are_sized_by_tokens(small, package, count, lengths, state, instr
         response = server.ask(request)
         mixed = server.ask(request | {"questions": {"before": beside, **request["questions"], "after": beside}})
     assert response["answers"]["q"]["probabilities"] == pytest.approx(shares, rel=1e-3)
-    assert response["usage"]["input_tokens"] == sum(len(row["ids"]) for rows in rounds for row in rows)
+    assert response["usage"]["input_tokens"] == sum(
+        len(sequence["ids"]) for sequences in rounds for sequence in sequences
+    )
     assert mixed["answers"]["q"] == response["answers"]["q"]
     assert mixed["answers"]["before"] == mixed["answers"]["after"]
 
@@ -329,7 +339,7 @@ def test_recorded_answer_of_the_real_weights():
     weights = try_to_load_from_cache("convaiinnovations/laya", "multilingual/model.safetensors", revision=revision)
     if not isinstance(weights, str):
         pytest.skip("needs Laya's real weights in the Hugging Face cache: run `onepass pull laya-multilingual`")
-    row = {"ids": [int(word) for word in RECORDED_IDS.split()], "reads": [15, 22], "tag": 0}
-    assert first_plan("laya-multilingual", RECORDED_REQUEST) == [row]
+    sequence = {"ids": [int(word) for word in RECORDED_IDS.split()], "reads": [15, 22], "tag": 0}
+    assert first_plan("laya-multilingual", RECORDED_REQUEST) == [sequence]
     for flags, tolerance in PRECISIONS.values():
         assert difference_from([[0.0021, 0.9979]], "laya-multilingual", [RECORDED_REQUEST], flags) <= tolerance

@@ -121,7 +121,7 @@ def test_a_download_in_progress_is_left_alone(cache):
     assert cache.files() == {"file": b"data"}
 
 
-def test_only_profiles_name_the_models():
+def test_only_families_name_the_models():
     """The LFM2 network has its own name."""
     names = re.compile(r"(?<![a-z0-9])(open.?jev|jemm|valen|kev|omnijev|d3|vela|lfm2\.5)(?![a-z0-9])", re.IGNORECASE)
     paths = [path for folder in ("src", "include") for path in (ROOT / folder).rglob("*") if path.is_file()]

@@ -4,9 +4,9 @@ import json
 
 import pytest
 from comparisons import DEVICES, EXACT, assert_agrees_on, assert_same_answers, reference_for
+from family_tools import edited, first_plan, first_plans, one_question, published, too_long
 from harness import run, serve
 from image_tools import QUESTIONS
-from profile_tools import edited, first_plan, first_plans, one_question, published, too_long
 from references.pictures import asset, data_url, picture
 
 SCREEN = picture(300, 200)

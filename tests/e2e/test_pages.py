@@ -152,9 +152,9 @@ def test_a_dropped_image_reaches_the_model(page, tmp_path):
     )
     page.dispatch_event("#drop", "drop", {"dataTransfer": transfer})
     expect(page.get_by_alt_text("a.png")).to_have_js_property("naturalWidth", 96)
-    request, seeing = ask(page)
+    request, with_vision = ask(page)
     page.get_by_role("button", name="Remove a.png").click()
-    assert request["images"] == [f"data:image/png;base64,{data}"] and seeing["answers"] != ask(page)[1]["answers"]
+    assert request["images"] == [f"data:image/png;base64,{data}"] and with_vision["answers"] != ask(page)[1]["answers"]
 
 
 def test_spans_are_highlighted_by_code_points_and_sets_are_shown(page):

@@ -6,8 +6,8 @@ import select
 
 import pytest
 from comparisons import DEVICES, answers_in, each_question_alone
+from family_tools import first_plan, text
 from harness import BINARY, MODULE, run, serve
-from profile_tools import first_plan, text
 from raw_http import Client, post
 
 MODEL = "decider-2b"

@@ -5,8 +5,8 @@ import shutil
 
 import numpy as np
 import pytest
+from family_tools import edited, first_plan
 from harness import run
-from profile_tools import edited, first_plan
 from qwen_files import LANGUAGE, REQUEST, WEIGHTS, answer, change_tensors, load, refusal, rename_tensors, save_shards
 from safetensors.numpy import save_file
 

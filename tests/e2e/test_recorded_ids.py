@@ -13,8 +13,8 @@ import shutil
 import pytest
 from checkpoints.qwen_vocabulary import AUDIO, PLAIN, QWEN2_PATTERN, QWEN35_PATTERN, SPECIAL
 from checkpoints.vocabulary import added_token
+from family_tools import edited, first_plan, first_plans, one_question, prompts_of, queues
 from harness import run
-from profile_tools import edited, first_plan, first_plans, one_question, prompts_of, queues
 from references.pictures import data_url, picture
 
 FIRST_ADDED = 248044
@@ -145,7 +145,7 @@ def tokenized(folder, texts):
     return list(map(json.loads, lines))
 
 
-def test_stock_qwen(real):
+def test_zero_shot_qwen(real):
     """The ids are Transformers 5.14.1's for Qwen3.5-9B."""
     recorded = {
         "Hello, world!": "9419 11 1814 0",
@@ -169,7 +169,7 @@ def test_stock_qwen(real):
     + [(name, QWEN2_PATTERN) for name in ("cua-s1-4b", "d3", "decider-2b", "kev-4b", "vela-0.8b")],
     ids=lambda value: value[:12],
 )
-def test_only_stock_qwen_keeps_combining_marks_in_their_words(real, splitting_by, name, pattern):
+def test_only_zero_shot_qwen_keeps_combining_marks_in_their_words(real, splitting_by, name, pattern):
     texts = ["मेरा पैसा वापस कर दीजिए", "กรุณาคืนเงินให้ฉันด้วย", "என் பணத்தை திருப்பித் தாருங்கள்"]
     assert tokenized(real(name), texts) == [splitting_by(pattern, text) for text in texts]
     assert all(len(splitting_by(QWEN35_PATTERN, text)) < len(splitting_by(QWEN2_PATTERN, text)) for text in texts)

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 from comparisons import DEVICES, EXACT, assert_agrees_on, reference_for
+from family_tools import first_plans, one_question, published
 from harness import serve
 from image_tools import QUESTIONS
-from profile_tools import first_plans, one_question, published
 from references.decoder_samples import edge_requests
 from references.pictures import data_url, picture
 from references.samples import varied_requests
@@ -28,16 +28,16 @@ def answerable(name, requests):
     return [each | {"questions": kept} for each, kept in zip(requests, choices, strict=True) if kept]
 
 
-def assert_same_rows(name, folder, requests):
+def assert_same_sequences(name, folder, requests):
     for request, plan in zip(requests, first_plans(folder, requests), strict=True):
-        expected = [(row.ids, row.reads) for row in reference_for(name, folder).rows(request)]
-        assert [(row["ids"], row["reads"]) for row in plan] == expected, request
+        expected = [(sequence.ids, sequence.reads) for sequence in reference_for(name, folder).sequences(request)]
+        assert [(sequence["ids"], sequence["reads"]) for sequence in plan] == expected, request
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_rows_are_the_references(checkpoint, name, is_thorough):
     nested = one_question(NESTED, instructions=NESTED, criteria={"": NESTED, "<|a": "b|>"})
-    assert_same_rows(
+    assert_same_sequences(
         name,
         checkpoint(name),
         answerable(name, [nested, *edge_requests(), *varied_requests(40 if is_thorough else 10)]),
@@ -60,25 +60,25 @@ def test_usage_is_each_models_own(checkpoint):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_valen_sees_through_its_own_top_of_the_tower(checkpoint, device):
+def test_valen_sees_through_its_own_top_of_the_vision_encoder(checkpoint, device):
     folder = checkpoint("valen")
     questions = {name: QUESTIONS[name] for name in ("next", "done")}
     requests = [
         {"state": {"image": data_url(picture(*size))}, "questions": questions} for size in [(90, 70), (400, 250)]
     ]
-    assert_same_rows("valen", folder, requests)
+    assert_same_sequences("valen", folder, requests)
     assert_agrees_on(device, reference_for("valen", folder), folder, requests)
 
 
 def test_open_jevs_recorded_probabilities(checkpoint, tmp_path):
-    """A head that torch.save wrote, and that gives the three rows the scores -2, -1 and 0."""
+    """A head that torch.save wrote, and that gives the three sequences the scores -2, -1 and 0."""
     import torch
 
     folder = shutil.copytree(checkpoint("open-jev-27b"), tmp_path / "jev")
     reference = reference_for("open-jev-27b", checkpoint("open-jev-27b"))
     request = one_question("Pump 4 is leaking.", "score", criteria=["low", "high", "now"])
     with torch.no_grad():
-        hidden = torch.cat([reference.hidden(row) for row in reference.rows(request)])
+        hidden = torch.cat([reference.hidden(sequence) for sequence in reference.sequences(request)])
     head = torch.nn.Linear(hidden.shape[1], 1)
     head.load_state_dict({"weight": (hidden.pinverse() @ torch.tensor([-3.0, -2, -1]))[None], "bias": torch.ones(1)})
     torch.save(head.state_dict(), folder / "package" / "checkpoint" / "head.pt")
@@ -93,7 +93,7 @@ def test_open_jevs_recorded_probabilities(checkpoint, tmp_path):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_published_weights(name, device):
     folder = published(name)
-    assert_same_rows(name, folder, answerable(name, varied_requests(40)))
+    assert_same_sequences(name, folder, answerable(name, varied_requests(40)))
     try:
         assert_agrees_on(device, reference_for(name, folder), folder, answerable(name, varied_requests(3, seed=1)))
     finally:

@@ -6,10 +6,10 @@ import shutil
 import pytest
 from checkpoints.torch_file import write_torch_file
 from comparisons import DEVICES, assert_same_bytes
+from family_tools import edited, first_plan, one_question, queues, text, too_long
 from harness import run, serve
 from hub_user import cache_as
 from image_tools import QUESTIONS
-from profile_tools import edited, first_plan, one_question, queues, text, too_long
 from references.pictures import data_url, picture
 
 QWEN_2B = "Qwen/Qwen3.5-2B", "15852e8c16360a2fea060d615a32b45270f8a8fc"
@@ -88,10 +88,12 @@ def test_open_jevs_checkpoint_folder_opens_by_itself(checkpoint, tmp_path):
     assert first == second
 
 
-def test_valen_loads_without_its_tower(checkpoint):
+def test_valen_loads_without_its_vision_encoder(checkpoint):
     body = json.dumps(one_question("x", criteria=["a", "b"]))
-    seeing, blind = (run("ask", checkpoint("valen"), *flags, input=body) for flags in ([], ["--max-image-tokens", 0]))
-    assert seeing.returncode == 0 and seeing.stdout == blind.stdout
+    with_vision, blind = (
+        run("ask", checkpoint("valen"), *flags, input=body) for flags in ([], ["--max-image-tokens", 0])
+    )
+    assert with_vision.returncode == 0 and with_vision.stdout == blind.stdout
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 import json
 
 import pytest
+from family_tools import one_question, text
 from harness import run, serve
-from profile_tools import one_question, text
 
 BODY = {"kind": "choice", "state": "The parcel came broken.", "question": "What next?", "options": ["Replace", "Close"]}
 IMAGE = "data:image/png;base64,AAAA"

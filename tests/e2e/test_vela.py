@@ -1,4 +1,4 @@
-"""Vela's requests, limits and files, and the set and span kinds on the wire."""
+"""Vela's requests, limits and files, and the set and span kinds in the protocol."""
 
 import json
 import math
@@ -6,10 +6,10 @@ import math
 import pytest
 from checkpoints import qwen35, vela
 from comparisons import DEVICES, assert_same_bytes
+from family_tools import edited, first_plan, one_question, text, too_long
 from harness import ask_on_terminal, run, serve
 from hub_user import hub_environment, read_folder
 from mock_hub import MockHub
-from profile_tools import edited, first_plan, one_question, text, too_long
 from references.vela.samples import long_requests, vela_requests
 
 ENCODER, DECODER = NAMES = ["vela-0.3b", "vela-0.8b"]

@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 from comparisons import EXACT, probabilities_in, responses_to, use_one_torch_thread
-from profile_tools import edited, first_plans, published
+from family_tools import edited, first_plans, published
 from references.samples import largest_difference, probabilities_of
 from references.vela.samples import long_requests, scrappy_text, vela_requests
 from references.vela.spans import clip, decode

@@ -14,9 +14,9 @@ from comparisons import (
     reference_for,
     responses_to,
 )
+from family_tools import edited, one_question, text
 from harness import run, serve
 from image_tools import QUESTIONS, carrying
-from profile_tools import edited, one_question, text
 from references.pictures import picture
 from references.samples import largest_difference, probabilities_of
 

@@ -84,7 +84,7 @@ def write(variant: Variant, folder: Path, recipe: Recipe) -> None:
     tensors = Tensors(recipe.seed, np.float16)
     encoder = modernbert.add_encoder(tensors, "encoder.", variant.shape, variant.pipeline, folder / "tokenizer", recipe)
     if variant is MULTILINGUAL:
-        # As in the published file, where both mislead: the row starts with <bos>, and positions are rotary.
+        # As in the published file, where both mislead: the sequence starts with <bos>, and positions are rotary.
         encoder |= {"cls_token_id": encoder["sep_token_id"], "position_embedding_type": "sans_pos"}
     add_head(tensors, encoder["hidden_size"])
     tensors["temperature"] = np.ones(3, variant.temperature_dtype)

@@ -1,4 +1,4 @@
-"""The ModernBERT encoder, which other families share, and the stock masked language model."""
+"""The ModernBERT encoder, which other families share, and the zero-shot masked language model."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,7 +23,7 @@ BASE = Shape(width=768, mlp_width=1152, layers=22, vocabulary=50368)
 LARGE = Shape(width=1024, mlp_width=2624, layers=28, vocabulary=50368)
 MULTILINGUAL_BASE = Shape(width=768, mlp_width=1152, layers=22, vocabulary=256000, local_theta=160000)
 
-# Queries and keys of this deviation make attention pick a few tokens, so that rows do not blur into their mean.
+# Queries and keys of this deviation make attention pick a few tokens, so that tokens do not blur into their mean.
 ATTENTION_GAIN = 1.4
 
 
@@ -100,7 +100,7 @@ def add_random_encoder(tensors: Tensors, prefix: str, shape: Shape) -> None:
 
 
 def plant_outliers(tensors: Tensors, prefix: str, shape: Shape, vocabulary: Vocabulary) -> None:
-    """Gives the encoder the outliers of the real ModernBERT-base, measured with Transformers on a row of 32 tokens.
+    """Gives the encoder the outliers of the real ModernBERT-base, measured with Transformers on 32 tokens.
 
     There every token has a residual channel about 50 times its median one. In a separator or a full stop, one MLP
     activation of a middle layer reaches 6,850 (the median is 0.09), and one residual channel then grows to 36,600 (the

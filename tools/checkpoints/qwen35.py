@@ -1,4 +1,4 @@
-"""The Qwen3.5 decoder, which other families share, and the stock chat models.
+"""The Qwen3.5 decoder, which other families share, and the zero-shot chat models.
 
 The multi-token predictor is there by name, and tiny at every size.
 """
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .qwen_vision import Tower, tower_of, vision_config, vision_tensors, write_preprocessing
+from .qwen_vision import VisionShape, vision_config, vision_shape_of, vision_tensors, write_preprocessing
 from .qwen_vocabulary import write_tokenizer
 from .recipe import Json, Recipe, write_json
 from .streaming import Tensor, linear, write_shards
@@ -96,7 +96,7 @@ def text_config(shape: Shape, vocabulary: Vocabulary) -> Json:
     }
 
 
-def whole_config(shape: Shape, tower: Tower, vocabulary: Vocabulary) -> Json:
+def whole_config(shape: Shape, vision: VisionShape, vocabulary: Vocabulary) -> Json:
     return {
         "architectures": ["Qwen3_5ForConditionalGeneration"],
         "image_token_id": vocabulary.ids["<|image_pad|>"],
@@ -104,7 +104,7 @@ def whole_config(shape: Shape, tower: Tower, vocabulary: Vocabulary) -> Json:
         "text_config": text_config(shape, vocabulary),
         "tie_word_embeddings": shape.tied,
         "video_token_id": vocabulary.ids["<|video_pad|>"],
-        "vision_config": vision_config(tower, shape.width),
+        "vision_config": vision_config(vision, shape.width),
         "vision_end_token_id": vocabulary.ids["<|vision_end|>"],
         "vision_start_token_id": vocabulary.ids["<|vision_start|>"],
     }
@@ -121,7 +121,7 @@ def attention_tensors(mixer: str, shape: Shape, out_gain: float) -> list[Tensor]
         linear(f"{mixer}.q_proj", 2 * queries, shape.width, 1.0),
         linear(f"{mixer}.k_proj", keys, shape.width, 1.0),
         linear(f"{mixer}.v_proj", keys, shape.width, 1.0),
-        # Queries and keys of this size make attention pick a few tokens, so that rows do not blur into their mean.
+        # Queries and keys of this size make attention pick a few tokens, so that tokens do not blur into their mean.
         norm(f"{mixer}.q_norm", ATTENTION_HEAD, 0.4),
         norm(f"{mixer}.k_norm", ATTENTION_HEAD, 0.4),
         linear(f"{mixer}.o_proj", shape.width, queries, 3 * out_gain),
@@ -169,21 +169,21 @@ def language_tensors(shape: Shape, fine_dtype: str) -> list[Tensor]:
     return tensors if shape.tied else [*tensors, replace(embedding, name="lm_head.weight")]
 
 
-def tower_tensors(shape: Shape, tower: Tower) -> list[Tensor]:
+def vision_encoder_tensors(shape: Shape, vision: VisionShape) -> list[Tensor]:
     """Its features are as large as the embedding's rows."""
-    return vision_tensors(tower, shape.width, LOGIT_DEVIATION / shape.width**0.5)
+    return vision_tensors(vision, shape.width, LOGIT_DEVIATION / shape.width**0.5)
 
 
 def write_whole(size: str, folder: Path, recipe: Recipe, is_qwen38: bool = False) -> list[Tensor]:
-    """A checkpoint as Qwen publishes it. Returns the tensors of the language model and the tower."""
+    """A checkpoint as Qwen publishes it. Returns the tensors of the language model and the vision encoder."""
     shape, vocabulary = write_vocabulary(folder, size, recipe)
-    tower = tower_of(size, recipe)
-    config = whole_config(shape, tower, vocabulary)
+    vision = vision_shape_of(size, recipe)
+    config = whole_config(shape, vision, vocabulary)
     if is_qwen38:
         config["text_config"]["output_gate_type"] = "swish"
     write_json(folder / "config.json", config)
     write_preprocessing(folder)
-    tensors = language_tensors(shape, "BF16" if is_qwen38 else "F32") + tower_tensors(shape, tower)
+    tensors = language_tensors(shape, "BF16" if is_qwen38 else "F32") + vision_encoder_tensors(shape, vision)
     predictor = [norm(f"mtp.{name}", shape.width) for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")]
     write_shards(folder, tensors + predictor, shape.shards, recipe.seed, "model" if is_qwen38 else "model.safetensors")
     return tensors

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 
 from . import qwen35
 from .adapters import ATTENTION_AND_MLP, ATTENTION_MLP_AND_WIDE_DELTA, write_adapter
-from .qwen_vision import tower_of, write_preprocessing
+from .qwen_vision import vision_shape_of, write_preprocessing
 from .recipe import Json, Recipe, write_json
 from .streaming import by_name, write_files
 
@@ -53,10 +53,12 @@ def write_decider(size: str, folder: Path, recipe: Recipe) -> None:
     write_json(folder / "decider_config.json", DECIDER_CONFIGS[size] | settings)
     write_files({folder / "model.safetensors": qwen35.language_tensors(shape, "BF16")}, recipe.seed)
     if size != "0.8b":
-        tower = tower_of(size, recipe)
-        write_json(folder / "vision" / "config.json", qwen35.whole_config(shape, tower, vocabulary))
+        vision = vision_shape_of(size, recipe)
+        write_json(folder / "vision" / "config.json", qwen35.whole_config(shape, vision, vocabulary))
         write_preprocessing(folder / "vision")
-        write_files({folder / "vision" / "visual.safetensors": qwen35.tower_tensors(shape, tower)}, recipe.seed)
+        write_files(
+            {folder / "vision" / "visual.safetensors": qwen35.vision_encoder_tensors(shape, vision)}, recipe.seed
+        )
 
 
 def write_jev(folder: Path, recipe: Recipe) -> None:

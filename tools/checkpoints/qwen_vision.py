@@ -1,4 +1,4 @@
-"""Qwen3.5's vision tower."""
+"""Qwen3.5's vision encoder."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,39 +12,39 @@ PATCH_SHAPE = 3, 2, 16, 16
 
 
 @dataclass(frozen=True)
-class Tower:
+class VisionShape:
     width: int
     mlp_width: int
     layers: int
     heads: int
 
 
-TOWERS = {
-    "0.8b": Tower(768, 3072, 12, 12),
-    "2b": Tower(1024, 4096, 24, 16),
-    "4b": Tower(1024, 4096, 24, 16),
-    "9b": Tower(1152, 4304, 27, 16),
-    "27b": Tower(1152, 4304, 27, 16),
+VISION_SHAPES = {
+    "0.8b": VisionShape(768, 3072, 12, 12),
+    "2b": VisionShape(1024, 4096, 24, 16),
+    "4b": VisionShape(1024, 4096, 24, 16),
+    "9b": VisionShape(1152, 4304, 27, 16),
+    "27b": VisionShape(1152, 4304, 27, 16),
 }
 # By head size: the narrowest that have several heads and that a GPU takes.
-SMALL_TOWERS = {64: Tower(128, 208, 2, 2), 72: Tower(576, 208, 2, 8)}
+SMALL_VISION_SHAPES = {64: VisionShape(128, 208, 2, 2), 72: VisionShape(576, 208, 2, 8)}
 
 
-def tower_of(size: str, recipe: Recipe) -> Tower:
-    tower = TOWERS[size]
-    return tower if recipe.real_size else SMALL_TOWERS[tower.width // tower.heads]
+def vision_shape_of(size: str, recipe: Recipe) -> VisionShape:
+    vision = VISION_SHAPES[size]
+    return vision if recipe.real_size else SMALL_VISION_SHAPES[vision.width // vision.heads]
 
 
-def vision_config(tower: Tower, out_width: int) -> Json:
+def vision_config(vision: VisionShape, out_width: int) -> Json:
     return {
         "deepstack_visual_indexes": [],
-        "depth": tower.layers,
+        "depth": vision.layers,
         "hidden_act": "gelu_pytorch_tanh",
-        "hidden_size": tower.width,
+        "hidden_size": vision.width,
         "in_channels": 3,
-        "intermediate_size": tower.mlp_width,
+        "intermediate_size": vision.mlp_width,
         "model_type": "qwen3_5",
-        "num_heads": tower.heads,
+        "num_heads": vision.heads,
         "num_position_embeddings": PLACES,
         "out_hidden_size": out_width,
         "patch_size": 16,
@@ -75,24 +75,24 @@ def biased(name: str, outputs: int, inputs: int, gain: float) -> list[Tensor]:
     return [linear(name, outputs, inputs, gain), Tensor(f"{name}.bias", (outputs,), 0.1 * gain)]
 
 
-def vision_tensors(tower: Tower, out_width: int, out_deviation: float) -> list[Tensor]:
+def vision_tensors(vision: VisionShape, out_width: int, out_deviation: float) -> list[Tensor]:
     """The pixels outweigh the places and the biases, and the features are about `out_deviation` in size."""
-    width = tower.width
-    out_gain = tower.layers**-0.5
+    width = vision.width
+    out_gain = vision.layers**-0.5
     tensors = [
         Tensor(f"{VISUAL}patch_embed.proj.weight", (width, *PATCH_SHAPE), 0.04),
         Tensor(f"{VISUAL}patch_embed.proj.bias", (width,), 0.1),
         Tensor(f"{VISUAL}pos_embed.weight", (PLACES, width), 0.5),
     ]
-    for index in range(tower.layers):
+    for index in range(vision.layers):
         block = f"{VISUAL}blocks.{index}"
         tensors += [
             *layer_norm(f"{block}.norm1", width),
             *biased(f"{block}.attn.qkv", 3 * width, width, 1.3),  # sharp enough for positions to matter
             *biased(f"{block}.attn.proj", width, width, 0.7 * out_gain),
             *layer_norm(f"{block}.norm2", width),
-            *biased(f"{block}.mlp.linear_fc1", tower.mlp_width, width, 1.0),
-            *biased(f"{block}.mlp.linear_fc2", width, tower.mlp_width, out_gain),
+            *biased(f"{block}.mlp.linear_fc1", vision.mlp_width, width, 1.0),
+            *biased(f"{block}.mlp.linear_fc2", width, vision.mlp_width, out_gain),
         ]
     return [
         *tensors,

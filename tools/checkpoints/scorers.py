@@ -5,7 +5,7 @@ from pathlib import Path
 
 from . import qwen35
 from .adapters import EVERY_LINEAR, adapter_tensors, write_adapter
-from .qwen_vision import VISUAL, tower_of
+from .qwen_vision import VISUAL, vision_shape_of
 from .recipe import Recipe, write_json
 from .streaming import Tensor, by_name, linear, write_shards
 from .torch_file import write_torch_file
@@ -45,7 +45,7 @@ def write_open_jev(size: str, folder: Path, recipe: Recipe) -> None:
 
 def write_valen(folder: Path, recipe: Recipe) -> None:
     tensors = qwen35.write_whole("2b", folder / "base", recipe)
-    layers = tower_of("2b", recipe).layers
+    layers = vision_shape_of("2b", recipe).layers
     top = (f"{VISUAL}merger.", *(f"{VISUAL}blocks.{index}." for index in range(layers - max(layers // 6, 1), layers)))
     weights = [
         replace(each, name=each.name.replace("model.", "backbone.", 1)) for each in tensors if each.name.startswith(top)

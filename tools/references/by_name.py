@@ -10,7 +10,7 @@ from .kev import Kev
 from .lfm2 import Lfm2
 from .omnijev import OmniJev
 from .open_jev import OpenJev
-from .qwen35 import StockQwen
+from .qwen35 import ZeroShotQwen
 from .scorer import Scorer
 from .valen import Valen
 
@@ -25,7 +25,7 @@ CLASSES: dict[str, type[DecoderReference] | type[Scorer]] = {
     "lfm2.5": Lfm2,
     "omnijev": OmniJev,
     "open": OpenJev,
-    "qwen3.5": StockQwen,
+    "qwen3.5": ZeroShotQwen,
     "valen": Valen,
 }
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from .adapters import base_of
 from .decoder import Network, Prompt, options_of
+from .multimodal import Multimodal
 from .samples import Json
-from .seeing import Seeing
 
 BASE = "Qwen/Qwen3.8-27B", "1d4bf0f2ff6012fd82039f2fa52739d0dd7c60c0"
 LABELS = ascii_uppercase + "012345"
@@ -66,7 +66,7 @@ def candidates_of(question: Json) -> list[str]:
     ]
 
 
-class Jemm(Seeing):
+class Jemm(Multimodal):
     def base_folder(self) -> Path:
         return base_of(self.folder, BASE)
 

@@ -12,7 +12,7 @@ from .adapters import base_folder, with_adapter
 from .control_tokens import TextEncoder
 from .decoder import options_of
 from .samples import Json
-from .scorer import Row, Scorer, point
+from .scorer import Scorer, TokenSequence, point
 
 
 def outline(value: Any, depth: int = 0) -> str:
@@ -45,7 +45,7 @@ class Kev(Scorer):
         text = re.sub(r"<\|([A-Za-z0-9_]+)\|>", r"<¦\1¦>", text)
         return self.encoder.layout(f"<|{marker}|>").ids + self.encoder.text(text).ids
 
-    def question_rows(self, request: Json, question: Json) -> list[Row]:
+    def question_sequences(self, request: Json, question: Json) -> list[TokenSequence]:
         ids = self.marked("fim_prefix", outline(request["state"]))
         ids += self.marked("fim_middle", outline(question.get("instructions")))
         reads = []
@@ -55,12 +55,12 @@ class Kev(Scorer):
                 option = name if text in (None, "") else f"{name}: {option}"
             ids += self.marked("box_start", option) + self.marked("box_end")
             reads.append(len(ids) - 1)
-        return [Row(ids + self.marked("fim_suffix"), [*reads, len(ids)])]
+        return [TokenSequence(ids + self.marked("fim_suffix"), [*reads, len(ids)])]
 
-    def logits(self, request: Json, question: Json, rows: list[Row]) -> Any:
+    def logits(self, request: Json, question: Json, sequences: list[TokenSequence]) -> Any:
         key, query = ((self.saved["head"][f"{name}.weight"], self.saved["head"][f"{name}.bias"]) for name in "kq")
-        return point(self.hidden(rows[0]), key, query)
+        return point(self.hidden(sequences[0]), key, query)
 
     def input_tokens(self, request: Json) -> int:
         state = len(self.marked("fim_prefix", outline(request["state"])))
-        return state + sum(len(row.ids) - state for row in self.rows(request))
+        return state + sum(len(sequence.ids) - state for sequence in self.sequences(request))

@@ -21,28 +21,28 @@ class LayaPackage:
         if {parameter.dtype for parameter in self.agent.model.parameters()} != {torch.float32}:
             raise ValueError(f"the package did not load {folder} in FP32")
 
-    def rows(self, request: Json) -> list[Json]:
+    def sequences(self, request: Json) -> list[Json]:
         """One for each question, cut by the package's rules. Absent instructions are empty text."""
         questions = {
             name: self.agent._to_internal({"instructions": "", **question})
             for name, question in request["questions"].items()
         }
         budgets = {name: request.get(name) for name in ("max_len", "head_max_len")}
-        rows: list[Json] = self.agent._encode_state(request["state"], list(questions), questions, **budgets)
-        for row, question in zip(rows, questions.values(), strict=True):
-            row["order"] = question.get("option_order", range(len(row["markers"])))
-        return rows
+        sequences: list[Json] = self.agent._encode_state(request["state"], list(questions), questions, **budgets)
+        for sequence, question in zip(sequences, questions.values(), strict=True):
+            sequence["order"] = question.get("option_order", range(len(sequence["markers"])))
+        return sequences
 
-    def logits(self, row: Json) -> Any:
+    def logits(self, sequence: Json) -> Any:
         with torch.no_grad():
-            return self.agent._infer(collate_items([[row]], self.agent.tok.pad_token_id))[0][0]
+            return self.agent._infer(collate_items([[sequence]], self.agent.tok.pad_token_id))[0][0]
 
-    def row_probabilities(self, row: Json) -> list[float]:
+    def sequence_probabilities(self, sequence: Json) -> list[float]:
         """In the order of the question's options."""
-        bucket = temp_bucket(row["qtype"], len(row["markers"]))
-        temperature = self.agent.temperature_by_options.get(bucket, self.agent.temperature[row["qtype"]])
-        shown = (self.logits(row).double() / temperature).softmax(-1).tolist()
-        return [probability for _, probability in sorted(zip(row["order"], shown, strict=True))]
+        bucket = temp_bucket(sequence["qtype"], len(sequence["markers"]))
+        temperature = self.agent.temperature_by_options.get(bucket, self.agent.temperature[sequence["qtype"]])
+        shown = (self.logits(sequence).double() / temperature).softmax(-1).tolist()
+        return [probability for _, probability in sorted(zip(sequence["order"], shown, strict=True))]
 
     def probabilities(self, request: Json) -> list[list[float]]:
-        return [self.row_probabilities(row) for row in self.rows(request)]
+        return [self.sequence_probabilities(sequence) for sequence in self.sequences(request)]

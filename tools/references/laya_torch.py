@@ -1,6 +1,6 @@
 """Laya's network from Transformers' ModernBERT and PyTorch's own layers, for machines without the `laya` package.
 
-It takes rows as `onepass inspect --rows` prints them.
+It takes sequences as `onepass inspect --sequences` prints them.
 """
 
 import json
@@ -42,7 +42,7 @@ class LayaTorch:
         self.network.to(device, torch.float32).eval()
 
     def logits(self, ids: list[int], markers: list[int], kind: int) -> Any:
-        """A tensor of one logit for each marker. `kind` is the row's tag."""
+        """A tensor of one logit for each marker. `kind` is the sequence's tag."""
         network = self.network
         with torch.inference_mode():
             hidden = network.encoder(input_ids=torch.tensor([ids], device=self.device)).last_hidden_state

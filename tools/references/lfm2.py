@@ -1,4 +1,4 @@
-"""Stock LFM2.5 on Transformers: each option's name is scored as the answer in a JSON object."""
+"""Zero-shot LFM2.5 on Transformers: each option's name is scored as the answer in a JSON object."""
 
 import functools
 from typing import Any
@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 from .control_tokens import TextEncoder
 from .decoder import options_of
 from .samples import Json, text_of
-from .scorer import Row, Scorer
+from .scorer import Scorer, TokenSequence
 
 SYSTEM = (
     "Extract the attributes from the text. Return only a JSON object matching this schema. "
@@ -45,21 +45,21 @@ class Lfm2(Scorer):
             f"<|im_start|>user\n{quote(text_of(request['state']))}<|im_end|>\n<|im_start|>assistant\n{{\n"
         ).ids
 
-    def question_rows(self, request: Json, question: Json) -> list[Row]:
+    def question_sequences(self, request: Json, question: Json) -> list[TokenSequence]:
         start = self.prefix(request, question) + self.encode('  "answer": ')
         names = [self.encode(text_of([name])[1:-1] + "\n") for name, _ in options_of(question)]
-        return [Row(start + name, [len(start) - 1 + index for index in range(len(name))]) for name in names]
+        return [TokenSequence(start + name, [len(start) - 1 + index for index in range(len(name))]) for name in names]
 
-    def score(self, row: Row) -> Any:
-        ids = torch.tensor(row.ids, device=self.device)
-        logits = self.model(input_ids=ids[None], logits_to_keep=len(row.reads) + 1, use_cache=False).logits[0, :-1]
-        return logits.double().log_softmax(-1).gather(1, ids[-len(row.reads) :, None]).sum().cpu()
+    def score(self, sequence: TokenSequence) -> Any:
+        ids = torch.tensor(sequence.ids, device=self.device)
+        logits = self.model(input_ids=ids[None], logits_to_keep=len(sequence.reads) + 1, use_cache=False).logits[0, :-1]
+        return logits.double().log_softmax(-1).gather(1, ids[-len(sequence.reads) :, None]).sum().cpu()
 
-    def logits(self, request: Json, question: Json, rows: list[Row]) -> Any:
-        return torch.stack([self.score(row) for row in rows])
+    def logits(self, request: Json, question: Json, sequences: list[TokenSequence]) -> Any:
+        return torch.stack([self.score(sequence) for sequence in sequences])
 
     def input_tokens(self, request: Json) -> int:
         repeats = [
             len(self.prefix(request, each)) * (len(options_of(each)) - 1) for each in request["questions"].values()
         ]
-        return sum(len(row.ids) for row in self.rows(request)) - sum(repeats)
+        return sum(len(sequence.ids) for sequence in self.sequences(request)) - sum(repeats)

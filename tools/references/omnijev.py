@@ -1,4 +1,4 @@
-"""OmniJev's rows and heads, on Transformers and PEFT. Each option's row is run whole."""
+"""OmniJev's sequences and heads, on Transformers and PEFT. Each option's sequence is run whole."""
 
 import functools
 import json
@@ -13,8 +13,8 @@ from .adapters import base_of
 from .control_tokens import tokenizer_as_trained
 from .cua_s1 import BASE
 from .decoder import Network, Prompt, options_of
+from .multimodal import MARKER, Multimodal
 from .samples import Json, text_of
-from .seeing import MARKER, Seeing
 
 
 def region_text(region: Json) -> str:
@@ -40,7 +40,7 @@ def calibrated(shares: Any, temperature: float) -> Any:
     return powers / powers.sum()
 
 
-class OmniJev(Seeing):
+class OmniJev(Multimodal):
     """Takes the authors' state, {"images": [URL]}."""
 
     pixel_range = 65536, 602112
@@ -82,7 +82,7 @@ class OmniJev(Seeing):
     def mlp(self, name: str, values: Any) -> Any:
         return self.layer(f"{name}.2", gelu(self.layer(f"{name}.0", values)))
 
-    def run_row(self, prompt: Prompt) -> tuple[Any, Any, Any]:
+    def run_sequence(self, prompt: Prompt) -> tuple[Any, Any, Any]:
         """The question's vector, the option's, and its features, where the fourth is still its likelihood."""
         ids = self.show(prompt).ids
         opening = ids.index(self.encode_layout("<|opt|>")[0])
@@ -102,8 +102,8 @@ class OmniJev(Seeing):
     def shares(self, request: Json, question: Json) -> Any:
         """A choice's last is that of abstaining."""
         kind, meta = question["type"], json.loads((self.folder / "head_meta.json").read_bytes())
-        rows = map(self.run_row, self.question_prompts(request, question))
-        asked, options, features = map(torch.stack, zip(*rows, strict=True))
+        sequences = map(self.run_sequence, self.question_prompts(request, question))
+        asked, options, features = map(torch.stack, zip(*sequences, strict=True))
         temperature = meta["temperatures"][kind]
         if kind == "score":
             steps = self.mlp("cut", options)[:, 0]
@@ -125,7 +125,7 @@ class OmniJev(Seeing):
         return shares[:-1] / shares[:-1].sum() if question["type"] == "choice" else shares
 
     def input_tokens(self, request: Json) -> int:
-        rows = [prompt.ids for prompt in self.prompts(request)]
+        sequences = [prompt.ids for prompt in self.prompts(request)]
         opening = self.encode_layout("<|opt|>")[0]
-        common = len(os.path.commonprefix([row[: row.index(opening) - 1] for row in rows]))
-        return common + sum(len(row) - common for row in rows)
+        common = len(os.path.commonprefix([sequence[: sequence.index(opening) - 1] for sequence in sequences]))
+        return common + sum(len(sequence) - common for sequence in sequences)

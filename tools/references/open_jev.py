@@ -12,7 +12,7 @@ from .adapters import base_folder, with_adapter
 from .control_tokens import TextEncoder, tokenizer_as_trained
 from .decoder import options_of
 from .samples import Json
-from .scorer import Row, Scorer
+from .scorer import Scorer, TokenSequence
 
 
 def render(value: Any) -> str:
@@ -37,7 +37,7 @@ class OpenJev(Scorer):
     def head(self) -> Any:
         return torch.load(self.folder / "head.pt", map_location="cpu")
 
-    def question_rows(self, request: Json, question: Json) -> list[Row]:
+    def question_sequences(self, request: Json, question: Json) -> list[TokenSequence]:
         asked = render(question.get("instructions"))
         options = options_of(question)
         if question["type"] == "noul":
@@ -51,7 +51,7 @@ class OpenJev(Scorer):
                 for name, text in options
             ]
             endings = [f"Proposed answer: {text}\nIs this proposed answer correct?" for text in candidates]
-        rows = []
+        sequences = []
         for ending in endings:
             user = f"Context:\n{render(request['state'])}\n\nQuestion: {asked}\n{ending} Answer Yes or No."
             text = self.tokenizer.apply_chat_template(
@@ -61,12 +61,14 @@ class OpenJev(Scorer):
                 enable_thinking=False,
             )
             ids = self.encoder.layout(text).ids
-            rows.append(Row(ids, [len(ids) - 1]))
-        return rows
+            sequences.append(TokenSequence(ids, [len(ids) - 1]))
+        return sequences
 
-    def logits(self, request: Json, question: Json, rows: list[Row]) -> Any:
-        scores = torch.cat([self.hidden(row) @ self.head["weight"][0] + self.head["bias"] for row in rows])
+    def logits(self, request: Json, question: Json, sequences: list[TokenSequence]) -> Any:
+        scores = torch.cat(
+            [self.hidden(sequence) @ self.head["weight"][0] + self.head["bias"] for sequence in sequences]
+        )
         return torch.cat([torch.zeros(1), scores]) if question["type"] == "noul" else scores
 
     def input_tokens(self, request: Json) -> int:
-        return sum(len(row.ids) for row in self.rows(request))
+        return sum(len(sequence.ids) for sequence in self.sequences(request))

@@ -1,4 +1,4 @@
-"""Stock Qwen3.5's prompt, through the checkpoint's own chat template."""
+"""Zero-shot Qwen3.5's prompt, through the checkpoint's own chat template."""
 
 import functools
 from typing import Any
@@ -11,7 +11,7 @@ from .samples import Json, text_of
 SYSTEM = "Read the state and answer the question about it. Reply with the label of the one option that fits best."
 
 
-class StockQwen(DecoderReference):
+class ZeroShotQwen(DecoderReference):
     @functools.cached_property
     def tokenizer(self) -> Any:
         """With the split pattern of tokenizer.json."""

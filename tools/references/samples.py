@@ -79,7 +79,7 @@ def varied_question(rng: random.Random, for_laya: bool = False) -> Json:
 
 
 def varied_requests(count: int, seed: int = 0, for_laya: bool = False) -> list[Json]:
-    """All within Laya's budgets. One in ten has rows longer than ModernBERT's local window."""
+    """All within Laya's budgets. One in ten has sequences longer than ModernBERT's local window."""
     rng = random.Random(seed)
     requests = []
     for index in range(count):

@@ -1,4 +1,4 @@
-"""What the references of the models that score each option share. Every row is run whole, and alone."""
+"""What the references of the models that score each option share. Every sequence is run whole, and alone."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ from .samples import Json
 
 
 @dataclass(frozen=True)
-class Row:
+class TokenSequence:
     ids: list[int]
     reads: list[int]
 
@@ -35,7 +35,7 @@ class Scorer(ABC):
         self.dtype = dtype
 
     def load_qwen(self, folder: Path) -> Any:
-        """With its tower, and without its output matrix."""
+        """With its vision encoder, and without its output matrix."""
         return AutoModelForImageTextToText.from_pretrained(folder, dtype=self.dtype).model
 
     @abstractmethod
@@ -45,28 +45,34 @@ class Scorer(ABC):
     def model(self) -> Any:
         return self.load().to(self.device).eval()
 
-    def hidden(self, row: Row, **inputs: Any) -> Any:
+    def hidden(self, sequence: TokenSequence, **inputs: Any) -> Any:
         inputs = {
-            name: tensor.to(self.device) for name, tensor in {"input_ids": torch.tensor([row.ids]), **inputs}.items()
+            name: tensor.to(self.device)
+            for name, tensor in {"input_ids": torch.tensor([sequence.ids]), **inputs}.items()
         }
-        return self.model(**inputs, use_cache=False).last_hidden_state[0, row.reads].float().cpu()
+        return self.model(**inputs, use_cache=False).last_hidden_state[0, sequence.reads].float().cpu()
 
     @abstractmethod
-    def question_rows(self, request: Json, question: Json) -> list[Row]: ...
+    def question_sequences(self, request: Json, question: Json) -> list[TokenSequence]: ...
 
     @abstractmethod
-    def logits(self, request: Json, question: Json, rows: list[Row]) -> Any:
+    def logits(self, request: Json, question: Json, sequences: list[TokenSequence]) -> Any:
         """In the order of the answer's probabilities."""
 
     @abstractmethod
     def input_tokens(self, request: Json) -> int: ...
 
-    def rows(self, request: Json) -> list[Row]:
-        return [row for question in request["questions"].values() for row in self.question_rows(request, question)]
+    def sequences(self, request: Json) -> list[TokenSequence]:
+        return [
+            sequence
+            for question in request["questions"].values()
+            for sequence in self.question_sequences(request, question)
+        ]
 
     def probabilities(self, request: Json) -> list[list[float]]:
         with torch.no_grad():
             logits = [
-                self.logits(request, each, self.question_rows(request, each)) for each in request["questions"].values()
+                self.logits(request, each, self.question_sequences(request, each))
+                for each in request["questions"].values()
             ]
         return [(values.double() / self.temperature).softmax(0).tolist() for values in logits]

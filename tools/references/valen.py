@@ -13,7 +13,7 @@ from .control_tokens import TextEncoder, tokenizer_as_trained
 from .decoder import options_of
 from .pictures import opened
 from .samples import Json, text_of
-from .scorer import Row, Scorer, point
+from .scorer import Scorer, TokenSequence, point
 
 BASE = "Qwen/Qwen3.5-2B", "15852e8c16360a2fea060d615a32b45270f8a8fc"
 PAD = "<|image_pad|>"
@@ -63,14 +63,14 @@ class Valen(Scorer):
             content = f"<|vision_start|>{PAD * int(picture['image_grid_thw'].prod() // 4)}<|vision_end|>"
         return self.encoder.layout(f"<|im_start|>user\n{content}<|im_end|>\n").ids
 
-    def question_rows(self, request: Json, question: Json) -> list[Row]:
+    def question_sequences(self, request: Json, question: Json) -> list[TokenSequence]:
         kind, options = question["type"], options_of(question)
         if kind == "noul":
             given = dict(zip(["false", "true"], [text for _, text in options], strict=True))
             options = [(side, usual if given[side] is None else given[side]) for side, usual in SIDES.items()]
             kind = "noul" if all(text is None for text in given.values()) else "choice"
         listed = [f"{name}: {name if text is None else text_of(text)}" for name, text in options]
-        rows = []
+        sequences = []
         for candidates in [[text_of(text)] for _, text in options] if kind == "score" else [listed]:
             ids = self.state_ids(request) + self.encoder.layout("<|im_start|>user\n").ids
             ids += self.encode(f"Task: {kind}\nQuestion: {text_of(question.get('instructions'))}\nCandidates:\n")
@@ -80,19 +80,19 @@ class Valen(Scorer):
                 reads.append(len(ids) - 1)
                 ids += self.encode("\n")
             ids += self.encode("Decision:")
-            rows.append(Row(ids, [*reads, len(ids) - 1]))
-        return rows
+            sequences.append(TokenSequence(ids, [*reads, len(ids) - 1]))
+        return sequences
 
-    def logits(self, request: Json, question: Json, rows: list[Row]) -> Any:
+    def logits(self, request: Json, question: Json, sequences: list[TokenSequence]) -> Any:
         key, query = ((self.weights[f"head.{name}.weight"],) for name in ("candidate", "decision"))
         parts = []
-        for row in rows:
+        for sequence in sequences:
             inputs = dict(self.picture(request))
             if inputs:
-                inputs["mm_token_type_ids"] = (torch.tensor([row.ids]) == self.encoder.layout(PAD).ids[0]).long()
-            parts.append(point(self.hidden(row, **inputs), key, query))
+                inputs["mm_token_type_ids"] = (torch.tensor([sequence.ids]) == self.encoder.layout(PAD).ids[0]).long()
+            parts.append(point(self.hidden(sequence, **inputs), key, query))
         return parts[0].flip(0) if question["type"] == "noul" else torch.cat(parts)
 
     def input_tokens(self, request: Json) -> int:
         state = len(self.state_ids(request))
-        return state + sum(len(row.ids) - state for row in self.rows(request))
+        return state + sum(len(sequence.ids) - state for sequence in self.sequences(request))

@@ -178,7 +178,7 @@ class Vela(ABC):
         response["answers"][question.id] = answer
 
     def respond(self, request: Json) -> Json:
-        """Without what the wire derives from the probabilities, such as the confidence."""
+        """Without what the protocol derives from the probabilities, such as the confidence."""
         return self.response_of(*self.run(request))
 
     def response_of(self, work: Work, questions: list[Question]) -> Json:

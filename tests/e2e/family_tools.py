@@ -1,4 +1,4 @@
-"""Requests and checkpoints for the tests of the profiles, and the rows that onepass lays out for them."""
+"""Requests and checkpoints for the tests of the families, and the sequences that onepass lays out for them."""
 
 import json
 import random
@@ -28,7 +28,7 @@ FAMILIES = [
 
 
 def first_plans(folder, requests, *flags):
-    """For each request, the rows of its first plan, or its error's body."""
+    """For each request, the sequences of its first plan, or its error's body."""
     result = run("inspect", folder, "--rows", *flags, input="".join(json.dumps(item) + "\n" for item in requests))
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert len(lines) == len(requests), result.stderr
@@ -40,9 +40,9 @@ def first_plan(folder, request, *flags):
 
 
 def prompts_of(plan):
-    """The ids and the labels of a decoder's rows, each of which is read at its end."""
-    assert isinstance(plan, list) and all(row["reads"] == [len(row["ids"]) - 1] for row in plan), plan
-    return [(row["ids"], row["picks"]) for row in plan]
+    """The ids and the labels of a decoder's sequences, each of which is read at its end."""
+    assert isinstance(plan, list) and all(sequence["reads"] == [len(sequence["ids"]) - 1] for sequence in plan), plan
+    return [(sequence["ids"], sequence["picks"]) for sequence in plan]
 
 
 def too_long(folder, request, *flags):

@@ -1,4 +1,4 @@
-"""Stock ModernBERT's layout and readout, on Transformers."""
+"""Zero-shot ModernBERT's layout and readout, on Transformers."""
 
 from pathlib import Path
 from typing import Any
@@ -26,38 +26,38 @@ def option_texts(question: Json) -> list[str]:
     ]
 
 
-class Stock:
+class ZeroShotModernBert:
     def __init__(self, folder: Path, device: str = "cpu") -> None:
         self.device = device
         self.tokenizer = AutoTokenizer.from_pretrained(folder)
         self.encoder = TextEncoder(self.tokenizer, tags=False)
         self.model = ModernBertForMaskedLM.from_pretrained(folder, dtype=torch.float32).to(device).eval()
-        self.known_logits: dict[tuple[int, ...], Any] = {}  # of "N/A" rows
+        self.known_logits: dict[tuple[int, ...], Any] = {}  # of "N/A" sequences
 
     def encode(self, text: str) -> list[int]:
         return self.encoder.text(text.replace(self.tokenizer.mask_token, " ")).ids
 
-    def row(self, state: Any, question: Json) -> list[int]:
+    def sequence(self, state: Any, question: Json) -> list[int]:
         prompt = self.encode(f"{text_of(state)}\n\nQuestion: {text_of(question.get('instructions'))}\nAnswer:")
         tokenizer = self.tokenizer
         return [tokenizer.cls_token_id, *prompt, tokenizer.mask_token_id, *self.encode("."), tokenizer.sep_token_id]
 
-    def logits(self, row: list[int]) -> Any:
+    def logits(self, sequence: list[int]) -> Any:
         """The whole vocabulary's, at the blank."""
         with torch.inference_mode():
-            hidden = self.model.model(input_ids=torch.tensor([row], device=self.device)).last_hidden_state
-            return self.model.decoder(self.model.head(hidden[0, row.index(self.tokenizer.mask_token_id)])).cpu()
+            hidden = self.model.model(input_ids=torch.tensor([sequence], device=self.device)).last_hidden_state
+            return self.model.decoder(self.model.head(hidden[0, sequence.index(self.tokenizer.mask_token_id)])).cpu()
 
-    def row_probabilities(self, row: list[int], question: Json) -> list[float]:
-        empty_row = tuple(self.row("N/A", question))
+    def sequence_probabilities(self, sequence: list[int], question: Json) -> list[float]:
+        empty_row = tuple(self.sequence("N/A", question))
         if empty_row not in self.known_logits:
             self.known_logits[empty_row] = self.logits(list(empty_row))
-        lift = self.logits(row).double() - self.known_logits[empty_row]
+        lift = self.logits(sequence).double() - self.known_logits[empty_row]
         logits = torch.stack([lift[self.encode(" " + text)].mean() for text in option_texts(question)])
         return list((logits / TEMPERATURE).softmax(-1).tolist())
 
     def probabilities(self, request: Json) -> list[list[float]]:
         return [
-            self.row_probabilities(self.row(request["state"], question), question)
+            self.sequence_probabilities(self.sequence(request["state"], question), question)
             for question in request["questions"].values()
         ]

@@ -7,7 +7,7 @@ from string import ascii_uppercase
 
 from . import qwen35
 from .adapters import ATTENTION_MLP_AND_WIDE_DELTA, EVERY_LINEAR, write_adapter
-from .qwen_vision import biased, tower_of, write_preprocessing
+from .qwen_vision import biased, vision_shape_of, write_preprocessing
 from .qwen_vocabulary import write_tokenizer
 from .recipe import Recipe, read_json, write_json
 from .streaming import Tensor, by_name, write_files, write_shards
@@ -29,10 +29,10 @@ def write_jemm(folder: Path, recipe: Recipe) -> None:
 def write_d3(size: str, folder: Path, recipe: Recipe) -> None:
     shape, vocabulary = qwen35.write_vocabulary(folder, size, recipe, resaved=True)
     shape = replace(shape, layers=max(shape.layers, 8))  # attention in the last layer alone would hide its direction
-    tower = tower_of(size, recipe)
-    write_json(folder / "config.json", qwen35.whole_config(shape, tower, vocabulary))
+    vision = vision_shape_of(size, recipe)
+    write_json(folder / "config.json", qwen35.whole_config(shape, vision, vocabulary))
     write_preprocessing(folder)
-    tensors = qwen35.language_tensors(replace(shape, tied=True), "BF16") + qwen35.tower_tensors(shape, tower)
+    tensors = qwen35.language_tensors(replace(shape, tied=True), "BF16") + qwen35.vision_encoder_tensors(shape, vision)
     tensors = [replace(tensor, name=tensor.name.removeprefix("model.")) for tensor in tensors]
     write_shards(folder, tensors, shape.shards, recipe.seed)
     readout = Tensor("weight", (D3_CODES, shape.width), qwen35.LOGIT_DEVIATION / shape.width**0.5)

@@ -1,12 +1,12 @@
-"""What the profiles refuse, in requests and in files, and that whatever they accept fits."""
+"""What the families refuse, in requests and in files, and that whatever they accept fits."""
 
 import json
 import random
 import re
 
 import pytest
+from family_tools import edited, first_plan, first_plans, one_question, queues, text, too_long
 from harness import run, serve
-from profile_tools import edited, first_plan, first_plans, one_question, queues, text, too_long
 
 BOTH = pytest.mark.parametrize("name", ["laya", "modernbert-base"])
 
@@ -127,14 +127,14 @@ def test_invalid_fields_of_laya(checkpoint):
         assert server.ask(nulls) == server.ask(one_question("a", "noul"))
 
 
-def test_stock_answers_do_not_depend_on_option_order(checkpoint):
+def test_zero_shot_answers_do_not_depend_on_option_order(checkpoint):
     names = ["billing", "technical_support", "billing support", "other"]
     with serve(checkpoint("modernbert-base")) as server:
         answers = [server.ask(one_question("hello", criteria=order))["answers"]["q"] for order in (names, names[::-1])]
     assert answers[0]["probabilities"] == pytest.approx(answers[1]["probabilities"], abs=1e-8)
 
 
-def test_stock_refuses_a_question_whose_empty_row_does_not_fit(checkpoint):
+def test_zero_shot_refuses_a_question_whose_empty_sequence_does_not_fit(checkpoint):
     folder = checkpoint("modernbert-base")
     request = one_question("", "noul")
     state_row, empty_row = first_plan(folder, request)

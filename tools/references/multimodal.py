@@ -1,4 +1,4 @@
-"""The decoders' references on requests with images: Transformers' own processor, tower and positions."""
+"""The decoders' references on requests with images: Transformers' own processor, vision encoder and positions."""
 
 import functools
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from .decider_torch import DeciderTorch
 from .decoder import DecoderReference, Network, Prompt
 from .jev_vl import JevVl
 from .pictures import opened
-from .qwen35 import StockQwen
+from .qwen35 import ZeroShotQwen
 from .samples import Json
 
 MARKER = "<|vision_start|><|image_pad|><|vision_end|>"
@@ -27,7 +27,7 @@ class Shown(Prompt):
     inputs: Any = None  # the processor's
 
 
-class Seeing(DecoderReference):
+class Multimodal(DecoderReference):
     """Takes images in the request's list "images", and puts them first in the user's turn."""
 
     pixel_range: tuple[int, int] | None = None  # in place of the processor's own
@@ -85,11 +85,11 @@ class Seeing(DecoderReference):
         return super().probabilities(request)
 
 
-class SeeingQwen(Seeing, StockQwen):
+class MultimodalQwen(Multimodal, ZeroShotQwen):
     pass
 
 
-class SeeingCua(Seeing, CuaS1):
+class MultimodalCua(Multimodal, CuaS1):
     def load(self) -> Network:
         adapter = self.folder / "multimodal" if self.adapted else None
         return Network(self.base_folder(), self.device, self.dtype, adapter, with_vision=True)
@@ -98,7 +98,7 @@ class SeeingCua(Seeing, CuaS1):
         return "The current screenshot is attached." + (f"\n\n{super().screen(request)}" if request["state"] else "")
 
 
-class SeeingJev(Seeing, JevVl):
+class MultimodalJev(Multimodal, JevVl):
     """Takes {"image": URL} among the items of the state."""
 
     def load(self) -> Network:
@@ -112,7 +112,7 @@ class SeeingJev(Seeing, JevVl):
         return request | {"state": [SPOT if isinstance(item, dict) else item for item in request["state"]]}, urls
 
 
-class SeeingDecider(Seeing, DeciderTorch):
+class MultimodalDecider(Multimodal, DeciderTorch):
     """Takes `assets`, which the authors' package places."""
 
     pixel_range = 65536, 768 * 768
@@ -126,8 +126,8 @@ class SeeingDecider(Seeing, DeciderTorch):
         network = Network(self.folder, self.device, self.dtype)
         config = AutoConfig.from_pretrained(self.folder / "vision")
         whole = AutoModelForImageTextToText.from_config(config, dtype=self.dtype)
-        tower = load_file(self.folder / "vision" / "visual.safetensors")
-        whole.model.visual.load_state_dict({name.removeprefix("model.visual."): tower[name] for name in tower})
+        vision = load_file(self.folder / "vision" / "visual.safetensors")
+        whole.model.visual.load_state_dict({name.removeprefix("model.visual."): vision[name] for name in vision})
         whole.model.language_model, whole.lm_head = network.model.model, network.model.lm_head
         network.model = whole.to(self.device).eval()
         return network
@@ -149,9 +149,9 @@ class SeeingDecider(Seeing, DeciderTorch):
         return DecoderReference.input_tokens(self, request)
 
 
-SEEING: dict[str, type[Seeing]] = {
-    "cua-s1-4b": SeeingCua,
-    "decider-2b": SeeingDecider,
-    "jev-27b-vl": SeeingJev,
-    "qwen3.5-0.8b": SeeingQwen,
+MULTIMODAL: dict[str, type[Multimodal]] = {
+    "cua-s1-4b": MultimodalCua,
+    "decider-2b": MultimodalDecider,
+    "jev-27b-vl": MultimodalJev,
+    "qwen3.5-0.8b": MultimodalQwen,
 }

@@ -1,27 +1,31 @@
-"""Stock ModernBERT against Transformers."""
+"""Zero-shot ModernBERT against Transformers."""
 
 import pytest
 from comparisons import EXACT, PRECISIONS, assert_agrees, use_one_torch_thread
+from family_tools import edited, first_plan, first_plans, one_question, queues, text
 from harness import serve
-from profile_tools import edited, first_plan, first_plans, one_question, queues, text
 from references.samples import largest_difference, probabilities_of, varied_requests
 
 pytestmark = pytest.mark.reference
 
 
-def load_stock(folder):
-    from references.stock import Stock
+def load_reference(folder):
+    from references.modernbert import ZeroShotModernBert
 
     use_one_torch_thread()
-    return Stock(folder)
+    return ZeroShotModernBert(folder)
 
 
-def assert_same_rows(stock, folder, requests):
+def assert_same_sequences(reference, folder, requests):
     for request, plan in zip(requests, first_plans(folder, requests), strict=True):
         states = (request["state"], "N/A")
-        rows = [stock.row(state, question) for question in request["questions"].values() for state in states]
-        assert [row["ids"] for row in plan] == rows, request
-        assert [row["reads"] for row in plan] == [[row.index(stock.tokenizer.mask_token_id)] for row in rows]
+        sequences = [
+            reference.sequence(state, question) for question in request["questions"].values() for state in states
+        ]
+        assert [sequence["ids"] for sequence in plan] == sequences, request
+        assert [sequence["reads"] for sequence in plan] == [
+            [sequence.index(reference.tokenizer.mask_token_id)] for sequence in sequences
+        ]
 
 
 def edge_requests():
@@ -31,10 +35,10 @@ def edge_requests():
 
 
 def test_real_weights(real_modernbert, is_thorough):
-    stock = load_stock(real_modernbert)
+    reference = load_reference(real_modernbert)
     requests = varied_requests(200)
-    assert_same_rows(stock, real_modernbert, requests + edge_requests())
-    assert_agrees(stock, real_modernbert, requests if is_thorough else requests[:8])
+    assert_same_sequences(reference, real_modernbert, requests + edge_requests())
+    assert_agrees(reference, real_modernbert, requests if is_thorough else requests[:8])
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -45,7 +49,7 @@ def test_recorded_answer_of_the_real_weights(real_modernbert, precision):
         instructions="What is this message about?",
         criteria=["billing", "shipping", "technical support", "sales"],
     )
-    assert [len(row["ids"]) for row in first_plan(real_modernbert, request)] == [32, 20]
+    assert [len(sequence["ids"]) for sequence in first_plan(real_modernbert, request)] == [32, 20]
     with serve(real_modernbert, *flags) as server:
         response = server.ask(request)
     assert probabilities_of(response)[0] == pytest.approx([0.9597, 0.0029, 0.0025, 0.0349], abs=tolerance)
@@ -55,17 +59,17 @@ def test_recorded_answer_of_the_real_weights(real_modernbert, precision):
 @pytest.mark.parametrize("flags", [[], ["--outliers"]], ids=["plain", "outliers"])
 def test_small_checkpoint(checkpoint, flags):
     folder = checkpoint("modernbert-base", *flags)
-    stock = load_stock(folder)
+    reference = load_reference(folder)
     requests = [*varied_requests(30), one_question(text(1200), criteria=queues(255))]
-    assert_same_rows(stock, folder, requests + edge_requests())
-    assert_agrees(stock, folder, requests)
+    assert_same_sequences(reference, folder, requests + edge_requests())
+    assert_agrees(reference, folder, requests)
 
 
 def test_a_metaspace_tokenizer(checkpoint, tmp_path):
     folder = edited(checkpoint("modernbert-base"), tmp_path / "metaspace", {})
     for file in (checkpoint("laya-multilingual") / "tokenizer").iterdir():
         (folder / file.name).write_bytes(file.read_bytes())
-    assert_same_rows(load_stock(folder), folder, varied_requests(100) + edge_requests())
+    assert_same_sequences(load_reference(folder), folder, varied_requests(100) + edge_requests())
 
 
 @pytest.mark.parametrize(
@@ -80,35 +84,37 @@ def test_other_configs_as_transformers_saves_them(checkpoint, tmp_path, config):
     import torch
 
     source = edited(checkpoint("modernbert-base"), tmp_path / "source", {"config.json": config})
-    stock = load_stock(source)
+    reference = load_reference(source)
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
-        for name, parameter in stock.model.named_parameters():
+        for name, parameter in reference.model.named_parameters():
             if name.endswith(".bias") or name == "decoder.weight":
                 parameter.normal_(std=0.15, generator=generator)
     folder = tmp_path / "saved"
-    stock.model.save_pretrained(folder, max_shard_size="2MB")
-    stock.tokenizer.save_pretrained(folder)
-    assert_agrees(stock, folder, varied_requests(20))
+    reference.model.save_pretrained(folder, max_shard_size="2MB")
+    reference.tokenizer.save_pretrained(folder)
+    assert_agrees(reference, folder, varied_requests(20))
 
 
 @pytest.mark.parametrize("state", [text(300), [text(300)]], ids=["keeps the start", "keeps an array's end"])
 def test_truncation(checkpoint, state):
     folder = checkpoint("modernbert-base")
-    stock = load_stock(folder)
+    reference = load_reference(folder)
     request = one_question(state, criteria=["billing", "sales", "other"])
     question = request["questions"]["q"]
-    whole = stock.row(state, question)
+    whole = reference.sequence(state, question)
     dropped = len(whole) - 100
-    state_end = len(whole) - len(stock.row("", question)) + 1
+    state_end = len(whole) - len(reference.sequence("", question)) + 1
     cut = 1 if isinstance(state, list) else state_end - dropped
-    row = whole[:cut] + whole[cut + dropped :]
+    sequence = whole[:cut] + whole[cut + dropped :]
     flags = ["--truncate", "--max-len", 100]
-    assert first_plan(folder, request, *flags)[0]["ids"] == row
+    assert first_plan(folder, request, *flags)[0]["ids"] == sequence
     with serve(folder, *flags, *EXACT) as server:
         response = server.ask(request)
     assert response["x_truncated"] == {
         "q": {"state_tokens_dropped": dropped, "cut_from": "start" if isinstance(state, list) else "end"}
     }
     assert response["usage"]["input_tokens"] == 100
-    assert largest_difference(probabilities_of(response), [stock.row_probabilities(row, question)]) <= 1e-3
+    assert (
+        largest_difference(probabilities_of(response), [reference.sequence_probabilities(sequence, question)]) <= 1e-3
+    )
