@@ -41,7 +41,7 @@ endfunction()
 
 sources_of(base_sources base types)
 add_library(onepass_base STATIC ${base_sources})
-target_link_libraries(onepass_base PUBLIC Threads::Threads m)
+target_link_libraries(onepass_base PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 
 include(GNUInstallDirs)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
@@ -61,7 +61,7 @@ find_library(HTTP_PARSER http_parser REQUIRED)
 sources_of(core_sources json tokenizer image checkpoint arch engine models protocol runtime api)
 list(FILTER core_sources EXCLUDE REGEX "/src/image/resize/")
 add_library(onepass_core STATIC ${core_sources})
-target_link_libraries(onepass_core PUBLIC onepass_kernels PkgConfig::CORE ${CMAKE_DL_LIBS})
+target_link_libraries(onepass_core PUBLIC onepass_kernels PkgConfig::CORE)
 
 # libonepass exports include/onepass.h and nothing else.
 add_library(onepass_library SHARED $<TARGET_OBJECTS:onepass_core>)

@@ -2,7 +2,8 @@
 """Checks the structure of src/, which docs/internals/architecture.md describes.
 
 A folder includes only from itself and from the layers below it. No two modules include each other. No message below
-cli/ names a command-line flag, since a C or Python caller has none.
+cli/ names a command-line flag, since a C or Python caller has none. Only base/os.c uses what is specific to
+Linux or glibc.
 """
 
 import re
@@ -38,6 +39,19 @@ STRING = re.compile(r'//[^\n]*|\'(?:\\.|[^\'\\\n])*\'|"((?:\\.|[^"\\\n])*)"')
 # A flag that follows a whole command, as in "onepass eval --fit", means the same to every reader.
 FLAG = re.compile(r"(?<![\w-])(?<!onepass eval )--[a-z][a-z-]+")
 
+OS_FILE = SOURCE / "base/os.c"
+# The headers under sys/ that macOS and the BSDs have too.
+PORTABLE_HEADERS = "file|ioctl|mman|resource|socket|stat|statvfs|time|types|uio|un|utsname|wait"
+LINUX_ONLY = re.compile(
+    rf"""<(?:linux|asm|gnu)/\w+\.h> | <sys/(?!(?:{PORTABLE_HEADERS})\.h)\w+\.h> | <(?:malloc|link)\.h>
+    | "[^"\n]*(?<![\w.])/?(?:proc|sys)/[^"\n]*"
+    | \b(?:accept4|copy_file_range|dladdr1|fallocate|getrandom|gettid|madvise|memfd_create|mremap|renameat2
+        |sched_[gs]etaffinity|statx|sync_file_range|syscall|pthread_\w+_np)(?=\()
+    | \b(?:CLOCK_BOOTTIME|MADV_\w+|MAP_(?:HUGETLB|POPULATE)|MSG_MORE|O_(?:DIRECT|PATH|TMPFILE)|POLLRDHUP|TCP_CORK
+        |_SC_LEVEL\w+|__linux__)\b""",
+    re.VERBOSE,
+)
+
 
 def includes_of(path: Path) -> list[str]:
     return re.findall(r'^#include "([^"]+)"', path.read_text(), re.MULTILINE)
@@ -65,6 +79,13 @@ def flags_in_messages(path: Path) -> list[str]:
     ]
 
 
+def linux_outside_os_file(path: Path) -> list[str]:
+    if path == OS_FILE:
+        return []
+    code = STRING.sub(lambda match: "" if match[0].startswith("//") else match[0], path.read_text())
+    return [f"{path}: {use} is specific to Linux; put it behind base/os.h" for use in LINUX_ONLY.findall(code)]
+
+
 def include_cycles(paths: list[Path]) -> list[str]:
     """A module is a header with the source file of the same name."""
     graph: dict[str, set[str]] = {}
@@ -85,7 +106,8 @@ def include_cycles(paths: list[Path]) -> list[str]:
 
 def main() -> int:
     paths = sorted(path for path in SOURCE.rglob("*") if path.suffix in {".c", ".h", ".cu", ".cuh"})
-    faults = [fault for path in paths for fault in upward_includes(path) + flags_in_messages(path)]
+    checks = (upward_includes, flags_in_messages, linux_outside_os_file)
+    faults = [fault for path in paths for check in checks for fault in check(path)]
     faults += include_cycles(paths)
     print("\n".join(faults) or f"layers: {len(paths)} files include only downward")
     return 1 if faults else 0

@@ -5,8 +5,8 @@
 
 #include "arch/loader.h"
 #include "base/bytes.h"
-#include "base/machine.h"
 #include "base/numbers.h"
+#include "base/os.h"
 #include "base/thread_pool.h"
 #include "checkpoint/names.h"
 
@@ -173,8 +173,7 @@ void loader_scan(struct loader *loader, const struct tensor *tensor) {
         scan_piece(&scan, 0, 0);
     } else {
         if (!loader->scanners) {
-            loader->scanners =
-                thread_pool_create((unsigned)min_size(machine_cpu_count(""), MAX_SCANNERS), loader->error);
+            loader->scanners = thread_pool_create((unsigned)min_size(os_cpu_count(""), MAX_SCANNERS), loader->error);
         }
         if (!loader->scanners) {
             loader->failed = true;

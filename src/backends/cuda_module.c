@@ -2,18 +2,14 @@
 #include "backends/cuda_module.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
+
+#include "base/os.h"
 
 // Finds the folder of the file that holds this code: libonepass, or else the program.
 static bool find_own_folder(char folder[CUDA_MODULE_PATH_SIZE]) {
-    static const char anchor = 0;
-    Dl_info info;
-    struct link_map *map = NULL;
-    const bool in_library = dladdr1(&anchor, &info, (void **)&map, RTLD_DL_LINKMAP) && map && map->l_name[0];
-    if (!realpath(in_library ? map->l_name : "/proc/self/exe", folder)) {
+    if (!os_own_path(folder)) {
         return false;
     }
     *strrchr(folder, '/') = '\0';

@@ -2,8 +2,8 @@
 // accepted, and the life of a pass. See host.h.
 #include "backends/host.h"
 
-#include "base/machine.h"
 #include "base/numbers.h"
+#include "base/os.h"
 
 bool host_init(struct host_backend *host, const struct backend_ops *ops, struct batch_size capacity,
                struct error *error) {
@@ -55,7 +55,7 @@ bool host_check_mixer(const struct backend *backend, const struct mixer_spec *sp
 
 size_t host_free_memory(struct backend *backend) {
     (void)backend;
-    return machine_free_memory("");
+    return os_free_memory("");
 }
 
 static size_t most_pieces(const struct backend *backend) {

@@ -1,4 +1,4 @@
-// Memory that is taken piece by piece and freed at once. A zeroed arena is an empty one. Not thread-safe.
+// An arena gives out memory in pieces and frees it all at once. A zeroed arena is empty. It is not thread-safe.
 #pragma once
 
 #include <stddef.h>
@@ -10,11 +10,11 @@ struct arena {
     size_t used; // bytes of the newest block
 };
 
-// Zeroed room for `count` items, aligned for any scalar. NULL only when out of memory; never for a count of 0.
+// Returns zeroed memory, aligned for any scalar. NULL always means out of memory, even for a count of 0.
 void *arena_alloc(struct arena *arena, size_t count, size_t item_size);
 #define ARENA_NEW(arena, type, count) ((type *)arena_alloc((arena), (count), sizeof(type)))
 
-// NUL-terminated copies.
+// These two return NUL-terminated text.
 char *arena_copy(struct arena *arena, struct str text);
 char *arena_printf(struct arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

@@ -1,4 +1,4 @@
-// A growing run of bytes. A zeroed one is empty. Running out of memory sets `failed` and makes later appends do
+// A growable byte buffer. A zeroed one is empty. Running out of memory sets `failed` and makes later appends do
 // nothing, so a writer checks once, at the end. After any append, `data` is NUL-terminated.
 #pragma once
 
@@ -25,9 +25,9 @@ static inline struct str bytes_str(const struct bytes *bytes) {
     return (struct str){bytes->data ? bytes->data : "", bytes->size};
 }
 
-// Frees it, and gives a NUL-terminated copy in the arena. That has no data if memory ran out, now or before.
+// Frees the buffer and returns a NUL-terminated copy in the arena. The copy's data is NULL if memory ever ran out.
 struct str bytes_move_to_arena(struct bytes *bytes, struct arena *arena);
 
-// Empties it and keeps its memory.
+// Empties the buffer and keeps its memory.
 void bytes_clear(struct bytes *bytes);
 void bytes_free(struct bytes *bytes);

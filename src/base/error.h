@@ -34,7 +34,7 @@ struct error_step {
 struct error {
     enum error_kind kind;
     char message[ERROR_MESSAGE_SIZE];         // valid UTF-8 whatever was formatted into it
-    const char *code;                         // ERROR_INVALID: the wire's name for the fault; NULL means "value_error"
+    const char *code;                         // ERROR_INVALID: the protocol's error code; NULL is "value_error"
     struct error_step path[ERROR_PATH_DEPTH]; // ERROR_INVALID: where in the body. Borrows the request's text
     size_t path_depth;
 };
@@ -50,6 +50,6 @@ void error_prefix(struct error *error, const char *format, ...) __attribute__((f
 void error_at_name(struct error *error, struct str name);
 void error_at_index(struct error *error, size_t index);
 
-// `return FAIL(error, ERROR_FILE, "...")`. Macros, so that static analysis sees the false.
+// Write `return FAIL(error, ERROR_FILE, "...")`. These are macros so that static analysis sees the false.
 #define FAIL(error, ...) (error_set((error), __VA_ARGS__), false)
 #define FAIL_MEMORY(error) FAIL((error), ERROR_MEMORY, "out of memory")

@@ -10,7 +10,7 @@ static inline uint64_t hash_mix(uint64_t value) {
     return value ^ (value >> 32);
 }
 
-// Up to 8 bytes as one number, with no read past them. Texts of one size give the same number only if equal.
+// Loads up to 8 bytes as one number, without reading past them. Different texts of one size give different numbers.
 static inline uint64_t hash_load_short(const char *text, size_t size) {
     if (size >= 4) {
         uint32_t first;

@@ -1,9 +1,10 @@
 #include "base/large_block.h"
 
-#include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/os.h"
 
 enum { LEAST_KEPT = 1 << 20 };
 
@@ -17,12 +18,12 @@ enum { KEEPS_SPARES = 1 };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *spares[LARGE_BLOCK_SPARES]; // the newest first, then NULLs
 
-// A block much larger than was asked for would hold memory that its user does not count.
+// Returns a spare at most an eighth above `size`. A larger one would hold memory that its user does not count.
 static void *take_spare(size_t size) {
     void *block = NULL;
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < LARGE_BLOCK_SPARES && spares[i] && !block; i++) {
-        const size_t room = malloc_usable_size(spares[i]);
+        const size_t room = os_block_size(spares[i]);
         if (room >= size && room - size <= size / 8) {
             block = spares[i];
             memmove(spares + i, spares + i + 1, (LARGE_BLOCK_SPARES - 1 - i) * sizeof *spares);
@@ -39,7 +40,7 @@ void *large_block_take(size_t size) {
 }
 
 void large_block_free(void *block) {
-    const size_t room = malloc_usable_size(block);
+    const size_t room = os_block_size(block);
     if (KEEPS_SPARES && room >= LEAST_KEPT && room <= LARGE_BLOCK_MOST_KEPT) {
         pthread_mutex_lock(&lock);
         void *oldest = spares[LARGE_BLOCK_SPARES - 1];

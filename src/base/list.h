@@ -20,7 +20,7 @@ static inline bool list_is_empty(const struct link *list) {
     return list->next == list;
 }
 
-// Harmless on a link that is in no list.
+// Does nothing to a link that is in no list.
 static inline void list_remove(struct link *link) {
     link->previous->next = link->next;
     link->next->previous = link->previous;

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-// Either function may be NULL.
+// Either callback may be NULL.
 struct reporter {
     void (*note)(void *context, const char *message);
     void (*progress)(void *context, const char *task, uint64_t done_bytes, uint64_t total_bytes);

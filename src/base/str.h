@@ -1,4 +1,4 @@
-// A borrowed run of bytes. It is not NUL-terminated, and may hold NULs.
+// A borrowed string of bytes. It is not NUL-terminated, and may hold NULs.
 #pragma once
 
 #include <stdbool.h>
@@ -24,7 +24,7 @@ static inline bool str_equal(struct str a, struct str b) {
     return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
 }
 
-// By bytes, which for UTF-8 is by code points.
+// Orders by bytes, which for UTF-8 is the order of code points.
 static inline int str_compare(struct str a, struct str b) {
     const int order = a.size && b.size ? memcmp(a.data, b.data, a.size < b.size ? a.size : b.size) : 0;
     return order ? order : (a.size > b.size) - (a.size < b.size);
@@ -73,7 +73,7 @@ static inline bool str_is_among_any_case(struct str text, const char *const *low
     return *lower_case_list != NULL;
 }
 
-// Without the spaces, tabs and line ends around it.
+// Removes spaces, tabs and line ends from both ends.
 static inline struct str str_trim(struct str text) {
     static const char blanks[] = {' ', '\t', '\r', '\n'};
     while (text.size && memchr(blanks, text.data[0], sizeof blanks)) {

@@ -10,18 +10,18 @@
 
 #include "base/clock.h"
 
-// Long enough to span the gap between two jobs of a pass, and short enough that an idle server uses no CPU.
+// The spin spans the gap between two jobs of a forward pass, yet is so short that an idle server uses no CPU.
 #define SPIN_SECONDS 300e-6
 enum { SPINS_PER_YIELD = 64, CACHE_LINE_PAIR = 128 };
 
 struct worker {
-    alignas(CACHE_LINE_PAIR) _Atomic uint64_t tasks; // those not yet begun: see task_range()
+    alignas(CACHE_LINE_PAIR) _Atomic uint64_t tasks; // the tasks not yet begun, as task_range() packs them
     struct thread_pool *pool;
     pthread_t thread;
     uint64_t last_job;
 };
 
-// Where threads sleep once they have spun for long enough.
+// Threads sleep at a gate once they have spun for SPIN_SECONDS.
 struct gate {
     pthread_cond_t condition;
     atomic_uint sleepers;
@@ -34,7 +34,7 @@ struct thread_pool {
     struct gate helpers_left;
     task_function *function;
     const void *job;
-    _Atomic uint64_t open_job; // its number, or 0 while no helper may enter
+    _Atomic uint64_t open_job; // the job's number, or 0 while no helper may enter
     atomic_uint helpers_inside;
     atomic_bool closing;
     struct worker workers[];
@@ -136,7 +136,8 @@ static void *help(void *argument) {
         if (pool->closing) {
             return NULL;
         }
-        // Enter first and look second: the caller closes first and counts second, so one of us sees the other.
+        // A helper enters and then looks for a job. The caller closes the job and then counts the helpers inside. So at
+        // least one of the two sees the other.
         pool->helpers_inside++;
         const uint64_t job = pool->open_job;
         if (job) {

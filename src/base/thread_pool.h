@@ -1,7 +1,7 @@
 // Persistent threads that share out numbered tasks. One thread at a time uses a pool, and works as its thread 0.
 //
-// Each thread starts on its own run of consecutive tasks, so a task may prefetch for the next one. A thread that runs
-// out takes half of what another has left. No job waits for a thread that has not begun, so a busy machine costs only
+// Each thread starts on its own range of consecutive tasks, so a task may prefetch for the next one. A thread that runs
+// out steals half of what another has left. No job waits for a thread that has not begun, so a busy machine costs only
 // the cores that it takes away.
 #pragma once
 

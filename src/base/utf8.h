@@ -5,12 +5,12 @@
 
 #include "base/str.h"
 
-// Whether a byte is any but the first of its character.
+// Returns whether a byte is a continuation byte.
 static inline bool utf8_continues(char byte) {
     return (byte & 0xC0) == 0x80;
 }
 
-// Where the character that holds byte `at` starts.
+// Returns the start of the character that holds byte `at`.
 static inline size_t utf8_start(struct str text, size_t at) {
     while (at > 0 && utf8_continues(text.data[at])) {
         at--;
@@ -18,7 +18,7 @@ static inline size_t utf8_start(struct str text, size_t at) {
     return at;
 }
 
-// The first boundary between characters from `at` on, which may be the text's end.
+// Returns the first character boundary from `at` on, which may be the text's end.
 static inline size_t utf8_end(struct str text, size_t at) {
     while (at < text.size && utf8_continues(text.data[at])) {
         at++;

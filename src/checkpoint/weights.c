@@ -1,10 +1,10 @@
 #include "checkpoint/weights.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/os.h"
 #include "checkpoint/names.h"
 #include "checkpoint/safetensors.h"
 #include "json/json.h"
@@ -306,7 +306,6 @@ const char *weights_path(const struct weights *weights) {
 // Each mapping is read-only or shared, so a page that is dropped, even one that a neighbour also has, comes back.
 void weights_release(const struct tensor *tensor) {
     if (tensor->size) {
-        const size_t lead = (uintptr_t)tensor->data % (size_t)sysconf(_SC_PAGESIZE);
-        madvise((char *)tensor->data - lead, lead + tensor->size, MADV_DONTNEED);
+        os_release_pages(tensor->data, tensor->size);
     }
 }

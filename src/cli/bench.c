@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/random.h>
 
+#include "base/os.h"
 #include "cli/bench/report.h"
 #include "cli/cli.h"
 #include "dataset/saving.h"
@@ -90,7 +90,7 @@ static bool make_inputs(struct bench *bench, struct error *error) {
     }
     // A new seed for each run, or a second run would be answered from a server's cache.
     struct bench_shape shape = {flags->model, flags->questions, flags->tokens, 0};
-    if (getrandom(&shape.seed, sizeof shape.seed, 0) < 0) {
+    if (!os_random(&shape.seed)) {
         return FAIL(error, ERROR_INTERNAL, "cannot draw a seed: %s", strerror(errno));
     }
     if (!bench_inputs_generate(&bench->inputs, shape, &bench->lone_client, error)) {

@@ -1,14 +1,13 @@
 // onepass serve: opens the port, loads the models behind it, and serves until a signal comes.
 #include <errno.h>
-#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/os.h"
 #include "cli/cli.h"
 #include "cli/serve_flags.h"
 #include "models/catalog.h"
@@ -45,14 +44,12 @@ static int catch_stop_signals(void) {
     sigaddset(&signals, SIGINT);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     signal(SIGPIPE, SIG_IGN); // a closed log must not end the server
-    return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    return os_event_open_for_signals(&signals);
 }
 
 // A second Ctrl-C ends the process at once. A second SIGTERM does not, since supervisors often send two.
 static void heed_next_interrupt(int signals) {
-    struct signalfd_siginfo caught;
-    while (read(signals, &caught, sizeof caught) > 0) {
-    }
+    os_event_clear(signals);
     sigset_t interrupt;
     sigemptyset(&interrupt);
     sigaddset(&interrupt, SIGINT);
@@ -94,16 +91,8 @@ static int serve(struct http_server *server, const onepass_options *options, int
     return EXIT_OK;
 }
 
-// Left alone, glibc learns from one large body to keep that much in the heap of every thread that meets another.
-static void return_large_blocks_when_freed(void) {
-#ifdef M_MMAP_THRESHOLD
-    mallopt(M_MMAP_THRESHOLD, 1 << 20);
-    mallopt(M_TRIM_THRESHOLD, 2 << 20);
-#endif
-}
-
 static int open_and_serve(const struct http_options *http, const onepass_options *options) {
-    return_large_blocks_when_freed();
+    os_return_large_blocks();
     struct error error;
     const int signals = catch_stop_signals();
     struct http_server *server = http_server_open(http, &error);

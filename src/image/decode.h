@@ -1,6 +1,6 @@
-// PNG, JPEG and WebP files as upright 8-bit RGB. The values are those of Transformers' convert_to_rgb: transparent
-// pixels are blended onto white, and there is no colour management. A sample of 16 bits keeps its high byte, also in
-// plain grey, which Pillow clips. Every fault of a file is ERROR_INVALID, and names its cause.
+// Decodes PNG, JPEG and WebP files to upright 8-bit RGB, with the values of Transformers' convert_to_rgb: transparent
+// pixels are blended onto white, and there is no colour management. A 16-bit sample keeps its high byte, even in plain
+// grey, which Pillow clips. Every fault of a file is ERROR_INVALID, and names its cause.
 #pragma once
 
 #include "base/error.h"

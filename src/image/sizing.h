@@ -1,4 +1,4 @@
-// The size at which a model sees an image.
+// Chooses the size at which a model sees an image.
 #pragma once
 
 #include "base/error.h"
@@ -6,7 +6,7 @@
 
 enum { IMAGE_MAX_SIDE_RATIO = 200 };
 
-// Qwen's: the target has about the image's shape, sides that are multiples of TOKEN_SIDE, and this many pixels.
+// Qwen's rule: the target has about the image's shape, sides that are multiples of TOKEN_SIDE, and this many pixels.
 struct image_rule {
     uint64_t min_pixels;
     uint64_t max_pixels;

@@ -1,4 +1,4 @@
-// Puts JSON trees together. They borrow the texts and the values that they are given.
+// Builds JSON trees. A tree borrows the texts and the values that it is given.
 #pragma once
 
 #include "json/json.h"
@@ -15,7 +15,7 @@ static inline struct json json_of_members(const struct json_member *members, siz
     return (struct json){JSON_OBJECT, (uint32_t)count, .members = members};
 }
 
-// An object with a copy of `members`, and then those of `object` (which may be NULL) that have other names. NULL when
-// out of memory.
+// Returns an object with a copy of `members`, followed by those members of `object` (which may be NULL) that have other
+// names. Returns NULL when out of memory.
 const struct json *json_with_members(const struct json *object, const struct json_member *members, size_t count,
                                      struct arena *arena);

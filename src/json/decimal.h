@@ -1,4 +1,4 @@
-// Between a JSON number's text, its decimal digits and a double, whatever the process's locale.
+// Converts between a JSON number's text, its decimal digits and a double, whatever the process's locale.
 #pragma once
 
 #include <stdint.h>
@@ -19,8 +19,8 @@ struct decimal {
 // `text` is a JSON number, or what "%e" prints in any locale.
 void decimal_read(struct decimal *out, struct str text);
 
-// The nearest double, which may be infinite.
+// Returns the nearest double, which may be infinite.
 double decimal_to_double(const struct decimal *decimal);
 
-// Becomes the fewest digits that give the same double. False if that double is infinite.
+// Shortens the decimal to the fewest digits that give the same double. Returns false if that double is infinite.
 bool decimal_shorten(struct decimal *decimal);

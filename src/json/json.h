@@ -37,22 +37,22 @@ const struct json *json_parse(struct str text, struct json_rules rules, struct a
 // Reads and parses a model's file as Python would, up to 256 MiB. Every fault is ERROR_FILE and names the path.
 const struct json *json_parse_file(const char *path, struct arena *arena, struct error *error);
 
-// All of these take NULL for an absent value.
+// The functions below accept NULL for an absent value.
 static inline bool json_is(const struct json *value, enum json_type type) {
     return value && value->type == type;
 }
 
-// NULL if `object` is no object or lacks the member. json_get_set also gives NULL for a null.
+// These return NULL if `object` is no object or lacks the member. json_get_set also returns NULL for a JSON null.
 const struct json *json_get(const struct json *object, const char *name);
 const struct json *json_find(const struct json *object, struct str name);
 const struct json *json_get_set(const struct json *object, const char *name);
 
-// A string's text; empty for anything else.
+// Returns a string's text, or empty text for any other value.
 struct str json_string(const struct json *value);
 
-// False unless the value is a number (for json_integer, a whole one in range: 12 or 12.0).
+// These return false unless the value is a number. json_integer needs a whole one in range, such as 12 or 12.0.
 bool json_number(double *out, const struct json *value);
 bool json_integer(int64_t *out, const struct json *value);
 
-// "null", "a boolean", "a number", "a string", "an array", "an object", for messages.
+// Returns "null", "a boolean", "a number", "a string", "an array" or "an object", for messages.
 const char *json_type_name(const struct json *value);

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "base/error.h"
 #include "base/utf8.h"
-#include "tokenizer/tokenizer.h"
+#include "tokenizer/tokens.h"
 
 enum { PIECE_MAX_SIZE = 256 << 20 };
 

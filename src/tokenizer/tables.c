@@ -1,9 +1,9 @@
 #include "tokenizer/tables.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "base/numbers.h"
+#include "base/os.h"
 
 enum { HEAD_SIZE = 8, OFFSET_BITS = 30, HUGE_PAGE = 2 << 20 };
 
@@ -33,7 +33,7 @@ static void *allocate_slots(size_t count, size_t slot_size) {
     if (!slots) {
         return NULL;
     }
-    madvise(slots, size, MADV_HUGEPAGE);
+    os_prefer_huge_pages(slots, size);
     return memset(slots, 0, size);
 }
 

@@ -5,36 +5,14 @@
 // else its spelling is cut out and encoded as plain text, as by Transformers' `sanitize_control_tokens`.
 #pragma once
 
-#include <stdint.h>
-
 #include "base/arena.h"
 #include "base/error.h"
+#include "tokenizer/tokens.h"
 
 struct json;
 struct tokenizer;
 
-// Bytes [start, end) of the text that was encoded.
-struct token_range {
-    uint32_t start;
-    uint32_t end;
-};
-
-struct tokens {
-    int32_t *ids;
-    struct token_range *ranges; // NULL unless asked for
-    size_t count;
-    bool stopped_early; // `ids` is only the start of the text's ids
-};
-
-struct encode_options {
-    bool ranges;
-    size_t enough; // encoding may stop once it has more ids than this; 0 for never
-    // The bytes that may spell control tokens, in order and not overlapping. A spelling must lie within one range.
-    const struct token_range *trusted;
-    size_t trusted_count;
-};
-
-// For a text of which no byte comes from a request.
+// Returns the options for a text of which no byte comes from a request.
 static inline struct encode_options encode_all_trusted(void) {
     static const struct token_range all = {0, UINT32_MAX};
     return (struct encode_options){.trusted = &all, .trusted_count = 1};
@@ -54,7 +32,7 @@ struct tokenizer_options {
     bool tags_are_control; // added tokens of the form <...>, such as <think>, whether or not they are flagged special
 };
 
-// A setting that we cannot follow exactly is refused, by name.
+// Opening fails, and names the setting, if the file has one that we cannot follow exactly.
 struct tokenizer *tokenizer_open(const char *path, struct error *error);
 struct tokenizer *tokenizer_open_with(const char *path, struct tokenizer_options options, struct error *error);
 void tokenizer_close(struct tokenizer *tokenizer);
@@ -66,8 +44,8 @@ void tokenizer_mark_control(struct tokenizer *tokenizer, int32_t id);
 bool tokenizer_encode(struct tokens *out, const struct tokenizer *tokenizer, struct str text,
                       struct encode_options options, struct arena *arena, struct error *error);
 
-// The id of an added token or a vocabulary entry, or -1.
+// Returns the id of an added token or a vocabulary entry, or -1.
 int32_t tokenizer_id_of(const struct tokenizer *tokenizer, struct str token);
 
-// One more than the largest id.
+// Returns one more than the largest id.
 size_t tokenizer_id_limit(const struct tokenizer *tokenizer);

@@ -13,7 +13,7 @@ struct character_range {
     uint32_t last;
 };
 
-// In ascending order.
+// The ranges are in ascending order.
 struct character_set {
     const struct character_range *ranges;
     size_t count;
@@ -24,14 +24,14 @@ enum character_class unicode_class(uint32_t code_point);
 
 bool unicode_is_space(uint32_t code_point);
 
-// \w, as the `single_word` flag of an added token means it.
+// Matches \w, as the `single_word` flag of an added token means it.
 bool unicode_is_word(uint32_t code_point);
 
-// Newer than Unicode 9, so that normalization must leave it alone. Only meaningful for a character that utf8proc
-// would reorder, compose or decompose.
+// Returns whether a character is newer than Unicode 9, so that normalization must leave it alone. The answer holds only
+// for characters that utf8proc would reorder, compose or decompose.
 bool unicode_is_too_new_to_normalize(uint32_t code_point);
 
 struct character_set unicode_spaces(void);
 
-// The letters, marks or numbers that came after Unicode 14.
+// Returns the letters, marks or numbers that came after Unicode 14.
 struct character_set unicode_recent(enum character_class class);

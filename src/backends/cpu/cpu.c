@@ -5,9 +5,9 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "backends/cpu/internal.h"
+#include "base/os.h"
 
 enum { ASSUMED_L2_SIZE = 512 << 10 }; // used if the system does not report the size
 
@@ -178,8 +178,8 @@ static bool set_up(struct cpu *cpu, const struct backend_options *options, struc
     }
     cpu->kernels = isa.kernels;
     cpu->gemm = isa.gemm;
-    const long l2_size = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    cpu->l2_size = l2_size > 0 ? (size_t)l2_size : ASSUMED_L2_SIZE;
+    const size_t l2_size = os_l2_cache_size();
+    cpu->l2_size = l2_size ? l2_size : ASSUMED_L2_SIZE;
     cpu->precision = options->precision;
     cpu->threads = options->threads ? options->threads : default_thread_count();
     snprintf(cpu->host.base.description, sizeof cpu->host.base.description, "cpu (%s, %s, %u thread%s)", isa.name,

@@ -6,12 +6,10 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
 #endif
 
 #include "backends/cpu/cpu.h"
-#include "base/machine.h"
+#include "base/os.h"
 #include "base/thread_pool.h"
 
 struct probe {
@@ -69,7 +67,7 @@ static void probe_architecture(struct probe *probe) {
 }
 #elif defined(__aarch64__)
 static void probe_architecture(struct probe *probe) {
-    if (note_feature(probe, "neon", getauxval(AT_HWCAP) & HWCAP_ASIMD)) {
+    if (note_feature(probe, "neon", os_has_neon())) {
         add_isa(probe, "neon", &neon_kernels, &neon_gemm);
     }
 }
@@ -87,7 +85,7 @@ static struct probe probe_cpu(enum precision precision, bool asks_for_amx) {
 }
 
 unsigned default_thread_count(void) {
-    return (unsigned)min_size(machine_cpu_count(""), THREAD_POOL_MAX_THREADS);
+    return (unsigned)min_size(os_cpu_count(""), THREAD_POOL_MAX_THREADS);
 }
 
 struct cpu_report cpu_describe(void) {

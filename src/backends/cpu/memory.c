@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <sys/mman.h>
 
+#include "base/os.h"
+
 // Under AddressSanitizer a poisoned gap follows each allocation, so that an overrun is reported.
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -38,7 +40,7 @@ static bool add_mapping(struct huge_arena *arena, size_t needed, struct error *e
         return FAIL(error, ERROR_MEMORY, "cannot take %zu MiB of memory: %s", size >> 20, strerror(errno));
     }
     const size_t start = first_offset(mapping);
-    madvise((char *)mapping + start, size - start, MADV_HUGEPAGE); // a hint, so failure is harmless
+    os_prefer_huge_pages((char *)mapping + start, size - start);
     *mapping = (struct mapping){.older = arena->newest, .size = size, .used = start};
     arena->newest = mapping;
     return true;
@@ -59,7 +61,7 @@ void *huge_arena_alloc(struct huge_arena *arena, size_t size, struct error *erro
 static void huge_arena_release(struct huge_arena *arena) {
     for (struct mapping *mapping = arena->newest; mapping; mapping = mapping->older) {
         const size_t start = first_offset(mapping);
-        madvise((char *)mapping + start, mapping->size - start, MADV_DONTNEED);
+        os_release_pages((char *)mapping + start, mapping->size - start);
     }
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "base/os.h"
 
 enum { MAX_REF_SIZE = 256, SHARED_LOCK_MODE = 0664 };
 
@@ -108,7 +109,7 @@ bool cache_read_ref(char commit[COMMIT_LENGTH + 1], const struct cache *cache, c
 
 // Writes a file whole or not at all. The draft lies outside refs/, where every file is taken for a revision.
 static void replace_file(const struct cache *cache, struct cache_path path, struct str text) {
-    const struct cache_path draft = format_path("%s/%s/.draft-%ld.tmp", cache->root, cache->repository, (long)gettid());
+    const struct cache_path draft = format_path("%s/%s/.draft-%ld.tmp", cache->root, cache->repository, os_thread_id());
     const int descriptor = make_parents(path) ? open(draft.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666) : -1;
     const bool is_written = descriptor >= 0 && write(descriptor, text.data, text.size) == (ssize_t)text.size;
     if (descriptor >= 0) {

@@ -27,7 +27,7 @@ struct connection {
 enum arrival { ARRIVED, PEER_CLOSED, TIMED_OUT, SERVER_STOPPING };
 
 struct connection *connection_open(struct service *service, int socket, uint64_t number, bool surplus) {
-    const int done_event = event_open();
+    const int done_event = os_event_open();
     struct connection *connection = done_event < 0 ? NULL : malloc(sizeof *connection + READ_SIZE);
     if (!connection) {
         close(socket);

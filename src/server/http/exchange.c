@@ -11,7 +11,7 @@ static const double QUICK_SECONDS = 3e-3;
 enum { MAX_AWAKE = 2 };
 
 static void signal_done(void *context) {
-    event_signal(((const struct exchange *)context)->done_event);
+    os_event_signal(((const struct exchange *)context)->done_event);
 }
 
 static void wait_awake(struct service *service, struct pollfd *watched, size_t count) {
@@ -30,16 +30,17 @@ static void wait_awake(struct service *service, struct pollfd *watched, size_t c
 // So we send what every response begins with: the first answers with a reset, and the second gets the rest later.
 static bool await_call(struct exchange *exchange) {
     struct pollfd watched[] = {{.fd = exchange->done_event, .events = POLLIN},
-                               {.fd = exchange->socket, .events = POLLRDHUP}};
+                               {.fd = exchange->socket, .events = OS_POLL_PEER_CLOSED}};
     wait_awake(exchange->service, watched, 2);
     for (;;) {
         poll_until(watched, 2, INFINITY);
         if (watched[0].revents) {
-            event_clear(exchange->done_event);
+            os_event_clear(exchange->done_event);
             return true;
         }
         const double time = clock_now() + exchange->service->options.upload_seconds;
-        if (watched[1].revents != POLLRDHUP || !socket_send(exchange->socket, STR(REPLY_OPENING), STR(""), time)) {
+        if (watched[1].revents != OS_POLL_PEER_CLOSED ||
+            !socket_send(exchange->socket, STR(REPLY_OPENING), STR(""), time)) {
             return false;
         }
         exchange->opening_sent = true;

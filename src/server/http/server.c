@@ -5,8 +5,6 @@
 #include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/random.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -78,11 +76,10 @@ struct http_server *http_server_open(const struct http_options *options, struct 
     service->log.format = options->log;
     pthread_mutex_init(&service->log.lock, NULL);
     pthread_mutex_init(&service->metrics.lock, NULL);
-    service->stop_event = event_open();
-    server->ended_event = event_open();
+    service->stop_event = os_event_open();
+    server->ended_event = os_event_open();
     server->listener = -1;
-    if (service->stop_event < 0 || server->ended_event < 0 ||
-        getrandom(&service->run_id, sizeof service->run_id, 0) < 0) {
+    if (service->stop_event < 0 || server->ended_event < 0 || !os_random(&service->run_id)) {
         error_set(error, ERROR_INTERNAL, "cannot start the server: %s", strerror(errno));
     } else {
         server->listener = listener_open(server->url, options, error);
@@ -107,7 +104,7 @@ static void *serve_client(void *argument) {
     connection_serve(client->connection);
     connection_close(client->connection);
     client->ended = true;
-    event_signal(client->server->ended_event);
+    os_event_signal(client->server->ended_event);
     return NULL;
 }
 
@@ -122,7 +119,7 @@ static bool start_thread(struct client *client) {
 
 // False if the system is short of memory, files or threads.
 static bool accept_client(struct http_server *server) {
-    const int socket = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC);
+    const int socket = os_accept(server->listener);
     if (socket < 0) {
         return errno != EMFILE && errno != ENFILE && errno != ENOBUFS && errno != ENOMEM;
     }
@@ -174,7 +171,7 @@ void http_server_run(struct http_server *server, int stop_descriptor) {
             break;
         }
         if (watched[2].revents) {
-            event_clear(server->ended_event);
+            os_event_clear(server->ended_event);
             join_clients(server, true);
         }
         shortage = watched[3].revents && !accept_client(server);

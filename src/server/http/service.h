@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "base/os.h"
 #include "server/http/metrics.h"
 #include "server/http/request_log.h"
 #include "server/http/server.h"
@@ -25,5 +26,5 @@ struct service {
 
 static inline void service_stop(struct service *service) {
     service->stopping = true;
-    event_signal(service->stop_event);
+    os_event_signal(service->stop_event);
 }

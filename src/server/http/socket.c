@@ -6,7 +6,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
-#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -67,17 +66,4 @@ size_t descriptors_allow(size_t wanted) {
     }
     const struct rlimit raised = {min_size(wanted, limit.rlim_max), limit.rlim_max};
     return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
-}
-
-int event_open(void) {
-    return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-}
-
-void event_signal(int event) {
-    eventfd_write(event, 1);
-}
-
-void event_clear(int event) {
-    eventfd_t count;
-    eventfd_read(event, &count);
 }

@@ -1,4 +1,4 @@
-// Waiting and writing on sockets and eventfds, with time limits. Times are clock_now()'s, and may be INFINITY.
+// Waiting and writing on sockets, with time limits. Times are clock_now()'s, and may be INFINITY.
 #pragma once
 
 #include <poll.h>
@@ -20,8 +20,3 @@ void socket_describe_peer(char *text, size_t size, int socket);
 
 // Raises this process's limit on open files towards `wanted`, and returns how many of those it then allows.
 size_t descriptors_allow(size_t wanted);
-
-// An eventfd that never blocks, or -1.
-int event_open(void);
-void event_signal(int event);
-void event_clear(int event);

@@ -35,17 +35,12 @@ static void print_cache(struct bytes *out, onepass *session) {
 
 // Under the name that every Prometheus client gives it.
 static void print_memory(struct bytes *out) {
-    char text[128];
-    FILE *file = fopen("/proc/self/statm", "re");
-    const char *resident = file && fgets(text, sizeof text, file) ? strchr(text, ' ') : NULL;
+    const size_t resident = os_resident_memory();
     if (resident) {
         bytes_printf(out,
                      "# HELP process_resident_memory_bytes Resident memory.\n"
-                     "# TYPE process_resident_memory_bytes gauge\nprocess_resident_memory_bytes %lld\n",
-                     strtoll(resident, NULL, 10) * sysconf(_SC_PAGESIZE));
-    }
-    if (file) {
-        fclose(file);
+                     "# TYPE process_resident_memory_bytes gauge\nprocess_resident_memory_bytes %zu\n",
+                     resident);
     }
 }
 

@@ -1,12 +1,22 @@
-#include "base/machine.h"
+#include "base/os.h"
 
+#include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
+#include <malloc.h>
 #include <math.h>
+#include <poll.h>
 #include <sched.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { LINE_SIZE = PATH_MAX + 256, MAX_CPUS = 8192 };
@@ -17,8 +27,8 @@ static FILE *open_in(const char *folder, const char *name) {
     return size > 0 && (size_t)size < sizeof path ? fopen(path, "re") : NULL;
 }
 
-// The number at `place` (from 0) after the key on the first line that starts with it. NaN if there is none, which is
-// also what "max" and -1, the two spellings of no limit, give.
+// Returns number `place` (from 0) after the key, on the first line that starts with the key. Returns NaN if there is
+// none, and for "max" and -1, which both mean no limit.
 static double read_number(const char *folder, const char *name, const char *key, size_t place) {
     FILE *file = open_in(folder, name);
     if (!file) {
@@ -45,7 +55,7 @@ static double read_number(const char *folder, const char *name, const char *key,
     return number < 0 ? NAN : (double)number;
 }
 
-// What one cgroup allows, or NaN.
+// Returns one cgroup's limit, or NaN if it has none.
 typedef double limit_function(const char *folder);
 
 static double cpu_limit(const char *folder) {
@@ -67,7 +77,8 @@ static double memory_limit(const char *folder) {
                             "total_inactive_file "));
 }
 
-// A container sees its own cgroup at the mount's top, whatever its path says, so absent folders are passed over.
+// Returns the lowest limit of a cgroup and its parents. Absent folders are skipped, because a container sees its own
+// cgroup at the top of the mount, whatever its path says.
 static double tightest_above(limit_function *limit, const char *root, const char *mount, char *group) {
     double tightest = NAN;
     for (;;) {
@@ -84,7 +95,7 @@ static double tightest_above(limit_function *limit, const char *root, const char
     }
 }
 
-static bool lists(char *controllers, const char *wanted) {
+static bool is_listed(char *controllers, const char *wanted) {
     while (controllers) {
         if (strcmp(strsep(&controllers, ","), wanted) == 0) {
             return true;
@@ -110,7 +121,7 @@ static double cgroup_limit(limit_function *limit, const char *root, const char *
             continue;
         }
         const bool unified = controllers[0] == '\0';
-        if (unified || lists(controllers, controller)) {
+        if (unified || is_listed(controllers, controller)) {
             tightest = fmin(tightest, tightest_above(limit, root, unified ? "" : controller, group));
         }
     }
@@ -118,15 +129,94 @@ static double cgroup_limit(limit_function *limit, const char *root, const char *
     return tightest;
 }
 
-unsigned machine_cpu_count(const char *root) {
+unsigned os_cpu_count(const char *root) {
     cpu_set_t mask[MAX_CPUS / CPU_SETSIZE];
     const long allowed =
         sched_getaffinity(0, sizeof mask, mask) == 0 ? CPU_COUNT_S(sizeof mask, mask) : sysconf(_SC_NPROCESSORS_ONLN);
     return (unsigned)fmax(1, fmin((double)allowed, ceil(cgroup_limit(cpu_limit, root, "cpu"))));
 }
 
-size_t machine_free_memory(const char *root) {
+size_t os_free_memory(const char *root) {
     const double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     const double available = read_number(root, "proc/meminfo", "MemAvailable:", 0) * 1024;
     return (size_t)fmax(0, fmin(fmin(installed, available), cgroup_limit(memory_limit, root, "memory")));
 }
+
+size_t os_resident_memory(void) {
+    return (size_t)fmax(0, read_number("", "proc/self/statm", "", 1)) * (size_t)sysconf(_SC_PAGESIZE);
+}
+
+size_t os_l2_cache_size(void) {
+    const long size = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return size > 0 ? (size_t)size : 0;
+}
+
+#if defined(__aarch64__)
+bool os_has_neon(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMD;
+}
+#elif defined(__x86_64__)
+bool os_request_amx(void) {
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+#endif
+
+void os_prefer_huge_pages(void *start, size_t size) {
+    madvise(start, size, MADV_HUGEPAGE);
+}
+
+void os_release_pages(const void *start, size_t size) {
+    const size_t lead = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)start - lead, lead + size, MADV_DONTNEED);
+}
+
+size_t os_block_size(void *block) {
+    return malloc_usable_size(block);
+}
+
+void os_return_large_blocks(void) {
+#ifdef M_MMAP_THRESHOLD
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_TRIM_THRESHOLD, 2 << 20);
+#endif
+}
+
+bool os_random(uint64_t *value) {
+    return getrandom(value, sizeof *value, 0) >= 0;
+}
+
+long os_thread_id(void) {
+    return gettid();
+}
+
+bool os_own_path(char *path) {
+    static const char anchor = 0;
+    Dl_info info;
+    struct link_map *map = NULL;
+    const bool in_library = dladdr1(&anchor, &info, (void **)&map, RTLD_DL_LINKMAP) && map && map->l_name[0];
+    return realpath(in_library ? map->l_name : "/proc/self/exe", path) != NULL;
+}
+
+int os_event_open(void) {
+    return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+}
+
+int os_event_open_for_signals(const sigset_t *signals) {
+    return signalfd(-1, signals, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+void os_event_signal(int event) {
+    eventfd_write(event, 1);
+}
+
+void os_event_clear(int event) {
+    struct signalfd_siginfo pending[8]; // one read takes an eventfd's count, or all of a signalfd's few signals
+    (void)!read(event, pending, sizeof pending);
+}
+
+int os_accept(int listener) {
+    return accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+}
+
+const short OS_POLL_PEER_CLOSED = POLLRDHUP;
