@@ -2,7 +2,7 @@
 """How much of each kind of text `laya` sends to its English weights, beside the `laya` package's own detector.
 
 The texts are public data, given by their paths, and those that are not English lose their accents. A hash splits each
-set in two. The word lists in src/models/laya/words.c were tuned on one half, and figures come from the other.
+set in two. The word lists in src/models/laya/language.c were tuned on one half, and figures come from the other.
 """
 
 import argparse

@@ -1,4 +1,3 @@
-// The table of families.
 #include "models/catalog.h"
 
 #include "base/numbers.h"
@@ -7,7 +6,7 @@
 extern const struct family laya_family, modernbert_family, decider_family, cua_s1_family, jev_vl_family, jemm_family,
     d3_family, omnijev_family, qwen35_family, vela_family, open_jev_family, valen_family, kev_family, lfm2_family;
 
-// The first to recognise the files wins, so a family comes before the stock model that it is built on.
+// The first family to recognise the files wins, so each comes before the zero-shot family of its backbone.
 static const struct family *const families[] = {
     &laya_family,     &modernbert_family, &decider_family, &cua_s1_family, &jev_vl_family,
     &jemm_family,     &d3_family,         &omnijev_family, &vela_family,   &lfm2_family,
@@ -45,8 +44,8 @@ const struct family *catalog_family_of(const struct known_model *model) {
     return NULL;
 }
 
-// Without the hub, a family may be unable to tell whether its files are there. A later one may still find its own in
-// the cache; catalog_check_files then refuses a stock model, which is known only by what it lacks.
+// Without the hub, a family may be unable to tell whether its files exist, while a later family finds its own in the
+// cache. catalog_check_files then refuses a zero-shot model, which is recognised only by the files that it lacks.
 const struct family *catalog_recognise(struct source *source, struct error *error) {
     struct error doubt = {0};
     for (size_t i = 0; i < COUNT_OF(families); i++) {
@@ -88,7 +87,7 @@ bool catalog_check_files(const struct family *family, struct origin origin, cons
     const bool is_authors = is_authors_repository(family, repository);
     struct file_list list = {0};
     struct error fault;
-    // Also under zero_shot, since a cached list tells later, without the hub, which optional files there are.
+    // The files are listed even under zero_shot, since the cached list later tells offline which optional files exist.
     const bool is_whole = source_list(&list, origin.source, family->is_zero_shot, &fault);
     // Whatever a family's authors publish is the family's own.
     const bool is_exempt = zero_shot || (is_authors && !family->is_zero_shot);
@@ -106,5 +105,5 @@ bool catalog_check_files(const struct family *family, struct origin origin, cons
     return FAIL(
         error, fault.kind,
         "cannot tell a stock model from one with a head or a decision config: %s. To run it unchecked, " ZERO_SHOT_CURE,
-        fault.message);
+        fault.message, ZERO_SHOT_NAMES);
 }

@@ -5,14 +5,14 @@
 
 #define DEFAULT_MODEL "laya"
 
-// NULL if there is none of that short name, or past the last index.
+// These return NULL for an unknown short name, or past the last index.
 const struct known_model *catalog_find(const char *name);
 const struct known_model *catalog_at(size_t index);
 
-// The family of a model from this table. Knowing it spares the hub a question about another family's files.
+// Returns a known model's family, without asking the hub for any file.
 const struct family *catalog_family_of(const struct known_model *model);
 
-// The family that recognises the files. If none does, the error says what they are.
+// Returns the family that recognises the files. If none does, the error describes them.
 const struct family *catalog_recognise(struct source *source, struct error *error);
 
 // Refuses a model that holds a head, a decision config or code that its family would not read, unless `zero_shot`.

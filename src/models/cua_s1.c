@@ -1,9 +1,8 @@
 // Cua-S1: two adapters on Qwen3.5-4B, for text and for screenshots, that pick one of up to 26 lettered actions. A noul
-// and a score are put to them as choices, and a wider choice in rounds.
-#include "models/common/base_model.h"
-#include "models/common/decoder/decoder.h"
+// and a score are worded as choices, and a wider choice runs as a tournament.
 #include "models/common/files.h"
 #include "models/common/image_text.h"
+#include "models/common/label_readout.h"
 #include "json/print.h"
 
 #define TEXT "text"
@@ -22,7 +21,7 @@ static void write_heading(struct writer *writer, const struct question *question
     writer_add(writer, writer->request->image_count > 0 ? "The current screenshot is attached" : "Accessibility tree");
 }
 
-// The authors' screenshot comes with no state. One that is given follows it, as it does in a text prompt.
+// The authors send no state with a screenshot. If a request has one, it follows as in a text prompt.
 static void write_state(struct writer *writer, const struct json *state) {
     if (writer->request->image_count > 0) {
         writer_add(writer, prompt_has_text(state) ? ".\n\nAccessibility tree:\n" : ".");
@@ -32,17 +31,17 @@ static void write_state(struct writer *writer, const struct json *state) {
     prompt_add_value(&writer->prompt, state);
 }
 
-// A state that only holds its images' keys is no state, so that every carrier gives the authors' prompt.
-static bool arrange_images(struct arrangement *arrangement, const struct decision *decision, struct error *error) {
+// A state that holds only image keys counts as empty, so every way of sending an image gives the authors' prompt.
+static bool place_images(struct image_placement *placement, const struct decision *decision, struct error *error) {
     static const struct json nothing = {.type = JSON_STRING, .text = ""};
     const struct request *bare = image_text_removed(decision->request, decision->arena);
     struct request *text = ARENA_NEW(decision->arena, struct request, 1);
-    if (!bare || !text || !arrangement->text) {
+    if (!bare || !text || !placement->text) {
         return FAIL_MEMORY(error);
     }
-    *text = *arrangement->text;
+    *text = *placement->text;
     text->state = image_text_says_anything(bare->state) ? text->state : &nothing;
-    arrangement->text = text;
+    placement->text = text;
     return true;
 }
 
@@ -56,10 +55,9 @@ static void write_label(struct writer *writer, const struct question *question, 
     }
 }
 
-static void put_question(struct question_prompt *question_prompt, struct writer *writer,
-                         const struct question *question) {
-    question_prompt->listing = *(const struct listing *)writer->decoder->own;
-    if (!writer_start_listing(&question_prompt->listing, writer, question)) {
+static void write_question(struct question_prompt *out, struct writer *writer, const struct question *question) {
+    out->list = *(const struct option_list *)writer->decoder->own;
+    if (!option_list_start(&out->list, writer, question)) {
         return;
     }
     struct bytes *text = &writer->prompt.text;
@@ -74,7 +72,7 @@ static void put_question(struct question_prompt *question_prompt, struct writer 
         writer_add(writer, ". Decision ");
         bytes_append(text, bytes_str(&label));
         writer_add(writer, " -> select");
-        question_prompt->listing.options[i] = writer_encode(writer);
+        out->list.options[i] = writer_encode(writer);
     }
     bytes_free(&label);
 }
@@ -89,34 +87,33 @@ static const struct decoder_style style = {
     .max_len = 16384,
     .write_heading = write_heading,
     .write_state = write_state,
-    .put_question = put_question,
-    .arrange_images = arrange_images,
+    .write_question = write_question,
+    .place_images = place_images,
 };
 
-// It ends in an open thought, as in training.
+// The prompt ends with an open <think>, as in training.
 #define CLOSING "\n\nAnswer with a single letter." QWEN_THINKS
 
 static bool open_model(struct layout *layout, struct origin origin, struct layout_options options,
                        struct settings *settings) {
-    struct listing *frame = ARENA_NEW(settings->arena, struct listing, 1);
+    struct option_list *list = ARENA_NEW(settings->arena, struct option_list, 1);
     const bool is_text = strcmp(origin.variant.name, TEXT) == 0;
-    if (!(frame || FAIL_MEMORY(settings->error)) ||
+    if (!(list || FAIL_MEMORY(settings->error)) ||
         !base_model_open(layout, origin, is_text ? TEXT CONFIG_FILE : MULTIMODAL CONFIG_FILE, &qwen35_4b_base,
                          settings)) {
         return false;
     }
     layout->adapter = origin.variant.name;
-    layout->why_text_only = options.text_only ? WHY_IMAGES_ARE_OFF : ", since it has no " MULTIMODAL " adapter";
+    layout->why_text_only = ", since it has no " MULTIMODAL " adapter";
     struct decoder *decoder = decoder_open(layout, origin.source, &style, options, settings);
     if (!decoder) {
         return false;
     }
-    decoder->own = frame;
+    decoder->own = list;
     return decoder_check_chat_tokens(layout, settings->error) &&
            decoder_add_labels(decoder, layout, LETTERS, settings) &&
-           files_encode(&frame->lead, layout, "\n", settings) &&
-           files_encode(&frame->after, layout, CLOSING, settings) &&
-           (is_text || vision_open(layout, layout->base, "", options, settings));
+           files_encode(&list->lead, layout, "\n", settings) && files_encode(&list->after, layout, CLOSING, settings) &&
+           ((is_text && !options.text_only) || vision_open(layout, layout->base, "", options, settings));
 }
 
 static bool find_variants(struct variants *variants, struct origin origin, struct error *error) {
@@ -135,7 +132,7 @@ static bool find_variants(struct variants *variants, struct origin origin, struc
     return true;
 }
 
-// The two were trained apart, and neither stands in for the other.
+// The two adapters were trained separately, and neither can replace the other.
 static bool route(struct route *route, const struct variants *variants, const struct request *request,
                   struct error *error) {
     route->variant = request->image_count > 0 ? variants->count - 1 : 0;
@@ -167,6 +164,6 @@ const struct family cua_s1_family = {
     .find_variants = find_variants,
     .route = route,
     .open = open_model,
-    .prepare = decoder_prepare,
-    .finish = decoder_finish,
+    .prepare = label_readout_prepare,
+    .finish = label_readout_finish,
 };

@@ -1,9 +1,9 @@
-// D3: a Qwen3.5 tuned whole, with a trained readout row for each option's code. Its full-attention layers usually see
-// the whole prompt in both directions, so that no two questions share any work but their images' features.
-#include "models/common/decoder/decoder.h"
+// D3: a fully fine-tuned Qwen3.5, with a trained readout row for each option's code. Its full-attention layers are
+// usually bidirectional, so questions share no work except their images' features.
 #include "models/common/extras.h"
 #include "models/common/files.h"
-#include "models/common/python_repr.h"
+#include "models/common/label_readout.h"
+#include "models/common/python_text.h"
 
 #define CONFIG_FILE "decision_config.json"
 #define READOUT_FILE "readout.safetensors"
@@ -42,8 +42,7 @@ static void write_option(struct writer *writer, const struct question *question,
     prompt_add_value(&writer->prompt, option->description);
 }
 
-static void put_question(struct question_prompt *question_prompt, struct writer *writer,
-                         const struct question *question) {
+static void write_question(struct question_prompt *out, struct writer *writer, const struct question *question) {
     const struct d3 *d3 = writer->decoder->own;
     writer_add(writer, ":\n");
     write_or(writer, question->instructions, "Choose the best matching option.");
@@ -55,8 +54,8 @@ static void put_question(struct question_prompt *question_prompt, struct writer 
         write_option(writer, question, i);
     }
     writer_add_control(writer, "\n\nReply with only the code of the best option." QWEN_ANSWERS);
-    question_prompt->endings[0] = writer_encode(writer);
-    question_prompt->temperature = d3->temperature;
+    out->suffixes[0] = writer_encode(writer);
+    out->temperature = d3->temperature;
 }
 
 static const struct decoder_style style = {
@@ -67,7 +66,7 @@ static const struct decoder_style style = {
     .after_state = "\n\nQuestion",
     .max_len = 32768,
     .write_state = write_state,
-    .put_question = put_question,
+    .write_question = write_question,
 };
 
 static void read_config(struct d3 *d3, struct layout *layout, struct settings_scope config) {
@@ -138,7 +137,7 @@ static bool recognise(bool *matches, struct source *source, struct error *error)
     return ok;
 }
 
-// Sizes are worked out from the shapes.
+// The sizes are computed from the tensors' shapes.
 static const struct known_model known_models[] = {
     {"d3", "vllm-sr/d3", "cbff3a3cb0b074b6585fe9f747b9f9f5557a0e75",
      .description = "Decision 3.0, for text and images, on Qwen3.8-27B", .megabytes = 52200, .licence = APACHE_LICENCE},
@@ -162,7 +161,7 @@ const struct family d3_family = {
     .known_models = known_models,
     .recognise = recognise,
     .open = open_model,
-    .prepare = decoder_prepare,
-    .finish = decoder_finish,
+    .prepare = label_readout_prepare,
+    .finish = label_readout_finish,
     .add_extras = add_extras,
 };

@@ -13,7 +13,7 @@
 
 enum { MAX_NAMED_FILES = 6 };
 
-// In the order in which a message names them.
+// A message names files in this order.
 enum file_kind { FILE_WEIGHTS, FILE_CONFIG, FILE_CODE, FILE_HARMLESS };
 
 // Patterns are those of the shell, but * also matches '/'.
@@ -29,35 +29,35 @@ static const char *const decision_configs[] = {"decision.json",
                                                "*head*config.json",
                                                NULL};
 
-// What Transformers, its Trainer and the usual exporters leave in the folder of a stock model.
-static const char *const stock_folders[] = {
+// What Transformers, its Trainer and the usual exporters leave in a standard model's folder.
+static const char *const standard_folders[] = {
     ".*",      "*/.*",   "checkpoint-[0-9]*/*", "last-checkpoint/*", "global_step*/*", "runs/*",
     "wandb/*", "onnx/*", "openvino/*",          "coreml/*",          "original/*",     NULL};
-static const char *const stock_files[] = {"model.safetensors",
-                                          "model*-of-*.safetensors",
-                                          "*mtp*.safetensors",
-                                          "pytorch_model.bin",
-                                          "pytorch_model-*-of-*.bin",
-                                          "tf_model*.h5",
-                                          "openvino_*",
-                                          "training_args.bin",
-                                          "optimizer.pt",
-                                          "optimizer.bin",
-                                          "scheduler.pt",
-                                          "scaler.pt",
-                                          "rng_state*.pth",
-                                          "config.json",
-                                          "configuration.json",
-                                          "generation_config.json",
-                                          "tokenizer_config.json",
-                                          "processor_config.json",
-                                          "*preprocessor_config.json",
-                                          "*quant*config.json",
-                                          "ort_config.json",
-                                          "train*config.json",
-                                          "ds_config*.json",
-                                          "deepspeed*.json",
-                                          NULL};
+static const char *const standard_files[] = {"model.safetensors",
+                                             "model*-of-*.safetensors",
+                                             "*mtp*.safetensors",
+                                             "pytorch_model.bin",
+                                             "pytorch_model-*-of-*.bin",
+                                             "tf_model*.h5",
+                                             "openvino_*",
+                                             "training_args.bin",
+                                             "optimizer.pt",
+                                             "optimizer.bin",
+                                             "scheduler.pt",
+                                             "scaler.pt",
+                                             "rng_state*.pth",
+                                             "config.json",
+                                             "configuration.json",
+                                             "generation_config.json",
+                                             "tokenizer_config.json",
+                                             "processor_config.json",
+                                             "*preprocessor_config.json",
+                                             "*quant*config.json",
+                                             "ort_config.json",
+                                             "train*config.json",
+                                             "ds_config*.json",
+                                             "deepspeed*.json",
+                                             NULL};
 
 static bool matches(const char *name, const char *const *patterns) {
     while (*patterns && fnmatch(*patterns, name, FNM_CASEFOLD) != 0) {
@@ -66,7 +66,7 @@ static bool matches(const char *name, const char *const *patterns) {
     return *patterns != NULL;
 }
 
-// NULL if no file matches.
+// Returns NULL if no file matches.
 static const char *find_file(const struct file_list *list, const char *const *patterns) {
     for (size_t i = 0; i < list->count; i++) {
         if (matches(list->names[i], patterns)) {
@@ -76,9 +76,9 @@ static const char *find_file(const struct file_list *list, const char *const *pa
     return NULL;
 }
 
-// A stock model needs nothing but the standard files, so any other weights, settings or code belong to something else.
-static enum file_kind kind_beside_stock(const char *name) {
-    if (matches(name, stock_folders) || (!strchr(name, '/') && matches(name, stock_files))) {
+// A zero-shot model needs only the standard files, so any other weights, settings or code belong to another model.
+static enum file_kind kind_for_zero_shot(const char *name) {
+    if (matches(name, standard_folders) || (!strchr(name, '/') && matches(name, standard_files))) {
         return FILE_HARMLESS;
     }
     if (matches(name, tensor_files) || (matches(name, PATTERNS("*.onnx", "*.gguf")) && matches(name, heads))) {
@@ -94,9 +94,9 @@ static enum file_kind kind_beside_stock(const char *name) {
     return matches(name, PATTERNS("*.py")) ? FILE_CODE : FILE_HARMLESS;
 }
 
-// A family's own files have told what it is, and its authors publish their code, reports and other models beside them.
-// So only a further head or decision config at the root counts.
-static enum file_kind kind_beside_family(const char *name, const struct family *family) {
+// A tuned model is recognised by its own files, and its authors often publish code, reports and other models beside
+// them. So only a further head or decision config at the root counts.
+static enum file_kind kind_for_tuned(const char *name, const struct family *family) {
     if (strchr(name, '/') || str_is_among(str_of(name), family->own_files)) {
         return FILE_HARMLESS;
     }
@@ -106,7 +106,7 @@ static enum file_kind kind_beside_family(const char *name, const struct family *
     return matches(name, decision_configs) ? FILE_CONFIG : FILE_HARMLESS;
 }
 
-// Shards may have any names. They are read, and a tensor in them that the network has no place for is refused then.
+// Shards may have any names. The loader reads them, and refuses any tensor that the network does not use.
 static bool list_shards(struct file_list *shards, struct source *source, struct error *error) {
     struct arena arena = {0};
     struct settings settings = {.arena = &arena, .error = error};
@@ -145,7 +145,7 @@ bool foreign_files_check(const struct file_list *list, const struct family *fami
     for (enum file_kind kind = FILE_WEIGHTS; ok && kind < FILE_HARMLESS; kind++) {
         for (size_t i = 0; i < list->count; i++) {
             const char *name = list->names[i];
-            if ((family->is_zero_shot ? kind_beside_stock(name) : kind_beside_family(name, family)) == kind &&
+            if ((family->is_zero_shot ? kind_for_zero_shot(name) : kind_for_tuned(name, family)) == kind &&
                 !file_list_has(&shards, name)) {
                 append_name(&names, &count, name, remarks[kind]);
             }
@@ -156,7 +156,7 @@ bool foreign_files_check(const struct file_list *list, const struct family *fami
         error_set(error, ERROR_FILE,
                   "it holds %s, which onepass would not read, so the answers would not be its author's; to run it as "
                   "%s%s all the same, " ZERO_SHOT_CURE,
-                  bytes_str(&names).data, family->is_zero_shot ? "stock " : "", family->name);
+                  bytes_str(&names).data, family->is_zero_shot ? "stock " : "", family->name, ZERO_SHOT_NAMES);
     }
     bytes_free(&names);
     file_list_free(&shards);
@@ -171,7 +171,7 @@ bool foreign_files_check_format(const struct file_list *list, struct error *erro
                 gguf ? "GGUF" : "ONNX", shown_name(found));
 }
 
-// A printable string from a config at the root, or an empty one.
+// Returns a printable string from a config at the root, or "".
 static struct str read_text(struct source *source, const char *file, const char *key, struct arena *arena) {
     struct error ignored;
     struct settings settings = {.arena = arena, .error = &ignored};
@@ -185,13 +185,13 @@ void foreign_files_explain(struct error *error, const struct file_list *list, st
     if (!foreign_files_check_format(list, error)) {
         return;
     }
-    // The files that tell most come first.
+    // The most informative files come first.
     struct bytes names = {0};
     size_t count = 0;
     for (enum file_kind kind = FILE_WEIGHTS; kind <= FILE_HARMLESS; kind++) {
         for (size_t i = 0; i < list->count; i++) {
             const char *name = list->names[i];
-            if ((strchr(name, '/') ? FILE_HARMLESS : kind_beside_stock(name)) == kind) {
+            if ((strchr(name, '/') ? FILE_HARMLESS : kind_for_zero_shot(name)) == kind) {
                 append_name(&names, &count, name, "");
             }
         }

@@ -1,10 +1,8 @@
 // JEMM: an adapter on Qwen3.8-27B that picks one of 32 labelled candidates, with up to four images before the state.
 // Its authors build the prompt with Python's str(), and put each question and candidate on one line.
-#include "models/common/base_model.h"
-#include "models/common/decoder/decoder.h"
 #include "models/common/extras.h"
 #include "models/common/files.h"
-#include "models/common/python_repr.h"
+#include "models/common/label_readout.h"
 #include "models/common/python_text.h"
 #include "json/build.h"
 #include "json/print.h"
@@ -19,7 +17,7 @@ enum { MAX_IMAGES = 4, SHOWN_DEFAULT = 24, MAX_TOOL_VALUES = 4096 };
 struct jemm {
     double temperature;
     double image_temperature;
-    struct listing frame; // for more candidates than labels
+    struct option_list list; // for more candidates than labels
 };
 
 static void write_state(struct writer *writer, const struct json *state) {
@@ -30,7 +28,7 @@ static void write_state(struct writer *writer, const struct json *state) {
     }
 }
 
-// Returns the size of what it wrote. NULL writes nothing.
+// Writes str(value) on one line, or nothing for NULL. Returns the number of bytes.
 static size_t write_flat(struct bytes *out, const struct json *value) {
     const size_t start = out->size;
     if (value) {
@@ -64,7 +62,7 @@ static void write_parameter(struct bytes *out, const struct json_member *entry, 
     }
 }
 
-// As "weather — Fetch city weather | params: city*, units=metric".
+// Writes a tool as "weather — Fetch city weather | params: city*, units=metric".
 static void write_tool(struct bytes *out, const struct json *tool) {
     write_flat(out, json_get(tool, "name"));
     const size_t name_end = out->size;
@@ -83,7 +81,7 @@ static void write_tool(struct bytes *out, const struct json *tool) {
     }
 }
 
-// A tool's schema comes as JSON inside the description's text. NULL for any other candidate.
+// Returns a tool's schema, which is JSON inside the description's text, or NULL for any other candidate.
 static const struct json *find_tool(const struct json *candidate, struct arena *arena) {
     struct error ignored;
     const struct str text = json_string(json_get(candidate, "description"));
@@ -113,11 +111,10 @@ static void write_candidate(struct writer *writer, const struct question *questi
     }
 }
 
-static void put_question(struct question_prompt *question_prompt, struct writer *writer,
-                         const struct question *question) {
+static void write_question(struct question_prompt *out, struct writer *writer, const struct question *question) {
     const struct jemm *jemm = writer->decoder->own;
-    question_prompt->temperature = writer->request->image_count > 0 ? jemm->image_temperature : jemm->temperature;
-    question_prompt->says_yes_first = question->kind == QUESTION_NOUL;
+    out->temperature = writer->request->image_count > 0 ? jemm->image_temperature : jemm->temperature;
+    out->says_yes_first = question->kind == QUESTION_NOUL;
     writer_add(writer, ": ");
     write_flat(&writer->prompt.text,
                question->instructions ? question->instructions : json_get(question->fields, "instructions"));
@@ -126,28 +123,27 @@ static void put_question(struct question_prompt *question_prompt, struct writer 
         for (size_t i = 0; i < question->option_count; i++) {
             writer_add(writer, "\n");
             writer_add(writer, writer->decoder->labels[i]);
-            write_candidate(writer, question, question_prompt->says_yes_first ? 1 - i : i);
+            write_candidate(writer, question, out->says_yes_first ? 1 - i : i);
         }
         writer_add_control(writer, CLOSING);
-        question_prompt->endings[0] = writer_encode(writer);
+        out->suffixes[0] = writer_encode(writer);
         return;
     }
-    question_prompt->listing = jemm->frame;
+    out->list = jemm->list;
     writer_add(writer, "\n");
-    question_prompt->listing.before = writer_encode(writer);
-    const bool has_room = writer_start_listing(&question_prompt->listing, writer, question);
+    out->list.before = writer_encode(writer);
+    const bool has_room = option_list_start(&out->list, writer, question);
     for (size_t i = 0; has_room && i < question->option_count; i++) {
         write_candidate(writer, question, i);
-        question_prompt->listing.options[i] = writer_encode(writer);
+        out->list.options[i] = writer_encode(writer);
     }
 }
 
-static bool arrange_images(struct arrangement *arrangement, const struct decision *decision, struct error *error) {
-    if (arrangement->order.count <= MAX_IMAGES) {
+static bool place_images(struct image_placement *placement, const struct decision *decision, struct error *error) {
+    if (placement->order.count <= MAX_IMAGES) {
         return true;
     }
-    error_set(error, ERROR_INVALID, "This model takes at most %d images, not %zu", MAX_IMAGES,
-              arrangement->order.count);
+    error_set(error, ERROR_INVALID, "This model takes at most %d images, not %zu", MAX_IMAGES, placement->order.count);
     return request_image_blame(&decision->request->images[MAX_IMAGES], error);
 }
 
@@ -158,8 +154,8 @@ static const struct decoder_style style = {
     .after_state = "\n\nQuestion",
     .max_len = 8192,
     .write_state = write_state,
-    .put_question = put_question,
-    .arrange_images = arrange_images,
+    .write_question = write_question,
+    .place_images = place_images,
 };
 
 static bool open_model(struct layout *layout, struct origin origin, struct layout_options options,
@@ -181,8 +177,8 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
     decoder->own = jemm;
     return decoder_check_chat_tokens(layout, settings->error) &&
            decoder_add_characters(decoder, layout, LABELS, settings) &&
-           files_encode(&jemm->frame.lead, layout, "\n", settings) &&
-           files_encode(&jemm->frame.after, layout, CLOSING, settings) &&
+           files_encode(&jemm->list.lead, layout, "\n", settings) &&
+           files_encode(&jemm->list.after, layout, CLOSING, settings) &&
            vision_open(layout, layout->base, "", options, settings);
 }
 
@@ -198,7 +194,7 @@ static bool add_extras(struct decision *decision, const struct layout *layout, c
     return ok;
 }
 
-// Other authors' adapters have a config of the same name, and a temperature in it.
+// Other authors' adapters also have this config and a temperature, so rarer keys identify JEMM.
 static bool recognise(bool *matches, struct source *source, struct error *error) {
     return files_have_setting(matches, source, CONFIG_FILE, "mm_temperature", error) &&
            (*matches || files_have_setting(matches, source, CONFIG_FILE, "threshold", error)) &&
@@ -219,7 +215,7 @@ const struct family jemm_family = {
     .known_models = known_models,
     .recognise = recognise,
     .open = open_model,
-    .prepare = decoder_prepare,
-    .finish = decoder_finish,
+    .prepare = label_readout_prepare,
+    .finish = label_readout_finish,
     .add_extras = add_extras,
 };

@@ -2,15 +2,15 @@
 //     [kind] {kind}\n[state] {state}\n[question] {question}\n[options]\n{lines}\n[decision]:
 #include <math.h>
 
-#include "models/common/decoder/decoder.h"
 #include "models/common/files.h"
 #include "models/common/image_text.h"
+#include "models/common/label_readout.h"
 #include "models/common/prepared_images.h"
 #include "models/common/python_text.h"
 
 #define HEAD_FILE "adapter_vllm/decision_head.json"
 
-// The head's slots, which are the first outputs. Labels after the trained ones have no bias.
+// The slots of the authors' head are the first outputs. Labels after the trained ones have no bias.
 enum { NOUL_SLOT = 0, SCORE_SLOT = 2, CHOICE_SLOT = 8, SLOTS = 24, TRAINED_LEVELS = CHOICE_SLOT - SCORE_SLOT };
 
 struct jev {
@@ -18,14 +18,14 @@ struct jev {
 };
 
 // A score with more levels than the head has is asked as a choice.
-static enum question_kind kind_asked(const struct question *question) {
+static enum question_kind prompt_kind(const struct question *question) {
     return question->kind == QUESTION_SCORE && question->option_count > TRAINED_LEVELS ? QUESTION_CHOICE
                                                                                        : question->kind;
 }
 
 static void write_heading(struct writer *writer, const struct question *question) {
     writer_add(writer, "[kind] ");
-    writer_add(writer, question_kind_name(kind_asked(question)));
+    writer_add(writer, question_kind_name(prompt_kind(question)));
     writer_add(writer, "\n[state]");
 }
 
@@ -54,10 +54,9 @@ static void write_described_question(struct writer *writer, const struct questio
     python_lstrip_from(text, start);
 }
 
-static void put_question(struct question_prompt *question_prompt, struct writer *writer,
-                         const struct question *question) {
+static void write_question(struct question_prompt *out, struct writer *writer, const struct question *question) {
     const struct jev *jev = writer->decoder->own;
-    const enum question_kind kind = kind_asked(question);
+    const enum question_kind kind = prompt_kind(question);
     writer_add(writer, " ");
     if (kind == QUESTION_CHOICE || writer->request->dialect == DIALECT_SINGLE_QUESTION) {
         prompt_add_value(&writer->prompt, question->instructions);
@@ -76,15 +75,13 @@ static void put_question(struct question_prompt *question_prompt, struct writer 
         }
     }
     writer_add(writer, "\n[decision]:");
-    question_prompt->endings[0] = writer_encode(writer);
-    question_prompt->first_output = kind == QUESTION_CHOICE  ? CHOICE_SLOT
-                                    : kind == QUESTION_SCORE ? SCORE_SLOT
-                                                             : NOUL_SLOT;
-    question_prompt->temperature = jev->temperatures[kind];
+    out->suffixes[0] = writer_encode(writer);
+    out->first_output = kind == QUESTION_CHOICE ? CHOICE_SLOT : kind == QUESTION_SCORE ? SCORE_SLOT : NOUL_SLOT;
+    out->temperature = jev->temperatures[kind];
 }
 
 // Each image stands where it was put.
-static bool arrange_images(struct arrangement *arrangement, const struct decision *decision, struct error *error) {
+static bool place_images(struct image_placement *placement, const struct decision *decision, struct error *error) {
     const struct request *request = decision->request;
     struct str *texts = ARENA_NEW(decision->arena, struct str, request->spot_count);
     size_t *indexes = ARENA_NEW(decision->arena, size_t, request->spot_count);
@@ -98,8 +95,8 @@ static bool arrange_images(struct arrangement *arrangement, const struct decisio
         texts[i] = STR(IMAGE_SPOT);
         indexes[i] = request->spots[i].image;
     }
-    *arrangement =
-        (struct arrangement){image_text_replace(request, texts, decision->arena), {indexes, request->spot_count}, true};
+    *placement = (struct image_placement){
+        image_text_replace(request, texts, decision->arena), {indexes, request->spot_count}, true};
     return true;
 }
 
@@ -110,8 +107,8 @@ static const struct decoder_style style = {
     .max_len = 16384,
     .write_heading = write_heading,
     .write_state = write_state,
-    .put_question = put_question,
-    .arrange_images = arrange_images,
+    .write_question = write_question,
+    .place_images = place_images,
 };
 
 static void check_range(struct settings_scope ranges, enum question_kind kind, int64_t start, int64_t end) {
@@ -190,7 +187,7 @@ static bool recognise(bool *matches, struct source *source, struct error *error)
     return source_has(matches, source, HEAD_FILE, error);
 }
 
-// The size is the base's and the adapter's, whose 451 MB are worked out from its shapes in BF16.
+// The size includes the base and the adapter, whose 451 MB are computed from its shapes in BF16.
 static const struct known_model known_models[] = {
     {"jev-27b-vl", "autotrust/JEV-27B-VL", "f34b598d4ef4bcefd337bee8d8e7ddd3b7733ccc",
      .description = "JEV-27B-VL, for text and images, on Qwen3.8-27B", .megabytes = 56050, .licence = APACHE_LICENCE},
@@ -205,6 +202,6 @@ const struct family jev_vl_family = {
     .dialect = DIALECT_SINGLE_QUESTION,
     .recognise = recognise,
     .open = open_model,
-    .prepare = decoder_prepare,
-    .finish = decoder_finish,
+    .prepare = label_readout_prepare,
+    .finish = label_readout_finish,
 };

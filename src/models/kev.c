@@ -1,7 +1,6 @@
-// Kev: a pointer head on a tuned Qwen. Its rows have no chat template: Qwen's spare special tokens mark the state, the
-// question, each option and the decision. Values are written as an outline, not as JSON.
-#include "models/common/base_model.h"
-#include "models/common/decoder/candidates.h"
+// Kev: a pointer head on a tuned Qwen. Its prompts have no chat template: Qwen's spare special tokens mark the state,
+// the question, each option and the decision. Values are written as an outline, not as JSON.
+#include "models/common/candidate_readout.h"
 #include "models/common/files.h"
 #include "models/common/python_text.h"
 #include "json/print.h"
@@ -41,7 +40,7 @@ static void write_outline(struct bytes *out, const struct json *value, int depth
     }
 }
 
-// The size of the <|name|> that the text starts with, or 0.
+// Returns the size of the <|name|> that the text starts with, or 0.
 static size_t match_marker(struct str text) {
     static const char name_characters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
     size_t end = 2;
@@ -52,7 +51,7 @@ static size_t match_marker(struct str text) {
     return end > 2 && str_starts_with((struct str){text.data + end, text.size - end}, "|>") ? end + 2 : 0;
 }
 
-// Writes "name: value", or the one that there is. A marker that they spell gets broken bars, as in the author's code.
+// Writes "name: value", or whichever is present. A <|marker|> in them gets broken bars, as in the author's code.
 static void write_named(struct writer *writer, struct str name, const struct json *value) {
     struct bytes *out = &writer->prompt.text;
     struct bytes plain = {0};
@@ -82,8 +81,8 @@ static void write_value(struct writer *writer, const struct json *value) {
     write_named(writer, (struct str){0}, value);
 }
 
-static void put_branches(struct branching *branching, const struct question *question) {
-    struct writer *writer = &branching->writer;
+static void write_branches(struct branch_builder *builder, const struct question *question) {
+    struct writer *writer = &builder->writer;
     writer_add_control(writer, QUESTION_MARK);
     write_value(writer, question->instructions);
     for (size_t i = 0; i < question->option_count; i++) {
@@ -97,25 +96,25 @@ static void put_branches(struct branching *branching, const struct question *que
             write_named(writer, option->name.size ? option->name : STR(""), option->description);
         }
         writer_add_control(writer, OPTION_END_MARK);
-        branch_encode(branching);
-        branch_pick(branching, 0, POINTER_KEY);
+        branch_encode(builder);
+        branch_pick(builder, 0, POINTER_KEY);
     }
     writer_add_control(writer, DECISION_MARK);
-    branch_encode(branching);
-    branch_pick(branching, 0, POINTER_QUERY);
-    branch_end(branching);
+    branch_encode(builder);
+    branch_pick(builder, 0, POINTER_QUERY);
+    branch_end(builder);
 }
 
 static const struct candidate_style style = {
-    .frame = {.opening = STATE_MARK,
-              .before_state = "",
-              .after_state = "",
-              .max_len = 32768,
-              .has_own_tokenizer = true,
-              .has_plain_tokenizer = true,
-              .counts_shared_once = true,
-              .write_state = write_value},
-    .put_branches = put_branches,
+    .common = {.opening = STATE_MARK,
+               .before_state = "",
+               .after_state = "",
+               .max_len = 32768,
+               .has_own_tokenizer = true,
+               .has_plain_tokenizer = true,
+               .counts_shared_once = true,
+               .write_state = write_value},
+    .write_branches = write_branches,
     .read_logits = pointer_read_logits,
 };
 
@@ -126,7 +125,7 @@ static bool recognise(bool *matches, struct source *source, struct error *error)
 static bool open_model(struct layout *layout, struct origin origin, struct layout_options options,
                        struct settings *settings) {
     struct settings_scope config;
-    bool has_adapter = origin.known_base; // a short name says so itself, and needs no word from the hub
+    bool has_adapter = origin.known_base; // a short name tells this without asking the hub
     if (!files_read_config(&config, origin.source, HEAD_FILE, settings) ||
         (!origin.is_known && !source_has(&has_adapter, origin.source, "adapter_config.json", settings->error))) {
         return false;

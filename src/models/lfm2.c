@@ -1,6 +1,6 @@
-// Stock LFM2.5, zero-shot: it is asked to fill in a JSON schema, and an option's score is the log-probability of its
-// name as the answer. The schema comes before the state, so questions share little. Nothing calibrates it.
-#include "models/common/decoder/candidates.h"
+// LFM2.5, zero-shot. The model is asked to fill in a JSON schema, and an option's score is the log-probability of its
+// name as the answer. The schema comes before the state, so questions share little. The result is uncalibrated.
+#include "models/common/candidate_readout.h"
 #include "models/common/files.h"
 #include "json/print.h"
 
@@ -17,7 +17,7 @@ static void write_description(struct bytes *out, const struct question *question
     bytes_append(out, STR("}}"));
 }
 
-// It ends with a special token, where any tokenizer cuts.
+// The heading ends with a special token, where any tokenizer splits.
 static void write_heading(struct writer *writer, const struct question *question) {
     struct bytes *text = &writer->prompt.text;
     struct bytes description = {0};
@@ -39,18 +39,18 @@ static void write_heading(struct writer *writer, const struct question *question
 }
 
 // Each of the name's tokens is predicted at the token before it.
-static void put_branches(struct branching *branching, const struct question *question) {
-    struct writer *writer = &branching->writer;
+static void write_branches(struct branch_builder *builder, const struct question *question) {
+    struct writer *writer = &builder->writer;
     for (size_t option = 0; option < question->option_count; option++) {
         writer_add(writer, "  \"answer\": ");
-        branch_encode(branching);
+        branch_encode(builder);
         json_print_string(&writer->prompt.text, question->options[option].name);
         writer_add(writer, "\n");
-        const struct tokens name = branch_encode(branching);
+        const struct tokens name = branch_encode(builder);
         for (size_t i = 0; i < name.count; i++) {
-            branch_pick(branching, name.count - i, (uint32_t)name.ids[i]);
+            branch_pick(builder, name.count - i, (uint32_t)name.ids[i]);
         }
-        branch_end(branching);
+        branch_end(builder);
     }
 }
 
@@ -66,15 +66,15 @@ static const float *read_logits(double *logits, const float *readouts, const str
 }
 
 static const struct candidate_style style = {
-    .frame = {.opening = "",
-              .before_state = "user\n",
-              .after_state = "<|im_end|>\n<|im_start|>assistant\n{\n",
-              .max_len = 32768,
-              .has_plain_tokenizer = true,
-              .counts_shared_once = true,
-              .write_heading = write_heading},
+    .common = {.opening = "",
+               .before_state = "user\n",
+               .after_state = "<|im_end|>\n<|im_start|>assistant\n{\n",
+               .max_len = 32768,
+               .has_plain_tokenizer = true,
+               .counts_shared_once = true,
+               .write_heading = write_heading},
     .takes_only_choices = true,
-    .put_branches = put_branches,
+    .write_branches = write_branches,
     .read_logits = read_logits,
 };
 

@@ -1,4 +1,4 @@
-// Stock ModernBERT: any ModernBertForMaskedLM as a zero-shot decision model. It fills in the blank of
+// Any ModernBertForMaskedLM as a zero-shot decision model. The model fills in the blank of
 //     CLS {state}\n\nQuestion: {instructions}\nAnswer: MASK . SEP
 // and an option's logit is the mean logit of its tokens, less the same with "N/A" for the state.
 #include <stdlib.h>
@@ -6,13 +6,13 @@
 #include "base/numbers.h"
 #include "models/common/files.h"
 #include "models/common/softmax.h"
-#include "models/common/truncation.h"
+#include "models/common/window.h"
 
 // The text is encoded in two parts, so that the state is encoded once. Every pre-tokenizer splits after this colon.
 #define CUE "\n\nQuestion:"
 #define TEMPERATURE 0.75
 
-struct stock {
+struct masked_lm {
     struct vocabulary vocabulary;
     struct window window;
     struct tokens no_state; // "N/A" and the cue
@@ -27,7 +27,7 @@ struct option_picks {
 };
 
 struct preparation {
-    const struct stock *stock;
+    const struct masked_lm *model;
     struct decision *decision;
     struct prompt prompt;
     struct window window;
@@ -42,7 +42,7 @@ static bool recognise(bool *matches, struct source *source, struct error *error)
 
 static void read_head(struct net_spec *net, struct settings_scope config) {
     static const char *const activations[] = {"gelu", "relu", NULL};
-    // The decoder's bias cancels between a question's two rows. Some files repeat a tied matrix.
+    // The decoder's bias cancels between a question's two sequences. Some files repeat a tied matrix.
     static const char *const unused_if_tied[] = {"decoder.bias", "decoder.weight", NULL};
     static const char *const unused_if_untied[] = {"decoder.bias", NULL};
 
@@ -65,31 +65,31 @@ static void read_head(struct net_spec *net, struct settings_scope config) {
     settings_record(config.settings, "temperature", "default", "%g", TEMPERATURE);
 }
 
-static bool encode_fixed_texts(struct stock *stock, const struct layout *layout, struct settings *settings) {
-    return files_encode(&stock->cue, layout, CUE, settings) &&
-           files_encode(&stock->no_state, layout, "N/A" CUE, settings) &&
-           files_encode(&stock->full_stop, layout, ".", settings);
+static bool encode_fixed_texts(struct masked_lm *model, const struct layout *layout, struct settings *settings) {
+    return files_encode(&model->cue, layout, CUE, settings) &&
+           files_encode(&model->no_state, layout, "N/A" CUE, settings) &&
+           files_encode(&model->full_stop, layout, ".", settings);
 }
 
 static bool open_model(struct layout *layout, struct origin origin, struct layout_options options,
                        struct settings *settings) {
-    struct stock *stock = ARENA_NEW(settings->arena, struct stock, 1);
-    if (!stock) {
+    struct masked_lm *model = ARENA_NEW(settings->arena, struct masked_lm, 1);
+    if (!model) {
         return FAIL_MEMORY(settings->error);
     }
     struct settings_scope config;
     if (!files_read_config(&config, origin.source, "config.json", settings)) {
         return false;
     }
-    layout->details = stock;
+    layout->details = model;
     layout->net = (struct net_spec){.backbone = BACKBONE_MODERNBERT, .prefix = "model."};
     const struct modernbert_config *encoder = &layout->net.modernbert;
     modernbert_config_read(&layout->net.modernbert, config);
     read_head(&layout->net, config);
     return !settings->failed &&
-           window_open(&stock->window, options, encoder->max_positions, config, NULL, encoder->max_positions) &&
-           files_read_tokenizer(&stock->vocabulary, layout, origin.source, "", encoder->vocabulary_size, settings) &&
-           encode_fixed_texts(stock, layout, settings);
+           window_open(&model->window, options, encoder->max_positions, config, NULL, encoder->max_positions) &&
+           files_read_tokenizer(&model->vocabulary, layout, origin.source, "", encoder->vocabulary_size, settings) &&
+           encode_fixed_texts(model, layout, settings);
 }
 
 static void write_option(struct prompt *prompt, const struct question *question, size_t index) {
@@ -118,8 +118,8 @@ static int compare_picks(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-// Gives the row one pick for each distinct id, and turns each id into the index of its pick.
-static bool pick_distinct(struct segment *row, uint32_t *ids, size_t count, struct arena *arena) {
+// Gives the sequence one pick for each distinct id, and turns each id into the index of its pick.
+static bool pick_distinct(struct segment *sequence, uint32_t *ids, size_t count, struct arena *arena) {
     struct pick *picks = ARENA_NEW(arena, struct pick, count);
     if (!picks) {
         return false;
@@ -138,12 +138,12 @@ static bool pick_distinct(struct segment *row, uint32_t *ids, size_t count, stru
         const struct pick sought = {.table_row = ids[i]};
         ids[i] = (uint32_t)((struct pick *)bsearch(&sought, picks, distinct, sizeof *picks, compare_picks) - picks);
     }
-    row->picks = picks;
-    row->pick_count = distinct;
+    sequence->picks = picks;
+    sequence->pick_count = distinct;
     return true;
 }
 
-static bool pick_options(struct segment *row, struct option_picks *out, struct preparation *work,
+static bool pick_options(struct segment *sequence, struct option_picks *out, struct preparation *work,
                          const struct question *question) {
     struct prompt *prompt = &work->prompt;
     struct tokens options[QUESTION_MAX_OPTIONS];
@@ -173,58 +173,58 @@ static bool pick_options(struct segment *row, struct option_picks *out, struct p
         }
         out->ends[i] = end;
     }
-    return (pick_distinct(row, out->indexes, total, prompt->arena) || FAIL_MEMORY(prompt->error)) &&
+    return (pick_distinct(sequence, out->indexes, total, prompt->arena) || FAIL_MEMORY(prompt->error)) &&
            window_spend(&work->window, total, prompt->error);
 }
 
 // `cue` is empty where the state's tokens already end with it.
-static bool lay_out_row(struct segment *row, struct preparation *work, struct tokens state, struct tokens cue,
-                        struct tokens ending) {
-    const struct stock *stock = work->stock;
-    const size_t length = state.count + cue.count + ending.count + stock->full_stop.count + 3;
+static bool build_sequence(struct segment *sequence, struct preparation *work, struct tokens state, struct tokens cue,
+                           struct tokens suffix) {
+    const struct masked_lm *model = work->model;
+    const size_t length = state.count + cue.count + suffix.count + model->full_stop.count + 3;
     int32_t *ids = ARENA_NEW(work->prompt.arena, int32_t, length);
     uint32_t *blank = ARENA_NEW(work->prompt.arena, uint32_t, 1);
     if (!ids || !blank) {
         return FAIL_MEMORY(work->prompt.error);
     }
-    ids[0] = stock->vocabulary.cls;
-    int32_t *place = row_put(ids + 1, state.ids, state.count);
-    place = row_put(place, cue.ids, cue.count);
-    place = row_put(place, ending.ids, ending.count);
+    ids[0] = model->vocabulary.cls;
+    int32_t *place = copy_ids(ids + 1, state.ids, state.count);
+    place = copy_ids(place, cue.ids, cue.count);
+    place = copy_ids(place, suffix.ids, suffix.count);
     *blank = (uint32_t)(place - ids);
-    *place++ = stock->vocabulary.mask;
-    place = row_put(place, stock->full_stop.ids, stock->full_stop.count);
-    *place = stock->vocabulary.sep;
-    row->ids = ids;
-    row->length = (uint32_t)length;
-    row->reads = blank;
-    row->read_count = 1;
+    *place++ = model->vocabulary.mask;
+    place = copy_ids(place, model->full_stop.ids, model->full_stop.count);
+    *place = model->vocabulary.sep;
+    sequence->ids = ids;
+    sequence->length = (uint32_t)length;
+    sequence->reads = blank;
+    sequence->read_count = 1;
     return window_spend(&work->window, length, work->prompt.error);
 }
 
-// Fills the question's two rows: the state's, then that of "N/A".
-static bool lay_out_question(struct segment rows[2], struct option_picks *picks, struct preparation *work,
-                             size_t index) {
-    const struct stock *stock = work->stock;
+// Fills the question's two sequences: one with the state, and one with "N/A".
+static bool build_question(struct segment sequences[2], struct option_picks *picks, struct preparation *work,
+                           size_t index) {
+    const struct masked_lm *model = work->model;
     struct decision *decision = work->decision;
     const struct question *question = &decision->request->questions[index];
-    struct tokens ending;
+    struct tokens suffix;
     bytes_append_char(&work->prompt.text, ' ');
     prompt_add_value(&work->prompt, question->instructions);
     bytes_append(&work->prompt.text, STR("\nAnswer:"));
-    if (!prompt_encode(&ending, &work->prompt, WINDOW_COUNTED_TOKENS)) {
+    if (!prompt_encode(&suffix, &work->prompt, WINDOW_COUNTED_TOKENS)) {
         return false;
     }
-    const size_t frame = ending.count + stock->full_stop.count + 3; // with CLS, MASK and SEP
-    const struct row_need with_state = {work->state.count, work->cue.count + frame,
-                                        work->state.stopped_early || ending.stopped_early};
-    const struct row_need without_state = {0, stock->no_state.count + frame, ending.stopped_early};
+    const size_t frame = suffix.count + model->full_stop.count + 3; // with CLS, MASK and SEP
+    const struct sequence_size with_state = {work->state.count, work->cue.count + frame,
+                                             work->state.stopped_early || suffix.stopped_early};
+    const struct sequence_size without_state = {0, model->no_state.count + frame, suffix.stopped_early};
     if (!window_check(&work->window, question, with_state, work->prompt.error) ||
         !window_check(&work->window, question, without_state, work->prompt.error) ||
-        !pick_options(&rows[0], picks, work, question)) {
+        !pick_options(&sequences[0], picks, work, question)) {
         return false;
     }
-    rows[1] = rows[0];
+    sequences[1] = sequences[0];
     const struct state_cut cut = truncation_fit(&work->window, work->state.count, work->turns, with_state.question);
     struct tokens kept;
     if (!truncation_keep(&kept, work->state, cut, decision->arena)) {
@@ -232,8 +232,8 @@ static bool lay_out_question(struct segment rows[2], struct option_picks *picks,
     }
     truncation_report(&decision->answers.items[index], cut);
     decision->answers.input_tokens += kept.count + with_state.question;
-    return lay_out_row(&rows[0], work, kept, work->cue, ending) &&
-           lay_out_row(&rows[1], work, stock->no_state, (struct tokens){0}, ending);
+    return build_sequence(&sequences[0], work, kept, work->cue, suffix) &&
+           build_sequence(&sequences[1], work, model->no_state, (struct tokens){0}, suffix);
 }
 
 // The state and the cue are encoded together, since trailing whitespace joins the cue's newlines.
@@ -248,31 +248,31 @@ static bool encode_state(struct preparation *work) {
                                  work->decision->request->state, write_state, &work->prompt)) {
         return false;
     }
-    work->cue = tokens_take_end(&work->state, work->stock->cue.count);
+    work->cue = tokens_take_end(&work->state, work->model->cue.count);
     return true;
 }
 
 static bool prepare(struct decision *decision, const struct layout *layout, struct error *error) {
-    const struct stock *stock = layout->details;
+    const struct masked_lm *model = layout->details;
     const struct request *request = decision->request;
-    struct segment *rows = ARENA_NEW(decision->arena, struct segment, 2 * request->question_count);
+    struct segment *sequences = ARENA_NEW(decision->arena, struct segment, 2 * request->question_count);
     struct option_picks *picks = ARENA_NEW(decision->arena, struct option_picks, request->question_count);
-    if (!rows || !picks) {
+    if (!sequences || !picks) {
         return FAIL_MEMORY(error);
     }
     struct preparation work = {
-        .stock = stock,
+        .model = model,
         .decision = decision,
-        .prompt = {.vocabulary = &stock->vocabulary, .arena = decision->arena, .error = error},
-        .window = stock->window,
+        .prompt = {.vocabulary = &model->vocabulary, .arena = decision->arena, .error = error},
+        .window = model->window,
     };
     bool ok = window_follow_request(&work.window, request, error) && encode_state(&work);
     for (size_t i = 0; ok && i < request->question_count; i++) {
-        ok = lay_out_question(&rows[2 * i], &picks[i], &work, i);
+        ok = build_question(&sequences[2 * i], &picks[i], &work, i);
     }
     bytes_free(&work.prompt.text);
     decision->progress = picks;
-    decision->plan = (struct plan){rows, ok ? 2 * request->question_count : 0};
+    decision->plan = (struct plan){sequences, ok ? 2 * request->question_count : 0};
     return ok;
 }
 

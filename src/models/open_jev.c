@@ -1,7 +1,5 @@
-// Open-Jev: an adapter and a scalar head on a stock Qwen. Each candidate is proposed in a chat row of its own, and the
-// head gives it one number.
-#include "models/common/base_model.h"
-#include "models/common/decoder/candidates.h"
+// Open-Jev: an adapter and a scalar head on Qwen. Each option is proposed in its own prompt, and the head scores it.
+#include "models/common/candidate_readout.h"
 #include "models/common/files.h"
 #include "json/print.h"
 
@@ -16,15 +14,15 @@ static void write_value(struct writer *writer, const struct json *value) {
     }
 }
 
-static void end_row(struct branching *branching, const char *ending) {
-    writer_add_control(&branching->writer, ending);
-    branch_encode(branching);
-    branch_pick(branching, 0, 0);
-    branch_end(branching);
+static void end_branch(struct branch_builder *builder, const char *suffix) {
+    writer_add_control(&builder->writer, suffix);
+    branch_encode(builder);
+    branch_pick(builder, 0, 0);
+    branch_end(builder);
 }
 
-static void put_branches(struct branching *branching, const struct question *question) {
-    struct writer *writer = &branching->writer;
+static void write_branches(struct branch_builder *builder, const struct question *question) {
+    struct writer *writer = &builder->writer;
     writer_add(writer, ": ");
     write_value(writer, question->instructions);
     if (question->kind == QUESTION_NOUL) {
@@ -34,12 +32,12 @@ static void put_branches(struct branching *branching, const struct question *que
                 write_value(writer, question->options[side].description);
             }
         }
-        end_row(branching, "\nIs the answer to this question yes" ASK_YES_OR_NO);
+        end_branch(builder, "\nIs the answer to this question yes" ASK_YES_OR_NO);
         return;
     }
     writer_add(writer, "\nProposed answer");
-    branch_encode(branching);
-    branch_end_stem(branching);
+    branch_encode(builder);
+    branch_end_stem(builder);
     for (const struct question_option *option = question->options; option < question->options + question->option_count;
          option++) {
         writer_add(writer, ": ");
@@ -48,7 +46,7 @@ static void put_branches(struct branching *branching, const struct question *que
             writer_add(writer, option->description ? ": " : "");
         }
         write_value(writer, option->description);
-        end_row(branching, "\nIs this proposed answer correct" ASK_YES_OR_NO);
+        end_branch(builder, "\nIs this proposed answer correct" ASK_YES_OR_NO);
     }
 }
 
@@ -63,12 +61,12 @@ static const float *read_logits(double *logits, const float *readouts, const str
 }
 
 static const struct candidate_style style = {
-    .frame = {.opening = "<|im_start|>user\nContext",
-              .before_state = ":\n",
-              .after_state = "\n\nQuestion",
-              .max_len = 4096,
-              .write_state = write_value},
-    .put_branches = put_branches,
+    .common = {.opening = "<|im_start|>user\nContext",
+               .before_state = ":\n",
+               .after_state = "\n\nQuestion",
+               .max_len = 4096,
+               .write_state = write_value},
+    .write_branches = write_branches,
     .read_logits = read_logits,
 };
 
@@ -79,7 +77,7 @@ struct file_names {
     const char *head;
 };
 
-// The hub keeps the checkpoint in a folder, which a user may also name itself.
+// On the hub the checkpoint lies in a subfolder. A user may also name that subfolder directly.
 static const struct file_names *find_files(struct source *source) {
     static const struct file_names at_root = {"model.json", "temperature.json", "adapter", "head.pt"};
     static const struct file_names packaged = {PACKAGE "model.json", PACKAGE "temperature.json", PACKAGE "adapter",

@@ -1,10 +1,9 @@
-// Stock Qwen3.5: any chat checkpoint as a zero-shot decision model. It is asked for an option's label with thinking
-// off, and the state comes first, so that all questions share it. Nothing calibrates the probabilities.
-#include "models/common/decoder/decoder.h"
+// Any Qwen3.5 chat checkpoint as a zero-shot decision model. The model is asked for an option's label, with thinking
+// off. The state comes first, so that all questions share it. The probabilities are uncalibrated.
 #include "models/common/files.h"
+#include "models/common/label_readout.h"
 
-static void put_question(struct question_prompt *question_prompt, struct writer *writer,
-                         const struct question *question) {
+static void write_question(struct question_prompt *out, struct writer *writer, const struct question *question) {
     writer_add(writer, ": ");
     if (prompt_has_text(question->instructions)) {
         prompt_add_value(&writer->prompt, question->instructions);
@@ -19,7 +18,7 @@ static void put_question(struct question_prompt *question_prompt, struct writer 
         writer_add_option(writer, question, i);
     }
     writer_add_control(writer, "\n\nAnswer with the label only." QWEN_ANSWERS);
-    question_prompt->endings[0] = writer_encode(writer);
+    out->suffixes[0] = writer_encode(writer);
 }
 
 static const struct decoder_style style = {
@@ -29,7 +28,7 @@ static const struct decoder_style style = {
     .after_state = "\n\nQuestion",
     .max_len = 32768,
     .keeps_file_split = true,
-    .put_question = put_question,
+    .write_question = write_question,
 };
 
 static bool open_model(struct layout *layout, struct origin origin, struct layout_options options,
@@ -67,6 +66,6 @@ const struct family qwen35_family = {
     .known_models = known_models,
     .recognise = recognise,
     .open = open_model,
-    .prepare = decoder_prepare,
-    .finish = decoder_finish,
+    .prepare = label_readout_prepare,
+    .finish = label_readout_finish,
 };

@@ -1,7 +1,6 @@
-// Valen's preview: an adapter, the top of a vision tower and a pointer head for Qwen3.5-2B, all in one training
+// Valen's preview: an adapter, the top of a vision encoder and a pointer head for Qwen3.5-2B, all in one training
 // checkpoint. The candidates are listed after the state, and the last token points at one.
-#include "models/common/base_model.h"
-#include "models/common/decoder/candidates.h"
+#include "models/common/candidate_readout.h"
 #include "models/common/files.h"
 #include "models/common/python_text.h"
 
@@ -19,10 +18,10 @@ static void write_state(struct writer *writer, const struct json *state) {
     }
 }
 
-// Ends the text with the layout's own, and encodes it.
-static void encode(struct branching *branching, const char *text) {
-    writer_add_control(&branching->writer, text);
-    branch_encode(branching);
+// Appends a fixed text, and encodes all that was written.
+static void encode(struct branch_builder *builder, const char *text) {
+    writer_add_control(&builder->writer, text);
+    branch_encode(builder);
 }
 
 static void write_candidate(struct writer *writer, const struct question *question, size_t index) {
@@ -40,31 +39,31 @@ static void write_candidate(struct writer *writer, const struct question *questi
     }
 }
 
-// A noul lists "true" first. With criteria of its own it is put as a choice, since it was not trained with any.
-static void put_row(struct branching *branching, const struct question *question, size_t first, size_t count) {
-    struct writer *writer = &branching->writer;
+// A noul lists "true" first. A noul with criteria is worded as a choice, since training had none.
+static void write_branch(struct branch_builder *builder, const struct question *question, size_t first, size_t count) {
+    struct writer *writer = &builder->writer;
     const bool is_noul = question->kind == QUESTION_NOUL;
     const bool has_sides = is_noul && (question->options[0].description || question->options[1].description);
-    encode(branching, USER_TURN);
+    encode(builder, USER_TURN);
     bytes_printf(&writer->prompt.text,
                  "Task: %s\nQuestion: ", question_kind_name(has_sides ? QUESTION_CHOICE : question->kind));
     prompt_add_value(&writer->prompt, question->instructions);
-    encode(branching, "\nCandidates:\n");
+    encode(builder, "\nCandidates:\n");
     for (size_t i = first; i < first + count; i++) {
         write_candidate(writer, question, is_noul ? 1 - i : i);
-        branch_encode(branching);
-        branch_pick(branching, 0, POINTER_KEY);
-        encode(branching, "\n");
+        branch_encode(builder);
+        branch_pick(builder, 0, POINTER_KEY);
+        encode(builder, "\n");
     }
-    encode(branching, "Decision:");
-    branch_pick(branching, 0, POINTER_QUERY);
-    branch_end(branching);
+    encode(builder, "Decision:");
+    branch_pick(builder, 0, POINTER_QUERY);
+    branch_end(builder);
 }
 
-static void put_branches(struct branching *branching, const struct question *question) {
+static void write_branches(struct branch_builder *builder, const struct question *question) {
     const size_t count = question->kind == QUESTION_SCORE ? 1 : question->option_count;
     for (size_t first = 0; first < question->option_count; first += count) {
-        put_row(branching, question, first, count);
+        write_branch(builder, question, first, count);
     }
 }
 
@@ -80,13 +79,13 @@ static const float *read_logits(double *logits, const float *readouts, const str
 }
 
 static const struct candidate_style style = {
-    .frame = {.opening = USER_TURN,
-              .before_state = "",
-              .after_state = "<|im_end|>\n",
-              .max_len = 8192,
-              .counts_shared_once = true,
-              .write_state = write_state},
-    .put_branches = put_branches,
+    .common = {.opening = USER_TURN,
+               .before_state = "",
+               .after_state = "<|im_end|>\n",
+               .max_len = 8192,
+               .counts_shared_once = true,
+               .write_state = write_state},
+    .write_branches = write_branches,
     .read_logits = read_logits,
 };
 

@@ -1,5 +1,6 @@
-// A model's own fields, which --extras adds to an answer or to a response. `extras` is one of those in struct answers,
-// and holds JSON members, each after its comma. Names get "x_" in front. False when out of memory.
+// Adds model-specific fields to an answer or a response, for the `extras` option. `extras` is a field of struct answers
+// or struct answer, and holds JSON members, each after a comma. Names get the prefix "x_". The functions return false
+// when out of memory.
 #pragma once
 
 #include "base/arena.h"
@@ -9,5 +10,5 @@ bool extras_add_number(struct str *extras, struct arena *arena, const char *name
 
 double top_probability(const double *probabilities, size_t count);
 
-// 1 - entropy / log(count), which several models' own servers give as the confidence. 1 for a lone option.
+// Returns 1 - entropy / log(count), which several authors' servers call confidence, or 1 for a single option.
 double entropy_certainty(const double *probabilities, size_t count);

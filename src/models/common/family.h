@@ -1,9 +1,23 @@
-// A family is all that is particular to one family of models: its files, how it lays a request out as tokens, and how
-// it reads the logits. To add one, write its file and list it in catalog.c.
+// A family holds all that is particular to one kind of model: which files it has, how a request becomes tokens, and how
+// the network's outputs become probabilities. The runtime calls a family through `struct family`, at the end of this
+// file:
+//
+//     at load:      recognise -> open -> (the runtime loads the weights) -> read_weights
+//     per request:  route -> prepare -> (the engine runs the plan) -> finish -> add_extras
+//
+// To add a family, write models/NAME.c, list it in catalog.c, and test it against its authors' code. Only recognise,
+// open, prepare and finish are required. Start from the family whose readout is closest:
+//
+//     qwen35.c      a decoder read at label tokens such as "A" and "B"; label_readout.h gives prepare and finish
+//     open_jev.c    a decoder whose head scores each option; candidate_readout.h gives prepare and finish
+//     modernbert.c  an encoder that builds its own plan (types/plan.h)
+//
+// files.h reads configs and tokenizers, prompt.h encodes text, window.h applies max_len, and vision.h adds images.
 #pragma once
 
 #include "arch/adapter.h"
 #include "arch/net_spec.h"
+#include "base/option_names.h"
 #include "checkpoint/source.h"
 #include "image/sizing.h"
 #include "tokenizer/tokenizer.h"
@@ -11,27 +25,26 @@
 #include "types/plan.h"
 #include "types/request.h"
 
-// The user's choices.
+// The user's options that affect how a model is opened.
 struct layout_options {
-    size_t max_len; // tokens in a row; 0 for the model's own
+    size_t max_len; // tokens in a sequence; 0 for the model's default
     bool truncate;
     bool extras;                 // add_extras will be called
-    bool is_unmerged;            // adapters
-    bool text_only;              // load no vision tower
+    bool is_unmerged;            // keep LoRA adapters apart from the base weights
+    bool text_only;              // load no vision encoder
     uint32_t max_image_tokens;   // a larger image is scaled down; 0 for the default
     const char *prepared_images; // a folder, or NULL
     bool zero_shot;              // do not refuse a model for files that its family leaves unread
 };
 
 enum { DEFAULT_MAX_IMAGE_TOKENS = 4096 };
-#define WHY_IMAGES_ARE_OFF ", since onepass runs with --max-image-tokens 0"
 
-// One of the networks that a served name stands for. Each has its own layout, and so its weights, adapter and
-// tokenizer. Two that come from the same folder with the same adapter are taken to be the same. The strings are static.
+// One of several networks served under one name, such as Laya's English and multilingual weights. Each variant has its
+// own layout. Variants with the same folder and adapter count as one. The strings are static.
 struct variant {
-    const char *name;   // NULL where the family has no variants
-    const char *folder; // that its source is rooted at, inside the model's; NULL for the model's own, as the first's is
-    const char *const *aliases; // in lower case: what a request's `model` may call it. Ends with NULL, or is NULL
+    const char *name;           // NULL where the family has no variants
+    const char *folder;         // inside the model's folder; NULL for that folder itself, as for the first variant
+    const char *const *aliases; // NULL, or a NULL-ended list of lower-case names for a request's `model`
 };
 
 enum { MAX_VARIANTS = 4 };
@@ -41,7 +54,7 @@ struct variants {
     size_t count;
 };
 
-// The variant with this alias, or variants->count.
+// Returns the index of the variant with this alias, or variants->count.
 static inline size_t variant_called(const struct variants *variants, struct str name) {
     for (size_t i = 0; i < variants->count; i++) {
         if (variants->items[i].aliases && str_is_among_any_case(name, variants->items[i].aliases)) {
@@ -55,7 +68,7 @@ static inline size_t variant_called(const struct variants *variants, struct str 
 struct route {
     size_t variant;
     const char *reason; // a static phrase, or NULL
-    const char *name;   // the variant's, which the caller fills in
+    const char *name;   // of the variant; the runtime fills it in
 };
 
 // Where a model comes from.
@@ -66,25 +79,26 @@ struct origin {
     bool is_folder;                       // the user's own, not a hub repository
     bool is_known;                        // named by a short name
     const struct known_model *known_base; // that name's base, or NULL
-    bool text_only;                       // as in layout_options
-    struct reporter reporter;             // for what else it takes from the hub
+    bool text_only;
+    struct reporter reporter; // reports further downloads, such as a base model's
 };
 
 enum { MAX_IMPORTS = 6 };
 
-// What a family makes of a model's files. It is read-only after `open`, and lives in the settings' arena.
+// A family's description of one model, which `open` fills in. The runtime loads the weights that `net` describes. A
+// layout lives in the settings' arena, and is read-only once the model is loaded.
 struct layout {
     struct net_spec net;
     struct tokenizer *tokenizer; // the caller closes it, also when `open` fails
-    // Where the weights are, if not in the model's own source: an adapter's base model. The caller closes it.
+    // An adapter's base model, which then holds the weights; or NULL. The caller closes it.
     struct source *base;
-    const char *adapter; // the folder of the model's own source, "" for its root, with a PEFT adapter to merge; or NULL
-    struct bare_adapter bare_adapter;          // or one in another file of it
-    struct tensor_import imports[MAX_IMPORTS]; // from the model's own source, up to the first without a file
+    const char *adapter;              // the folder of a PEFT adapter in the model's source ("" for the root), or NULL
+    struct bare_adapter bare_adapter; // an adapter that is not in PEFT's format
+    struct tensor_import imports[MAX_IMPORTS]; // further weight files; the list ends at a NULL `file`
     const char *release_date;                  // YYYY-MM-DD, where the files give one
     const void *details;                       // the family's own
 
-    // Set by vision_open, where net.images says that it reads images.
+    // vision_open sets the rest.
     struct image_rule image_rule;
     uint32_t max_image_tokens;
     const struct image_marks *image_marks;
@@ -92,18 +106,18 @@ struct layout {
     const char *why_text_only;                     // ", since ...", for a model of a kind that reads images; or NULL
 };
 
-// One request on its way through a family.
+// The state of one request, from `prepare` to the last `finish`.
 struct decision {
     struct arena *arena; // holds everything below, until the response is printed
     const struct request *request;
-    // One for each of the request's images, with its key and target size. The pixels come between prepare and the run.
+    // Each of the request's images, with its key and target size. The pixels are decoded after `prepare`.
     const struct image *images;
     struct plan plan;
-    // Set by `prepare` if one plan may not be enough. `finish` then runs after each plan, and sets the next plan or an
-    // empty one. It then runs on a device's worker, so slow work, such as tokenizing, belongs in `prepare`.
+    // `prepare` sets this if one plan may not be enough. `finish` then runs after each plan, on a device's worker, and
+    // sets the next plan or an empty one. Slow work, such as tokenizing, therefore belongs in `prepare`.
     bool has_rounds;
     struct answers answers; // the caller allocates the items and their zeroed probabilities
-    void *progress;         // the family's own, from prepare to the last finish
+    void *progress;         // the family's own
 };
 
 // A published model with a short name.
@@ -124,41 +138,41 @@ struct known_model {
 struct family {
     const char *name;
     const char *description;                // of a model that has no short name
-    const char *own_files[3];               // the heads and decision configs that it reads at a model's root; then NULL
-    bool is_zero_shot;                      // it asks any model of an architecture zero-shot, with a prompt of ours
+    const char *own_files[3];               // the heads and decision configs that it reads at the root; ends with NULL
+    bool is_zero_shot;                      // it prompts an untuned model, with a prompt of ours
     const struct known_model *known_models; // ends with a NULL name
-    enum dialect dialect;                   // that its models answer beside the standard one
+    enum dialect dialect;                   // a protocol that it answers beside the standard one
     bool takes_state_images;                // a state {"images": [...]} is a list of images, and not data
     bool answers_labels;                    // set and span questions
 
-    // The keys of a request or of a question that only some models read, and that this one does. Ends with NULL, or is
-    // NULL. protocol/keys.c says where each may stand, and refuses it for every other model.
+    // NULL, or a NULL-ended list of the model-specific keys that this family reads in a request or a question.
+    // protocol/keys.c says where each key may stand, and refuses it for other families.
     const char *const *own_keys;
 
+    // Sets whether the files are this family's. The catalog asks each family in turn, so look only at a file or two.
     bool (*recognise)(bool *matches, struct source *source, struct error *error);
 
-    // Optional. Lists the variants that the files hold. Without it, or if it lists none, there is one with no name.
+    // Optional. Lists the variants in the files. If none is listed, the model has one unnamed variant.
     bool (*find_variants)(struct variants *variants, struct origin origin, struct error *error);
 
-    // Optional. Picks one of them for a valid request, or refuses it. `route` starts at the first. Thread-safe.
+    // Optional and thread-safe. Picks the variant for a request, or refuses the request. `route` starts at variant 0.
     bool (*route)(struct route *route, const struct variants *variants, const struct request *request,
                   struct error *error);
 
-    // Reads one variant's configs and tokenizer, not the weights. Faults go to settings->error.
+    // Reads one variant's configs and tokenizer, but no weights, and fills the layout. Errors go to settings->error.
     bool (*open)(struct layout *layout, struct origin origin, struct layout_options options, struct settings *settings);
 
-    // Optional. Copies the few tensors that `finish` computes with, which the net must list as unused.
+    // Optional. Copies the few tensors that `finish` needs on the host. `net.unused` must list them.
     bool (*read_weights)(struct layout *layout, const struct weights *weights, struct arena *arena,
                          struct error *error);
 
-    // Validates the whole request and sets the plan. Many threads call these two at once.
+    // Validates the whole request, and sets decision->plan and answers.input_tokens. Thread-safe.
     bool (*prepare)(struct decision *decision, const struct layout *layout, struct error *error);
 
-    // Takes the plan's readouts, all finite, and fills the answers. It runs once, on the thread that waits for the
-    // response, so it may be slow. The exception is a decision with `has_rounds`.
+    // Fills the answers from the plan's readouts, which are finite and in the order of its picks. Thread-safe. Without
+    // `has_rounds`, it runs once, on the thread that waits for the response, and may be slow.
     bool (*finish)(struct decision *decision, const struct layout *layout, const float *readouts, struct error *error);
 
-    // Optional, for --extras. Adds the model's own fields to the final answers, with extras.h. False when out of
-    // memory.
+    // Optional. Adds model-specific fields to the answers (extras.h). Returns false when out of memory.
     bool (*add_extras)(struct decision *decision, const struct layout *layout, const struct route *route);
 };

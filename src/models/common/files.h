@@ -1,44 +1,59 @@
-// Reads the files that models have in common: configs, tensors for the host, and a tokenizer with its special tokens.
+// Reads what most models have: configs, tensors for the host, a tokenizer, and an adapter's base model.
 #pragma once
 
 #include "models/common/family.h"
 #include "models/common/prompt.h"
 
-// Whether there is a config.json whose model_type is among the `types`, which end with NULL.
+// Sets whether config.json exists and has a model_type among `types`, which ends with NULL.
 bool files_have_model_type(bool *matches, struct source *source, const char *const *types, struct error *error);
 
-// Whether there is such a config, and it has this key.
+// Sets whether the config `name` exists and has this key.
 bool files_have_setting(bool *matches, struct source *source, const char *name, const char *key, struct error *error);
 
-// The root of a JSON file, or the plain values in the top dict of a .pt file. `name` must outlive the settings. Faults
-// go to settings->error.
+// Reads a JSON object, or the plain values in the top dict of a .pt file. `name` must outlive the settings.
 bool files_read_config(struct settings_scope *scope, struct source *source, const char *name,
                        struct settings *settings);
 
-// A tensor that a family computes with itself.
+// A tensor that a family uses on the host.
 struct host_tensor {
     const float **values;
     const char *name;
     size_t count;
 };
 
-// Sets each one's values to an FP32 copy in the arena of "<prefix><name>", which must hold `count` finite ones.
+// Copies each tensor "<prefix><name>" into the arena as FP32. Each must hold `count` finite values.
 bool files_read_tensors(const struct host_tensor *tensors, size_t count, const char *prefix,
                         const struct weights *weights, struct arena *arena, struct error *error);
 
-// A number, or the decimal one that a string spells; NaN for anything else.
+// Returns a JSON number, or the decimal number that a string spells, or else NaN.
 double files_number(const struct json *value, struct arena *arena);
 
-// Sets layout->tokenizer, and checks that the network has a row for each of its ids.
+// Opens layout->tokenizer, and checks that the embedding has a row for each id.
 bool files_open_tokenizer(struct layout *layout, struct source *source, const char *name,
                           struct tokenizer_options options, size_t embedding_rows, struct error *error);
 
-// A text that is the same in every prompt, by the layout's tokenizer. It may spell control tokens.
+// Encodes a fixed part of the prompt, which may spell control tokens.
 bool files_encode(struct tokens *out, const struct layout *layout, const char *text, struct settings *settings);
 
-// Fails unless the layout's tokenizer has each of the tokens, which end with NULL. They become control tokens.
+// Marks the NULL-ended `tokens` as control tokens. Fails if the tokenizer lacks one.
 bool files_require_tokens(const struct layout *layout, const char *const *tokens, struct error *error);
 
-// As files_open_tokenizer, for an encoder's "<folder>tokenizer.json", with its special tokens.
+// Opens an encoder's "<folder>tokenizer.json", and reads its CLS, SEP and MASK tokens.
 bool files_read_tokenizer(struct vocabulary *vocabulary, struct layout *layout, struct source *source,
                           const char *folder, size_t embedding_rows, struct settings *settings);
+
+// The commits that published adapters were trained on. They stay fixed when the zero-shot models' commits move.
+extern const struct known_model qwen35_2b_base, qwen35_4b_base, qwen35_9b_base, qwen38_27b_base;
+
+// Opens an adapter's base model as layout->base: `usual` for a short name, or else what the adapter's config names.
+bool base_model_open(struct layout *layout, struct origin origin, const char *adapter_config,
+                     const struct known_model *usual, struct settings *settings);
+
+struct base_keys {
+    const char *name;
+    const char *revision;
+};
+
+// As base_model_open, where the `keys` of another config name the base. `usual` may be NULL.
+bool base_model_open_named(struct layout *layout, struct origin origin, struct settings_scope config,
+                           struct base_keys keys, const struct known_model *usual);

@@ -9,9 +9,9 @@ struct swap {
     struct str text;
 };
 
-// The spots of the state, or of one question: either all keys, or no more items than a request has images.
+// The spots of the state or of one question. Either all are keys inside strings, or all are JSON items.
 struct replacer {
-    struct swap *swaps; // the keys, by their addresses; NULL for items
+    struct swap *swaps; // the keys, sorted by address; NULL for items
     const struct image_spot *spots;
     const struct str *texts;
     size_t count;
@@ -81,7 +81,7 @@ static bool replace_keys(struct str *text, const struct replacer *replacer) {
     return true;
 }
 
-// What takes the place of a value that carries an image; NULL for any other value.
+// Returns the text that replaces a value which carries an image, or NULL for any other value.
 static const struct str *text_for_item(const struct json *value, const struct replacer *replacer) {
     static const struct str nothing;
     for (size_t i = 0; !replacer->swaps && i < replacer->count; i++) {
@@ -108,7 +108,7 @@ static bool replace_items(struct json *out, const struct json *array, const stru
     return items != NULL;
 }
 
-// Whether the value is a list of nothing but images that come before the state.
+// Returns whether the value lists only images that come before the state.
 static bool is_leading_list(const struct json *value, const struct replacer *replacer) {
     size_t count = 0;
     for (size_t i = 0; value->type == JSON_ARRAY && i < replacer->count && count < value->count; i++) {
@@ -150,7 +150,6 @@ static bool replace(struct json *out, const struct json *value, const struct rep
     return ok;
 }
 
-// Takes an absent value.
 static bool replace_in_place(const struct json **value, const struct replacer *replacer) {
     if (!*value) {
         return true;

@@ -1,22 +1,23 @@
-// Takes a request's images out of its text.
+// Rewrites a request so that text stands where its images were. The functions that return a request return NULL when
+// out of memory.
 #pragma once
 
 #include "types/request.h"
 #include "json/json.h"
 
-// A copy of the request in whose state and questions spot i has become `texts[i]`, which is UTF-8. Where that is empty,
-// an item that carried an image is dropped; a spot before the state takes no text. Beside an image, the state's
-// {"type":"text"} items become their strings, and a state that held nothing else becomes "". NULL when out of memory.
+// Returns a copy of the request in which spot i has become the UTF-8 `texts[i]`. An item that carried an image is
+// dropped if its text is empty, or if its image comes before the state. Beside an image, the state's {"type":"text"}
+// items become their strings. A state that held only images becomes "".
 const struct request *image_text_replace(const struct request *request, const struct str *texts, struct arena *arena);
 
-// The same with no text for any spot.
+// Replaces every spot with nothing.
 const struct request *image_text_removed(const struct request *request, struct arena *arena);
 
-// Whether such a state still holds more than blank strings, at any depth.
+// Returns whether a value holds more than blank strings, at any depth.
 bool image_text_says_anything(const struct json *value);
 
-// image_text_replace for a model that takes all its images first: a spot with a key becomes "[image N]", from 1.
+// Replaces each image's key with "[image N]", from 1, for a model that takes its images before the text.
 const struct request *image_text_numbered(const struct request *request, struct arena *arena);
 
-// For a model that has no place for this spot. Returns false.
+// Refuses an image that stands in a question. Returns false.
 bool image_text_refuse_in_question(const struct request *request, const struct image_spot *spot, struct error *error);

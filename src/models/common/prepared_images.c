@@ -13,7 +13,7 @@ enum { MAX_JSON_SIZE = 16 << 20 };
 
 struct prepared_images {
     const char *folder;
-    char index_hash[SHA256_TEXT_SIZE]; // tells which model's tower made the features; empty if there is no index
+    char index_hash[SHA256_TEXT_SIZE]; // identifies the model that made the features; may be empty
 };
 
 static bool sha256_of(char hex[SHA256_TEXT_SIZE], struct str text, struct error *error) {
@@ -31,14 +31,15 @@ bool prepared_images_open(struct layout *layout, struct source *source, struct l
         return true;
     }
     if (!file_is_folder(options.prepared_images)) {
-        return FAIL(error, ERROR_USAGE, "--prepared-images: %s is not a folder", options.prepared_images);
+        return FAIL(error, ERROR_USAGE, "%s: %s is not a folder", option_name("prepared_images"),
+                    options.prepared_images);
     }
     struct prepared_images *prepared = ARENA_NEW(settings->arena, struct prepared_images, 1);
     if (!prepared || !(prepared->folder = arena_copy(settings->arena, str_of(options.prepared_images)))) {
         return FAIL_MEMORY(error);
     }
     layout->prepared_images = prepared;
-    settings_record(settings, "prepared_images", "--prepared-images", "%s", prepared->folder);
+    settings_record(settings, "prepared_images", option_name("prepared_images"), "%s", prepared->folder);
     bool has_index = false;
     if (!source_has(&has_index, source, INDEX_FILE, error)) {
         return false;
@@ -49,7 +50,7 @@ bool prepared_images_open(struct layout *layout, struct source *source, struct l
                           sha256_of(prepared->index_hash, index, error));
 }
 
-// The client hears what is wrong, and not where the server keeps its files.
+// The message does not show where the server keeps its files.
 static bool refuse(struct error *error, const char *problem) {
     return FAIL(error, ERROR_INVALID, "The prepared image is unusable: %s", problem);
 }
@@ -76,11 +77,11 @@ static bool read_grid(struct image *image, const struct json *grid, const char *
     image->target_height = (uint32_t)patches[1] * PATCH_SIDE;
     image->target_width = (uint32_t)patches[2] * PATCH_SIDE;
     return image_tokens(image) <= layout->max_image_tokens ||
-           FAIL(error, ERROR_INVALID, "The prepared image has %u tokens, and --max-image-tokens is %u",
-                image_tokens(image), layout->max_image_tokens);
+           FAIL(error, ERROR_INVALID, "The prepared image has %u tokens, and %s is %u", image_tokens(image),
+                option_name("max_image_tokens"), layout->max_image_tokens);
 }
 
-// The key follows the file as it is now, without reading it.
+// The key comes from the file's status, so it changes with the file and needs no reading.
 static bool make_key(struct image *image, const struct stat *status, struct error *error) {
     const int64_t facts[] = {0, // no inline image's key starts with a width of 0
                              image->target_width,
@@ -121,7 +122,7 @@ size_t prepared_image_bytes(const struct image *image, const struct layout *layo
     return sizeof(float) * image_tokens(image) * layout->net.qwen35.width;
 }
 
-// It is read and not mapped, since a file that shrinks under a mapping ends the process.
+// The file is read and not mapped, since a file that shrinks under a mapping ends the process.
 static const struct tensor *read_rows(const struct image *image, const char *path, const struct layout *layout,
                                       struct arena *arena, struct error *error) {
     struct str contents;

@@ -38,7 +38,7 @@ void prompt_clear(struct prompt *prompt) {
     prompt->trusted_count = 0;
 }
 
-// In place, in one pass. Returns the new size.
+// Replaces each mask token with a space, in place. Returns the new size.
 static size_t blank_masks(char *text, size_t size, struct str mask) {
     size_t read = 0;
     size_t written = 0;

@@ -1,5 +1,5 @@
-// Turns pieces of a request into text, and that text into token ids. Whatever is written to a prompt stays text: only
-// what the layout adds with prompt_add_control can become a control token.
+// Turns parts of a request into text, and that text into token ids. A user's text stays text: only what a family adds
+// with prompt_add_control can become a control token.
 #pragma once
 
 #include "base/bytes.h"
@@ -15,7 +15,7 @@ struct vocabulary {
     int32_t mask;
 };
 
-// Write to `text`, encode it, and repeat. The owner frees `text`.
+// A buffer that is written and encoded, once for each part of a prompt. Its owner frees `text`.
 struct prompt {
     struct bytes text;
     const struct vocabulary *vocabulary;
@@ -26,16 +26,15 @@ struct prompt {
     size_t trusted_capacity;
 };
 
-// Whether a description says anything: it is neither absent nor "".
+// Returns whether a value is neither absent nor "".
 static inline bool prompt_has_text(const struct json *value) {
     return value && !(value->type == JSON_STRING && value->count == 0);
 }
 
-// A string as it is, other JSON as Python prints it, and nothing for NULL.
+// Adds a string as it is, other JSON as Python prints it, and nothing for NULL.
 void prompt_add_value(struct prompt *prompt, const struct json *value);
 
-// Adds the layout's own text, whose control tokens count. Until the prompt is encoded, the text up to here must not
-// move.
+// Adds the family's own text, which may spell control tokens. The text so far must not move until it is encoded.
 void prompt_add_control(struct prompt *prompt, struct str text);
 
 void prompt_clear(struct prompt *prompt);
@@ -44,20 +43,20 @@ void prompt_clear(struct prompt *prompt);
 // `enough` is as in encode_options.
 bool prompt_encode(struct tokens *out, struct prompt *prompt, size_t enough);
 
-// Takes up to `count` ids off the end, and returns them.
+// Removes up to `count` ids from the end, and returns them.
 static inline struct tokens tokens_take_end(struct tokens *tokens, size_t count) {
     count = count < tokens->count ? count : tokens->count;
     tokens->count -= count;
     return (struct tokens){.ids = tokens->ids + tokens->count, .count = count};
 }
 
-// A decoder's, with no reads yet.
+// Returns a decoder's segment with no reads.
 static inline struct segment causal_segment(const int32_t *ids, size_t length, const struct segment *parent) {
     return (struct segment){.ids = ids, .length = (uint32_t)length, .parent = parent, .causal = true};
 }
 
-// Copies ids into a row, and returns the place after them.
-static inline int32_t *row_put(int32_t *place, const int32_t *ids, size_t count) {
+// Copies ids to `place`, and returns the place after them.
+static inline int32_t *copy_ids(int32_t *place, const int32_t *ids, size_t count) {
     if (count > 0) {
         memcpy(place, ids, count * sizeof *ids);
     }

@@ -4,6 +4,7 @@
 
 #include "base/utf8.h"
 #include "tokenizer/unicode.h"
+#include "json/print.h"
 
 bool python_is_space(uint32_t code_point) {
     return unicode_is_space(code_point) || (code_point >= 0x1C && code_point <= 0x1F);
@@ -82,4 +83,86 @@ struct str python_first(struct str text, size_t count) {
         }
     }
     return text;
+}
+
+static bool python_is_printable(uint32_t code_point) {
+    const char group = utf8proc_category_string((int32_t)code_point)[0];
+    return code_point == ' ' || (group != 'C' && group != 'Z');
+}
+
+static void append_quoted(struct bytes *out, struct str text) {
+    const char quote =
+        text.size && memchr(text.data, '\'', text.size) && !memchr(text.data, '"', text.size) ? '"' : '\'';
+    bytes_append_char(out, quote);
+    for (size_t at = 0, size = 0; at < text.size; at += size) {
+        uint32_t code_point;
+        size = utf8_decode(&code_point, text.data + at, text.size - at);
+        if (size == 0) {
+            break;
+        }
+        if (code_point == '\\' || code_point == (uint32_t)quote) {
+            bytes_printf(out, "\\%c", (char)code_point);
+        } else if (code_point == '\t' || code_point == '\n' || code_point == '\r') {
+            bytes_append(out, code_point == '\t' ? STR("\\t") : code_point == '\n' ? STR("\\n") : STR("\\r"));
+        } else if (python_is_printable(code_point)) {
+            bytes_append(out, (struct str){text.data + at, size});
+        } else {
+            bytes_printf(out,
+                         code_point <= 0xFF     ? "\\x%02x"
+                         : code_point <= 0xFFFF ? "\\u%04x"
+                                                : "\\U%08x",
+                         code_point);
+        }
+    }
+    bytes_append_char(out, quote);
+}
+
+static void append_number(struct bytes *out, const struct json *number) {
+    const size_t start = out->size;
+    json_print_python(out, number);
+    const bool is_negative = !out->failed && out->data[start] == '-';
+    const int first = out->failed ? 0 : (uint8_t)out->data[start + is_negative];
+    if (first == 'I' || first == 'N') {
+        out->size = start + is_negative;
+        bytes_append(out, first == 'I' ? STR("inf") : STR("nan"));
+    }
+}
+
+static void append_repr(struct bytes *out, const struct json *value) {
+    const enum json_type type = value ? value->type : JSON_NULL;
+    if (type == JSON_STRING) {
+        append_quoted(out, json_string(value));
+    } else if (type == JSON_NUMBER) {
+        append_number(out, value);
+    } else if (type == JSON_ARRAY || type == JSON_OBJECT) {
+        bytes_append_char(out, type == JSON_ARRAY ? '[' : '{');
+        for (size_t i = 0; i < value->count; i++) {
+            bytes_append(out, i > 0 ? STR(", ") : STR(""));
+            if (type == JSON_OBJECT) {
+                append_quoted(out, value->members[i].name);
+                bytes_append(out, STR(": "));
+            }
+            append_repr(out, type == JSON_ARRAY ? &value->items[i] : &value->members[i].value);
+        }
+        bytes_append_char(out, type == JSON_ARRAY ? ']' : '}');
+    } else {
+        bytes_append(out, type == JSON_NULL ? STR("None") : type == JSON_TRUE ? STR("True") : STR("False"));
+    }
+}
+
+void python_append_str(struct bytes *out, const struct json *value) {
+    if (json_is(value, JSON_STRING)) {
+        bytes_append(out, json_string(value));
+    } else {
+        append_repr(out, value);
+    }
+}
+
+bool python_is_falsy(const struct json *value) {
+    double number;
+    if (json_number(&number, value)) {
+        return number == 0;
+    }
+    return !value || value->type == JSON_NULL || value->type == JSON_FALSE ||
+           (value->type != JSON_TRUE && value->count == 0);
 }

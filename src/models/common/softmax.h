@@ -1,4 +1,4 @@
-// Logits become probabilities.
+// Turns logits into probabilities.
 #pragma once
 
 #include <math.h>
@@ -13,7 +13,7 @@ static inline double softplus(double value) {
     return fmax(value, 0) + log1p(exp(-fabs(value)));
 }
 
-// In place, on finite values.
+// Works in place. The values must be finite.
 static inline void softmax(double *values, size_t count, double temperature) {
     double largest = -INFINITY;
     for (size_t i = 0; i < count; i++) {

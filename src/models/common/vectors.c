@@ -9,7 +9,7 @@ typedef float floats __attribute__((vector_size(LANES * sizeof(float)), aligned(
 
 #define INLINE static inline __attribute__((always_inline))
 
-// The same sums in wider registers, where the CPU has them.
+// AVX2 computes the same sums in wider registers.
 #ifdef __x86_64__
 #define WIDE __attribute__((target("avx2")))
 #define IS_WIDE __builtin_cpu_supports("avx2")

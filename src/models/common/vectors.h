@@ -1,11 +1,11 @@
-// The FP32 arithmetic that families do on a head's vectors.
+// FP32 arithmetic on a head's output vectors, on the host.
 #pragma once
 
 #include <stddef.h>
 
 float vector_dot(const float *left, const float *right, size_t size);
 
-// At least 1e-12, as PyTorch's normalize has it.
+// Returns the L2 norm, but at least 1e-12, as in PyTorch's normalize.
 float vector_length(const float *vector, size_t size);
 
 // The sum of weights[i] * GELU(left[i] + right[i]), with erf to within 2e-6.

@@ -68,7 +68,8 @@ static bool read_marks(struct layout *layout, struct settings *settings) {
     return true;
 }
 
-static bool read_tower(struct layout *layout, struct source *source, const char *folder, struct settings *settings) {
+static bool read_vision_config(struct layout *layout, struct source *source, const char *folder,
+                               struct settings *settings) {
     const char *name = arena_printf(settings->arena, "%sconfig.json", folder);
     struct settings_scope config;
     struct settings_scope preprocessor;
@@ -89,7 +90,7 @@ static bool read_tower(struct layout *layout, struct source *source, const char 
     layout->image_rule = read_rule(preprocessor);
     layout->net.images = IMAGES_VISION_ENCODER;
     if (settings->failed) {
-        error_prefix(settings->error, "the vision tower, which --max-image-tokens 0 leaves out");
+        error_prefix(settings->error, "the vision tower, which %s 0 leaves out", option_name("max_image_tokens"));
     }
     return !settings->failed;
 }
@@ -97,8 +98,9 @@ static bool read_tower(struct layout *layout, struct source *source, const char 
 bool vision_open(struct layout *layout, struct source *source, const char *folder, struct layout_options options,
                  struct settings *settings) {
     if (options.text_only) {
-        layout->why_text_only = WHY_IMAGES_ARE_OFF;
-    } else if (!read_tower(layout, source, folder, settings)) {
+        layout->why_text_only =
+            arena_printf(settings->arena, ", since onepass runs with %s 0", option_name("max_image_tokens"));
+    } else if (!read_vision_config(layout, source, folder, settings)) {
         return false;
     }
     if (layout->net.images == IMAGES_NONE && layout->prepared_images) {
@@ -108,13 +110,14 @@ bool vision_open(struct layout *layout, struct source *source, const char *folde
         return true;
     }
     layout->max_image_tokens = options.max_image_tokens ? options.max_image_tokens : DEFAULT_MAX_IMAGE_TOKENS;
-    settings_record(settings, "max_image_tokens", options.max_image_tokens ? "--max-image-tokens" : "default", "%u",
+    settings_record(settings, "max_image_tokens",
+                    options.max_image_tokens ? option_name("max_image_tokens") : "default", "%u",
                     layout->max_image_tokens);
     return read_marks(layout, settings);
 }
 
-// `out` has its ids.
-static bool list_images(struct pictured *out, const struct decision *decision, struct image_order order,
+// The caller has set out->ids.
+static bool list_images(struct image_prefix *out, const struct decision *decision, struct image_order order,
                         struct error *error) {
     out->images = ARENA_NEW(decision->arena, const struct image *, order.count);
     out->image_count = order.count;
@@ -126,19 +129,19 @@ static bool list_images(struct pictured *out, const struct decision *decision, s
     return out->images || FAIL_MEMORY(error);
 }
 
-bool vision_line_up(struct pictured *out, const struct decision *decision, const struct layout *layout,
-                    struct image_order order, struct error *error) {
+bool image_prefix_make(struct image_prefix *out, const struct decision *decision, const struct layout *layout,
+                       struct image_order order, struct error *error) {
     int32_t *ids = ARENA_NEW(decision->arena, int32_t, 3 * order.count);
     for (size_t i = 0; ids && i < order.count; i++) {
         ids[3 * i] = layout->image_marks->start;
         ids[3 * i + 1] = layout->image_marks->pads[0];
         ids[3 * i + 2] = layout->image_marks->end;
     }
-    *out = (struct pictured){.ids = ids, .id_count = 3 * order.count};
+    *out = (struct image_prefix){.ids = ids, .id_count = 3 * order.count};
     return (ids || FAIL_MEMORY(error)) && list_images(out, decision, order, error);
 }
 
-bool vision_take_front(struct pictured *out, struct tokens *text, const struct decision *decision,
+bool image_prefix_take(struct image_prefix *out, struct tokens *text, const struct decision *decision,
                        const struct layout *layout, struct image_order order, struct error *error) {
     size_t found = 0;
     size_t end = 0;
@@ -148,24 +151,24 @@ bool vision_take_front(struct pictured *out, struct tokens *text, const struct d
             end = i + 2;
         }
     }
-    // A text that was not encoded to its end may have too few, and will be refused as too long.
+    // A text that was not encoded to its end may have too few markers, and will be refused as too long.
     if (found > order.count || (found < order.count && !text->stopped_early)) {
         error_set(error, ERROR_INVALID, "An image is in a part of the state that the model does not read");
         error_at_name(error, STR("state"));
         return false;
     }
-    *out = (struct pictured){.ids = text->ids, .id_count = end};
+    *out = (struct image_prefix){.ids = text->ids, .id_count = end};
     text->ids += end;
     text->count -= end;
     return list_images(out, decision, (struct image_order){order.indexes, found}, error);
 }
 
-const struct segment *pictured_write_segments(struct segment *segments, const struct segment *parent,
-                                              const struct pictured *pictured, const struct layout *layout) {
-    const int32_t *text = pictured->ids;
-    for (size_t i = 0; i < pictured->image_count; i++) {
+const struct segment *image_write_segments(struct segment *segments, const struct segment *parent,
+                                           const struct image_prefix *prefix, const struct layout *layout) {
+    const int32_t *text = prefix->ids;
+    for (size_t i = 0; i < prefix->image_count; i++) {
         const int32_t *pads = layout->image_marks->pads;
-        const struct image *image = pictured->images[i];
+        const struct image *image = prefix->images[i];
         uint32_t length = 0;
         while (text[length] != pads[0]) {
             length++;
@@ -177,7 +180,7 @@ const struct segment *pictured_write_segments(struct segment *segments, const st
         segments += 2;
         text += length + 1;
     }
-    if (pictured->image_count == 0) {
+    if (prefix->image_count == 0) {
         return parent;
     }
     *segments = causal_segment(text, 1, parent);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/numbers.h"
+#include "json/build.h"
 
 static bool open_up_to(struct window *window, struct layout_options options, size_t limit, struct settings_scope config,
                        const char *key, size_t fallback) {
@@ -13,19 +14,19 @@ static bool open_up_to(struct window *window, struct layout_options options, siz
         .truncate = options.truncate,
     };
     if (options.max_len > window->limit) {
-        return FAIL(settings->error, ERROR_USAGE, "--max-len is %zu, but this model takes at most %zu tokens in a row",
-                    options.max_len, window->limit);
+        return FAIL(settings->error, ERROR_USAGE, "%s is %zu, but this model takes at most %zu tokens in a row",
+                    option_name("max_len"), options.max_len, window->limit);
     }
     fallback = min_size(fallback, window->limit);
     if (options.max_len > 0) {
-        settings_record(settings, "max_len", "--max-len", "%zu", options.max_len);
+        settings_record(settings, "max_len", option_name("max_len"), "%zu", options.max_len);
     } else if (key) {
         window->max_len = settings_size(config, key, (int64_t)fallback, 1, window->limit);
     } else {
         window->max_len = fallback;
         settings_record(settings, "max_len", "default", "%zu", fallback);
     }
-    settings_record(settings, "truncate", options.truncate ? "--truncate" : "default", "%s",
+    settings_record(settings, "truncate", options.truncate ? option_name("truncate") : "default", "%s",
                     options.truncate ? "true" : "false");
     return !settings->failed;
 }
@@ -63,35 +64,39 @@ bool window_follow_request(struct window *window, const struct request *request,
     return window_read_length(&window->max_len, request, "max_len", most, error);
 }
 
-bool window_check(const struct window *window, const struct question *question, struct row_need need,
+bool window_check(const struct window *window, const struct question *question, struct sequence_size need,
                   struct error *error) {
     const size_t total = need.state + need.question;
     const bool question_fits = need.question <= window->max_len;
     if (total <= window->max_len || (window->truncate && question_fits)) {
         return true;
     }
-    const bool needs_flag = window->planned > 0 && total > window->planned;
-    char longer_row[160];
+    const char *max_len = option_name("max_len");
+    const bool needs_option = window->planned > 0 && total > window->planned;
+    char advice[160];
     if (total <= window->limit) {
-        snprintf(longer_row, sizeof longer_row, "Raise max_len to %zu (%s--max-len, up to %zu)", total,
-                 needs_flag ? "" : "the request's \"max_len\" field or ", window->limit);
+        snprintf(advice, sizeof advice, "Raise max_len to %zu (%s%s, up to %zu)", total,
+                 needs_option ? "" : "the request's \"max_len\" field or ", max_len, window->limit);
     } else {
-        snprintf(longer_row, sizeof longer_row, "Shorten the input (%s up to %zu)",
-                 needs_flag ? "--max-len goes" : "the request's \"max_len\" field and --max-len go", window->limit);
+        snprintf(advice, sizeof advice, "Shorten the input (%s%s %s up to %zu)",
+                 needs_option ? "" : "the request's \"max_len\" field and ", max_len, needs_option ? "goes" : "go",
+                 window->limit);
     }
     char images[80] = "";
     if (window->image_tokens > 0) {
-        snprintf(images, sizeof images, ", %zu for images, which --max-image-tokens scales", window->image_tokens);
+        snprintf(images, sizeof images, ", %zu for images, which %s scales", window->image_tokens,
+                 option_name("max_image_tokens"));
     }
     return FAIL(
         error, ERROR_TOO_MANY_TOKENS,
         "Question \"%.*s\" needs a row of %s%zu tokens (%zu for the state, %zu for the question%s), and max_len "
-        "is %zu. %s%s",
+        "is %zu. %s%s %s %s.",
         STR_SHOWN(question->id), need.at_least ? "at least " : "", total, need.state,
-        need.question - window->image_tokens, images, window->max_len, longer_row,
-        question_fits              ? ", or run onepass with --truncate to cut the state."
-        : window->image_tokens > 0 ? ". --truncate cuts only the state after its last image."
-                                   : ". --truncate cuts only the state, and the question alone is too long.");
+        need.question - window->image_tokens, images, window->max_len, advice,
+        question_fits ? ", or run onepass with" : ".", option_name("truncate"),
+        question_fits              ? "to cut the state"
+        : window->image_tokens > 0 ? "cuts only the state after its last image"
+                                   : "cuts only the state, and the question alone is too long");
 }
 
 bool window_spend(struct window *window, size_t tokens, struct error *error) {
@@ -101,4 +106,123 @@ bool window_spend(struct window *window, size_t tokens, struct error *error) {
                 "The request's rows may come to more than %d tokens, the limit for one request. %s fewer questions at "
                 "a time.",
                 REQUEST_MAX_TOKENS, window->planned > 0 ? "Send" : "The state is repeated in each row: send");
+}
+
+// In a window of at least SHARED_FROM tokens, a decoder cuts a conversation at one of SHARED_CUTS lengths.
+enum { SHARED_FROM = 4096, SHARED_CUTS = 64 };
+
+const struct json *truncation_turns_of(const struct json *state) {
+    const struct json *turns = json_is(state, JSON_OBJECT) ? json_get(state, "messages") : state;
+    return json_is(turns, JSON_ARRAY) ? turns : NULL;
+}
+
+// A bare array is replaced by one word, since an empty state would let the texts on its two sides join.
+static bool remove_turns(struct json *out, const struct json *state, const struct json *turns, struct arena *arena) {
+    if (turns == state) {
+        *out = json_of_string(STR("a"));
+        return true;
+    }
+    struct json_member *members = ARENA_NEW(arena, struct json_member, state->count);
+    for (size_t i = 0; members && i < state->count; i++) {
+        members[i] = state->members[i];
+        members[i].value.count = &state->members[i].value == turns ? 0 : members[i].value.count;
+    }
+    *out = (struct json){JSON_OBJECT, state->count, .members = members};
+    return members != NULL;
+}
+
+// Each model prints a state in its own way, so the turns are found as the tokens that change when they are taken out.
+static struct turns changed_tokens(struct tokens whole, struct tokens bare) {
+    const size_t most = min_size(whole.count, bare.count);
+    size_t before = 0;
+    size_t after = 0;
+    while (before < most && whole.ids[before] == bare.ids[before]) {
+        before++;
+    }
+    while (before + after < most && whole.ids[whole.count - 1 - after] == bare.ids[bare.count - 1 - after]) {
+        after++;
+    }
+    return (struct turns){before, whole.count - after};
+}
+
+static void write_plainly(void *prompt, const struct json *state) {
+    prompt_add_value(prompt, state);
+}
+
+bool truncation_encode_state(struct tokens *out, struct turns *turns, struct prompt *prompt,
+                             const struct window *window, const struct json *state, state_writer *write,
+                             void *context) {
+    context = write ? context : prompt;
+    write = write ? write : write_plainly;
+    *turns = (struct turns){0};
+    write(context, state);
+    // Truncation reports an exact count, and may keep the end.
+    if (!prompt_encode(out, prompt, window->truncate ? 0 : window_counted(window))) {
+        return false;
+    }
+    const struct json *array = window->truncate ? truncation_turns_of(state) : NULL;
+    if (!array) {
+        return true;
+    }
+    struct json bare_state;
+    struct tokens bare;
+    if (!remove_turns(&bare_state, state, array, prompt->arena)) {
+        return FAIL_MEMORY(prompt->error);
+    }
+    write(context, &bare_state);
+    if (!prompt_encode(&bare, prompt, 0)) {
+        return false;
+    }
+    *turns = changed_tokens(*out, bare);
+    return true;
+}
+
+struct state_cut truncation_cut(size_t count, struct turns turns, size_t room) {
+    const size_t length = min_size(count, room);
+    const size_t end = min_size(turns.end, count);
+    const size_t turn_count = end - min_size(turns.start, end);
+    const size_t others = count - turn_count;
+    const size_t kept_turns = min_size(turn_count, max_size(length - min_size(others, length), divide_up(length, 2)));
+    return (struct state_cut){
+        .head = min_size(end - turn_count, length - kept_turns),
+        .resume = end - kept_turns,
+        .length = length,
+        .dropped = count - length,
+        .loses_start = kept_turns < turn_count,
+        .loses_end = length - kept_turns < others,
+    };
+}
+
+// Two cuts of a conversation have no prefix in common. Rounding the room lets questions of about one length share a
+// decoder's pass over the state, while each one's cut still depends on that question alone.
+struct state_cut truncation_fit(const struct window *window, size_t count, struct turns turns, size_t others) {
+    size_t room = window->max_len - others;
+    const size_t step = window->max_len / SHARED_CUTS;
+    if (count > room && turns.start < turns.end && window->planned > 0 && window->max_len >= SHARED_FROM &&
+        room > step) {
+        room -= room % step;
+    }
+    return truncation_cut(count, turns, room);
+}
+
+bool truncation_keep(struct tokens *out, struct tokens state, struct state_cut cut, struct arena *arena) {
+    *out = (struct tokens){.ids = state.ids, .count = cut.length};
+    if (cut.head == cut.resume || cut.head == cut.length) {
+        return true;
+    }
+    if (cut.head == 0) {
+        out->ids += cut.resume;
+        return true;
+    }
+    out->ids = ARENA_NEW(arena, int32_t, cut.length);
+    if (out->ids) {
+        copy_ids(copy_ids(out->ids, state.ids, cut.head), state.ids + cut.resume, cut.length - cut.head);
+    }
+    return out->ids != NULL;
+}
+
+void truncation_report(struct answer *answer, struct state_cut cut) {
+    answer->dropped_state_tokens = max_size(answer->dropped_state_tokens, cut.dropped);
+    answer->lost_start |= cut.loses_start;
+    answer->lost_end |= cut.loses_end;
 }

@@ -11,7 +11,7 @@ static bool recognise(bool *matches, struct source *source, struct error *error)
     return source_has(matches, source, LAYA_CONFIG_FILE, error);
 }
 
-// As the authors' package reads one: a number or a string that spells one, held to [0.5, 5]. Anything else is 1.
+// Reads a number, or a string that spells one, clamped to [0.5, 5] as in the authors' package. Anything else gives 1.
 static double read_temperature(const struct json *value, struct settings *settings, const char *name,
                                const char *origin) {
     const double given = files_number(value, settings->arena);
@@ -51,7 +51,7 @@ static void read_temperatures(struct laya *laya, struct settings_scope config) {
 }
 
 static void read_head(struct net_spec *net, struct settings_scope config) {
-    // The file's own temperatures are a leftover of training, and the act head is not the device's.
+    // The file's temperature tensor is a leftover of training, and the act head runs on the host.
     static const char *const unused[] = {"temperature", "act_head.", NULL};
     net->unused = unused;
     net->head = (struct head_spec){
@@ -88,11 +88,11 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
     modernbert_config_read(&layout->net.modernbert, encoder_config);
     read_head(&layout->net, config);
     if (options.extras) {
-        laya->action = ARENA_NEW(settings->arena, struct laya_action, 1);
-        if (!laya->action) {
+        laya->act = ARENA_NEW(settings->arena, struct act_head, 1);
+        if (!laya->act) {
             return FAIL_MEMORY(settings->error);
         }
-        laya_declare_action(laya->action, &layout->net, config);
+        act_head_declare(laya->act, &layout->net, config);
     }
     settings_choice(config, "option_layout", option_layouts);
     read_temperatures(laya, config);
@@ -106,7 +106,13 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
            !settings->failed;
 }
 
-// One repository holds all three. The date is that of the first release of the authors' package.
+static bool read_weights(struct layout *layout, const struct weights *weights, struct arena *arena,
+                         struct error *error) {
+    const struct laya *laya = layout->details;
+    return !laya->act || act_head_read_weights(laya->act, weights, arena, error);
+}
+
+// One repository holds all three models. The date is that of the first release of the authors' package.
 #define BUNDLE                                                                                                         \
     .repository = "convaiinnovations/laya", .revision = "55cf4c4ebb4ebe31b2550e8bdf3bd21b99753851",                    \
     .release_date = "2026-09-18"
@@ -134,7 +140,7 @@ const struct family laya_family = {
     .find_variants = laya_find_variants,
     .route = laya_route,
     .open = open_model,
-    .read_weights = laya_read_weights,
+    .read_weights = read_weights,
     .prepare = laya_prepare,
     .finish = laya_finish,
     .add_extras = laya_add_extras,

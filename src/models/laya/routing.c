@@ -1,4 +1,4 @@
-// Which weights answer, where the English and the multilingual ones are served under one name.
+// Picks the English or the multilingual weights for a request, when both are served under one name.
 #include "base/numbers.h"
 #include "models/laya/language.h"
 #include "models/laya/laya.h"
@@ -20,7 +20,7 @@ bool laya_find_variants(struct variants *variants, struct origin origin, struct 
     return true;
 }
 
-// "en" of "en-GB" or "en_US.UTF-8"; empty for a tag that names no language.
+// Returns "en" for "en-GB" or "en_US.UTF-8", and "" for a tag that names no language.
 static struct str language_in_tag(struct str tag) {
     tag = str_trim(tag);
     size_t size = 0;

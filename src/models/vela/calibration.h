@@ -1,4 +1,4 @@
-// calibration.json: temperatures, thresholds, and which questions the router's span head was trained on.
+// Reads Vela's calibration.json: temperatures, thresholds, and which questions the router's span head was trained on.
 #pragma once
 
 #include "arch/settings.h"
@@ -30,18 +30,18 @@ struct vela_calibration {
     double noul_bias;
 };
 
-// A fault is left in the scope's settings.
+// An error is left in the scope's settings.
 void vela_calibration_read(struct vela_calibration *calibration, struct settings_scope scope);
 
-// Whether the only label is a name for a claim that the context does not support.
+// Returns whether the question's only label names a claim that the context does not support.
 bool asks_for_unsupported(const struct question *question);
 
 bool suits_router_head(const struct vela_calibration *calibration, const struct question *question);
 
-// Whether the threshold follows the text's length.
+// Returns whether the question asks for personal information, whose threshold depends on the text's length.
 bool asks_for_pii(const struct vela_calibration *calibration, const struct question *question);
 
 double pii_threshold(const struct vela_calibration *calibration, size_t tokens);
 
-// By the question's kind and id.
+// Returns the file's threshold for the question's kind and id.
 double listed_threshold(const struct vela_calibration *calibration, const struct question *question);

@@ -114,15 +114,15 @@ static bool add_marker(struct vela_run *run, enum marker marker) {
 }
 
 // A span's instructions are not in the sequence. The abstain option is, though its logit is dropped.
-static bool write_block(struct vela_run *run, struct asked *asked) {
-    const struct question *question = asked->question;
+static bool write_block(struct vela_run *run, struct vela_question *item) {
+    const struct question *question = item->question;
     const bool is_span = question->kind == QUESTION_SPAN;
     struct bytes *text = &run->prompt.text;
     append_text_of(text, is_span ? NULL : question->instructions);
     bool ok = is_span || (add_marker(run, MARK_QUESTION) && vela_add_text(run));
     struct bytes description = {0};
     for (size_t i = 0; ok && i < question->option_count; i++) {
-        asked->option_starts[i] = (uint32_t)run->id_count;
+        item->option_starts[i] = (uint32_t)run->id_count;
         bytes_clear(&description);
         bytes_append(text, vela_option(&description, question, i));
         bytes_append(text, description.size ? STR(": ") : STR(""));
@@ -139,7 +139,7 @@ static size_t plain_count_of(const struct vela_run *run, const struct vela_pass 
     return pass->has_plain ? run->plain_count : 0;
 }
 
-// Up to the first part's marker.
+// Returns the sequence's length up to the first part's marker.
 static size_t schema_length(const struct vela_run *run, const struct vela_pass *pass) {
     size_t length = 2 + (pass->span ? pass->span->block.count : 0);
     for (size_t i = 0; i < plain_count_of(run, pass); i++) {
@@ -152,10 +152,10 @@ static size_t length_beside_state(const struct vela_run *run, const struct vela_
     return schema_length(run, pass) + vela_part_count(run) + 1;
 }
 
-// The span's part, or the one part that every question reads, or ROLE_COUNT.
-static enum role windowed_role(const struct vela_run *run, const struct vela_pass *row) {
-    if (row->span) {
-        return row->span->target.first;
+// Returns the part to read in windows: the span's, or the one that every question reads, or else ROLE_COUNT.
+static enum role windowed_role(const struct vela_run *run, const struct vela_pass *uncut) {
+    if (uncut->span) {
+        return uncut->span->target.first;
     }
     const enum role role = run->plain[0]->target.first;
     for (size_t i = 0; i < run->plain_count; i++) {
@@ -166,16 +166,16 @@ static enum role windowed_role(const struct vela_run *run, const struct vela_pas
     return role;
 }
 
-static bool add_passes(struct vela_run *run, struct vela_pass row) {
+static bool add_passes(struct vela_run *run, struct vela_pass uncut) {
     const struct encoder *encoder = run->vela->own;
-    const size_t others = length_beside_state(run, &row);
-    struct vela_pass fitted = row;
+    const size_t others = length_beside_state(run, &uncut);
+    struct vela_pass fitted = uncut;
     size_t excess;
     const enum role role =
-        vela_fit(&fitted, &excess, run, others, run->window.max_len) ? windowed_role(run, &row) : ROLE_COUNT;
-    const size_t length = role < ROLE_COUNT ? row.slices[role].count : 0;
+        vela_fit(&fitted, &excess, run, others, run->window.max_len) ? windowed_role(run, &uncut) : ROLE_COUNT;
+    const size_t length = role < ROLE_COUNT ? uncut.slices[role].count : 0;
     const size_t kept = role < ROLE_COUNT ? fitted.slices[role].count : 0;
-    // Windows lose nothing of their own part.
+    // Tokens cut from the windowed part are not lost, since other windows read them.
     if (excess > 0 || (fitted.dropped > length - kept && !run->window.truncate)) {
         return vela_refuse_length(run, &fitted, others);
     }
@@ -184,7 +184,7 @@ static bool add_passes(struct vela_run *run, struct vela_pass row) {
     }
     const size_t stride = kept - min_size(encoder->overlap, kept / 4);
     for (size_t first = 0, end = 0; end < length; first += stride) {
-        struct vela_pass window = row;
+        struct vela_pass window = uncut;
         end = min_size(first + kept, length);
         window.slices[role] = (struct slice){first, end - first};
         window.is_window = true;
@@ -197,21 +197,21 @@ static bool add_passes(struct vela_run *run, struct vela_pass row) {
 }
 
 // `starts` holds the place of each part's marker. An unread part between two that are read is in the mean too.
-static void add_question(struct draft *draft, const struct encoder *encoder, const struct asked *asked,
+static void add_question(struct segment_builder *out, const struct encoder *encoder, const struct vela_question *item,
                          const size_t *starts, uint32_t pools[ROLE_COUNT][ROLE_COUNT]) {
-    const size_t start = draft->segment->length;
-    const struct target *target = &asked->target;
+    const size_t start = out->segment->length;
+    const struct target *target = &item->target;
     uint32_t *pool = &pools[target->first][target->last];
-    draft_add_ids(draft, asked->block.ids, asked->block.count);
-    draft_add_picks(draft, draft_add_read(draft, start, 1), PIECE_QUESTION, 1);
+    segment_add_ids(out, item->block.ids, item->block.count);
+    segment_add_picks(out, segment_add_read(out, start, 1), PIECE_QUESTION, 1);
     // Range 0 is a question's, so it marks a pool that is not read yet.
     *pool =
-        *pool ? *pool : draft_add_read(draft, starts[target->first], starts[target->last + 1] - starts[target->first]);
-    draft_add_picks(draft, *pool, PIECE_POOL, 1);
-    for (size_t i = 0; i < asked->question->option_count; i++) {
-        const uint32_t read = draft_add_read(draft, start + asked->option_starts[i], 1);
-        draft_add_picks(draft, read, PIECE_OPTION, 1);
-        draft_add_picks(draft, read, PIECE_MLP, encoder->scoring != SCORE_BY_COSINE);
+        *pool ? *pool : segment_add_read(out, starts[target->first], starts[target->last + 1] - starts[target->first]);
+    segment_add_picks(out, *pool, PIECE_POOL, 1);
+    for (size_t i = 0; i < item->question->option_count; i++) {
+        const uint32_t read = segment_add_read(out, start + item->option_starts[i], 1);
+        segment_add_picks(out, read, PIECE_OPTION, 1);
+        segment_add_picks(out, read, PIECE_MLP, encoder->scoring != SCORE_BY_COSINE);
     }
 }
 
@@ -226,42 +226,42 @@ static bool add_segment(struct vela_run *run, const struct vela_pass *pass) {
     for (size_t i = 0; i < plain_count_of(run, pass); i++) {
         picks += 2 + 2 * run->plain[i]->question->option_count;
     }
-    struct draft draft;
-    if (!vela_start_segment(&draft, run, starts[ROLE_COUNT] + 1, picks, picks)) {
+    struct segment_builder out;
+    if (!vela_start_segment(&out, run, starts[ROLE_COUNT] + 1, picks, picks)) {
         return false;
     }
-    draft_add_ids(&draft, &encoder->bos, 1);
+    segment_add_ids(&out, &encoder->bos, 1);
     uint32_t pools[ROLE_COUNT][ROLE_COUNT] = {0};
     for (size_t i = 0; i < plain_count_of(run, pass); i++) {
-        add_question(&draft, encoder, run->plain[i], starts, pools);
+        add_question(&out, encoder, run->plain[i], starts, pools);
     }
-    const struct asked *span = pass->span;
+    const struct vela_question *span = pass->span;
     if (span) {
         for (size_t i = 0; i < span->question->option_count; i++) {
-            draft_add_picks(&draft, draft_add_read(&draft, draft.segment->length + span->option_starts[i], 1),
-                            PIECE_LABEL, 1);
+            segment_add_picks(&out, segment_add_read(&out, out.segment->length + span->option_starts[i], 1),
+                              PIECE_LABEL, 1);
         }
-        draft_add_ids(&draft, span->block.ids, span->block.count);
-        draft_add_words(&draft, run, pass, starts[span->target.first] + 1, PIECE_WORD, 1);
+        segment_add_ids(&out, span->block.ids, span->block.count);
+        segment_add_words(&out, run, pass, starts[span->target.first] + 1, PIECE_WORD, 1);
     }
-    draft_add_ids(&draft, &encoder->markers[MARK_SCHEMA_END], 1);
+    segment_add_ids(&out, &encoder->markers[MARK_SCHEMA_END], 1);
     for (enum role role = 0; role < ROLE_COUNT; role++) {
         if (parts[role].is_present) {
-            draft_add_ids(&draft, &encoder->markers[MARK_PART + role], 1);
-            draft_add_ids(&draft, parts[role].tokens.ids + pass->slices[role].first, pass->slices[role].count);
+            segment_add_ids(&out, &encoder->markers[MARK_PART + role], 1);
+            segment_add_ids(&out, parts[role].tokens.ids + pass->slices[role].first, pass->slices[role].count);
         }
     }
-    draft_add_ids(&draft, &encoder->eos, 1);
+    segment_add_ids(&out, &encoder->eos, 1);
     return true;
 }
 
-static const float *read_question(struct asked *asked, const struct encoder *encoder, const float *readouts) {
+static const float *read_question(struct vela_question *item, const struct encoder *encoder, const float *readouts) {
     const float *question = readouts;
     const float *pool = readouts + PIECE_VALUES;
     const float *next = pool + PIECE_VALUES;
     const double scale = encoder->option_scale / vector_length(pool, encoder->width);
     double logits[QUESTION_MAX_OPTIONS];
-    for (size_t i = 0; i < asked->question->option_count; i++) {
+    for (size_t i = 0; i < item->question->option_count; i++) {
         float option[PIECE_VALUES];
         for (size_t j = 0; j < encoder->width; j++) {
             option[j] = next[j] + question[j];
@@ -275,7 +275,7 @@ static const float *read_question(struct asked *asked, const struct encoder *enc
             next += PIECE_VALUES;
         }
     }
-    vela_add_option_logits(asked, logits);
+    vela_add_option_logits(item, logits);
     return next;
 }
 
@@ -307,4 +307,4 @@ static const float *read_pass(struct vela_run *run, const struct vela_pass *pass
     return pass->span ? read_span(run, pass, readouts) : readouts;
 }
 
-const struct vela_form vela_encoder = {open_encoder, read_scales, write_block, add_passes, add_segment, read_pass};
+const struct vela_ops vela_encoder = {open_encoder, read_scales, write_block, add_passes, add_segment, read_pass};

@@ -1,4 +1,4 @@
-// Vela 2.0's files. The Python beside them is never asked for.
+// Vela 2.0's files and published models. The Python code in their repositories is never fetched.
 #include "models/vela/vela.h"
 
 #include "models/common/files.h"
@@ -20,10 +20,10 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
         return false;
     }
     layout->details = vela;
-    vela->form = settings_choice(config, "model_type", model_types) == 0 ? &vela_encoder : &vela_decoder;
+    vela->ops = settings_choice(config, "model_type", model_types) == 0 ? &vela_encoder : &vela_decoder;
     settings_size(config, "format_version", 1, 1, 1);
     vela_calibration_read(&vela->calibration, calibration);
-    const bool ok = !settings->failed && vela->form->open(vela, layout, origin.source, config, options);
+    const bool ok = !settings->failed && vela->ops->open(vela, layout, origin.source, config, options);
     vela->vocabulary.tokenizer = layout->tokenizer;
     return ok;
 }
@@ -31,7 +31,7 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
 static bool read_weights(struct layout *layout, const struct weights *weights, struct arena *arena,
                          struct error *error) {
     struct vela *vela = (struct vela *)layout->details;
-    return vela->form->read_weights(vela, weights, arena, error);
+    return vela->ops->read_weights(vela, weights, arena, error);
 }
 
 static const struct known_model known_models[] = {

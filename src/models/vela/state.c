@@ -10,7 +10,7 @@ enum { MAX_STATE_SIZE = 8 << 20, MAX_EMBEDDED_VALUES = 1 << 20 };
 
 const char *const role_names[ROLE_COUNT] = {"user", "context", "answer"};
 
-// ROLE_COUNT for an unknown key.
+// Returns ROLE_COUNT for an unknown key.
 static enum role role_of_key(struct str key, bool (*equals)(struct str text, const char *name)) {
     static const struct {
         const char *key;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "models/common/truncation.h"
+#include "models/common/window.h"
 #include "models/vela/words.h"
 #include "types/request.h"
 
@@ -15,7 +15,7 @@ struct state_part {
     struct str text;
     struct tokens tokens;
     size_t turns_end;   // the byte at which a conversation's turns end; 0 if the part holds none
-    struct turns turns; // the same in tokens. The part is cut as one run, so they start at 0
+    struct turns turns; // the same in tokens; always starts at 0
     struct words words; // only if a span question reads it
 };
 
@@ -40,10 +40,10 @@ struct target {
     const struct field *field; // if `over` is one field's name
 };
 
-// A string as it is, other JSON compact and with sorted keys, and nothing for NULL.
+// Appends a string as it is, other JSON compact and with sorted keys, and nothing for NULL.
 void append_text_of(struct bytes *out, const struct json *value);
 
-// Fills in the texts and the fields.
+// Splits a request's state into the parts' texts and the fields.
 bool state_read(struct state *state, const struct json *value, struct arena *arena, struct error *error);
 
 bool state_find_target(struct target *target, const struct state *state, const struct question *question,

@@ -1,11 +1,13 @@
-// The authors' patterns backtrack. These scans match what they do, in linear time.
+// The authors split words with regular expressions that backtrack. These scans give the same matches in linear time.
 #include "models/vela/words.h"
 
 #include <uchar.h>
 
+#include "base/numbers.h"
 #include "base/utf8.h"
 #include "models/common/python_text.h"
 #include "tokenizer/unicode.h"
+#include "types/request.h"
 
 static bool is_among(uint32_t character, const char32_t *set) {
     while (*set && *set != character) {
@@ -21,7 +23,7 @@ static bool is_cjk(uint32_t character) {
            (character >= 0xFF00 && character <= 0xFFEF);
 }
 
-// As Python's re.IGNORECASE, which also folds four other letters into ASCII.
+// Folds case as Python's re.IGNORECASE does, which also maps four other letters to ASCII.
 static inline uint32_t fold(uint32_t character) {
     if (character >= 'A' && character <= 'Z') {
         return character - 'A' + 'a';
@@ -77,7 +79,7 @@ static bool is_edge(uint32_t character) {
            (python_is_space(character) || is_among(character, U"[](){}<>「」『』【】《》〈〉\"'“”‘’«»‹›"));
 }
 
-// NUL beyond the end.
+// Returns 0 beyond the end.
 static uint32_t character_at(const struct words *words, size_t at) {
     return at < words->length ? words->characters[at] : 0;
 }
@@ -89,7 +91,7 @@ static inline size_t run_end(const struct words *words, size_t at, bool (*belong
     return at;
 }
 
-// From here on, a match gives its end, and no match gives 0.
+// Each match_ function returns the end of its match, or 0 for none.
 static size_t match_url_prefix(const struct words *words, size_t start, bool any_case) {
     const uint32_t first = fold(character_at(words, start));
     if (first != 'h' && first != 'w') {
@@ -117,7 +119,7 @@ static size_t match_url(const struct words *words, size_t body, bool (*belongs)(
     return end > body ? end : 0;
 }
 
-// A mailbox's characters end at one place, wherever among them a match starts, so a failure holds up to there.
+// A mailbox ends at the same place wherever in it a match starts, so after a failure no match can start before there.
 static size_t match_address(const struct words *words, size_t start, size_t *hopeless_until) {
     if (start < *hopeless_until) {
         return 0;
@@ -227,7 +229,8 @@ size_t words_offset_of(const struct words *words, size_t byte) {
     return offset;
 }
 
-void words_trim(size_t *start, size_t *end, const struct words *words) {
+// Moves a span's ends inwards, past spaces, brackets and quotes, and past what cannot end a URL.
+static void words_trim(size_t *start, size_t *end, const struct words *words) {
     while (*start < *end && is_edge(words->characters[*start])) {
         ++*start;
     }
@@ -239,4 +242,102 @@ void words_trim(size_t *start, size_t *end, const struct words *words) {
            (is_edge(words->characters[*end - 1]) || (is_url && is_among(words->characters[*end - 1], U".,;:!?")))) {
         --*end;
     }
+}
+
+// ---- The words' probabilities become spans
+
+enum { NO_LABEL = -1 };
+
+static float probability_of(struct labelling labelling, size_t word, size_t label) {
+    return labelling.probabilities[word * labelling.label_count + label];
+}
+
+static int16_t best_label(struct labelling labelling, size_t word, float threshold) {
+    size_t best = 0;
+    for (size_t label = 1; label < labelling.label_count; label++) {
+        best = probability_of(labelling, word, label) > probability_of(labelling, word, best) ? label : best;
+    }
+    return (int16_t)(probability_of(labelling, word, best) > threshold ? (int)best : NO_LABEL);
+}
+
+// Gives one label to the words [first, end) of a unit, from its first labelled word to its last.
+static void unify(int16_t *labels, struct labelling labelling, size_t first, size_t end) {
+    while (first < end && labels[first] == NO_LABEL) {
+        first++;
+    }
+    while (end > first && labels[end - 1] == NO_LABEL) {
+        end--;
+    }
+    if (end - first < 2) {
+        return;
+    }
+    double votes[QUESTION_MAX_OPTIONS] = {0};
+    for (size_t word = first; word < end; word++) {
+        if (labels[word] != NO_LABEL) {
+            votes[labels[word]] += probability_of(labelling, word, (size_t)labels[word]);
+        }
+    }
+    int16_t winner = labels[first];
+    for (size_t word = first; word < end; word++) {
+        if (labels[word] != NO_LABEL && votes[labels[word]] > votes[winner]) {
+            winner = labels[word];
+        }
+    }
+    for (size_t word = first; word < end; word++) {
+        labels[word] = winner;
+    }
+}
+
+// Trims the span and sets its text. Returns whether anything is left.
+static bool trim_span(struct span *span, const struct words *words) {
+    words_trim(&span->start, &span->end, words);
+    if (span->start >= span->end) {
+        return false;
+    }
+    const size_t first_byte = words->bytes[span->start];
+    span->text = (struct str){words->text.data + first_byte, words->bytes[span->end] - first_byte};
+    return true;
+}
+
+size_t spans_decode(struct span *spans, int16_t *labels, struct labelling labelling, float threshold) {
+    const struct word *words = labelling.words->items;
+    for (size_t word = 0, first = 0; word < labelling.word_count; word++) {
+        labels[word] = best_label(labelling, word, threshold);
+        if (word + 1 == labelling.word_count || words[word].unit == NO_UNIT ||
+            words[word + 1].unit != words[word].unit) {
+            unify(labels, labelling, first, word + 1);
+            first = word + 1;
+        }
+    }
+    size_t count = 0;
+    for (size_t first = 0, end = 0; first < labelling.word_count; first = end) {
+        while (end < labelling.word_count && labels[end] == labels[first]) {
+            end++;
+        }
+        if (labels[first] != NO_LABEL) {
+            struct span *span = &spans[count];
+            *span =
+                (struct span){.label = (size_t)labels[first], .start = words[first].start, .end = words[end - 1].end};
+            for (size_t word = first; word < end; word++) {
+                span->probability += probability_of(labelling, word, span->label) / (double)(end - first);
+            }
+            count += trim_span(span, labelling.words);
+        }
+    }
+    return count;
+}
+
+size_t spans_clip(struct span *spans, size_t count, const struct words *words, size_t start, size_t end) {
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct span span = spans[i];
+        span.start = max_size(span.start, start);
+        span.end = min_size(span.end, end);
+        if (trim_span(&span, words)) {
+            span.start -= start;
+            span.end -= start;
+            spans[kept++] = span;
+        }
+    }
+    return kept;
 }

@@ -1,5 +1,5 @@
-// A text cut into the words that span questions label, and the spans that labelled words make.
-// Offsets count code points, and an end is exclusive.
+// Splits a text into the words that span questions label, and joins labelled words into spans. Offsets count code
+// points, and an end is exclusive.
 #pragma once
 
 #include "tokenizer/tokenizer.h"
@@ -23,19 +23,16 @@ struct words {
     size_t count;
 };
 
-// `tokens` are the text's, with their ranges. False when out of memory.
+// `tokens` are the text's, with their ranges. Returns false when out of memory.
 bool words_find(struct words *words, struct str text, struct tokens tokens, struct arena *arena);
 
-// The first word whose token is this one or a later one, or the count.
+// Returns the first word whose token is this one or a later one, or else the word count.
 size_t words_from_token(const struct words *words, size_t token);
 
-// The offset of the character that starts at this byte.
+// Returns the offset of the character that starts at this byte.
 size_t words_offset_of(const struct words *words, size_t byte);
 
-// Moves a span's ends inwards, past spaces, brackets and quotes, and past what cannot end a URL.
-void words_trim(size_t *start, size_t *end, const struct words *words);
-
-// spans.c
+// The probabilities that a span question gave to a text's words.
 
 struct labelling {
     const struct words *words;

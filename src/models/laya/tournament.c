@@ -1,11 +1,111 @@
-// Laya's rows, and the answers that their logits give. Most questions are one row. A choice with more options than the
-// head budget holds plays rounds: each group's best option goes on, until those left fit one row, the final.
-// An option that loses a round keeps its odds against the one that beat it, so every option gets a probability.
-// Whether every row that a request could come to will fit is settled before the first one runs.
+// Builds Laya's sequences, and turns their logits into answers. Most questions are one sequence. A choice whose options
+// exceed head_max_len runs as a tournament: each group's best option goes on, until those left fit one sequence, the
+// final. A loser keeps its odds against the option that beat it, so every option gets a probability. Every sequence
+// that a request could need is checked against the window before the first runs.
 #include "base/numbers.h"
+#include "models/common/extras.h"
+#include "models/common/python_text.h"
 #include "models/common/softmax.h"
-#include "models/common/truncation.h"
+#include "models/common/window.h"
 #include "models/laya/laya.h"
+#include "json/print.h"
+
+// ---- A question's texts as Laya saw them in training
+
+struct laya_question {
+    struct tokens heading;  // the kind and the instructions
+    struct tokens *options; // in request order, without their MASKs
+    uint8_t *order;         // the option shown at each place of the sequence
+    bool partial;           // a text is too long for any sequence, and counting stopped there
+};
+
+static bool refuse_field(struct error *error, const struct question *question, const char *field, const char *rule) {
+    error_set(error, ERROR_INVALID, "%s %s", field, rule);
+    return question_blame(question, field, error);
+}
+
+// Reads the words that a noul shows for false and true.
+static bool read_labels(struct str labels[2], const struct question *question, struct error *error) {
+    labels[0] = STR("false");
+    labels[1] = STR("true");
+    const struct json *given = json_get_set(question->fields, "labels");
+    if (!given) {
+        return true;
+    }
+    labels[0] = python_strip(json_string(json_get(given, "false")));
+    labels[1] = python_strip(json_string(json_get(given, "true")));
+    if (labels[0].size == 0 || labels[1].size == 0 || given->count != 2 || str_equal(labels[0], labels[1])) {
+        return refuse_field(error, question, "labels",
+                            "must map exactly \"false\" and \"true\" to two different strings that are not blank");
+    }
+    return true;
+}
+
+static bool read_order(uint8_t *order, const struct question *question, struct error *error) {
+    static const char rule[] = "must list the index of each option once, counting from 0";
+    const struct json *given = json_get_set(question->fields, "option_order");
+    if (given && (given->type != JSON_ARRAY || given->count != question->option_count)) {
+        return refuse_field(error, question, "option_order", rule);
+    }
+    bool listed[QUESTION_MAX_OPTIONS] = {0};
+    for (size_t place = 0; place < question->option_count; place++) {
+        int64_t index = (int64_t)place;
+        if (given && (!json_integer(&index, &given->items[place]) || index < 0 ||
+                      (uint64_t)index >= question->option_count || listed[index])) {
+            return refuse_field(error, question, "option_order", rule);
+        }
+        listed[index] = true;
+        order[place] = (uint8_t)index;
+    }
+    return true;
+}
+
+static void write_option(struct prompt *prompt, const struct question *question, size_t index,
+                         const struct str labels[2]) {
+    const struct question_option *option = &question->options[index];
+    const bool described = prompt_has_text(option->description);
+    bytes_append(&prompt->text, question->kind == QUESTION_SCORE ? STR(" level ") : STR(" "));
+    bytes_append(&prompt->text, question->kind == QUESTION_NOUL ? labels[index] : option->name);
+    if (described || question->kind != QUESTION_CHOICE) {
+        bytes_append(&prompt->text, STR(": "));
+    }
+    if (described) {
+        prompt_add_value(prompt, option->description);
+    } else if (question->kind == QUESTION_NOUL) {
+        bytes_append(&prompt->text,
+                     index == 0 ? STR("no, the statement does not hold") : STR("yes, the statement holds"));
+    }
+}
+
+// Checks the question's `labels` and `option_order`, and encodes its texts.
+static bool encode_question(struct laya_question *out, struct prompt *prompt, const struct question *question) {
+    out->options = ARENA_NEW(prompt->arena, struct tokens, question->option_count);
+    out->order = ARENA_NEW(prompt->arena, uint8_t, question->option_count);
+    if (!out->options || !out->order) {
+        return FAIL_MEMORY(prompt->error);
+    }
+    struct str labels[2];
+    if (!read_labels(labels, question, prompt->error) || !read_order(out->order, question, prompt->error)) {
+        return false;
+    }
+    bytes_append(&prompt->text, str_of(question_kind_name(question->kind)));
+    bytes_append(&prompt->text, STR(" question: "));
+    prompt_add_value(prompt, question->instructions);
+    if (!prompt_encode(&out->heading, prompt, WINDOW_COUNTED_TOKENS)) {
+        return false;
+    }
+    out->partial = out->heading.count > SEGMENT_MAX_TOKENS;
+    for (size_t i = 0; i < question->option_count && !out->partial; i++) {
+        write_option(prompt, question, i, labels);
+        if (!prompt_encode(&out->options[i], prompt, WINDOW_COUNTED_TOKENS)) {
+            return false;
+        }
+        out->partial = out->options[i].count > SEGMENT_MAX_TOKENS;
+    }
+    return true;
+}
+
+// ---- Rounds
 
 enum {
     FRAME_TOKENS = 4,       // CLS and three SEPs
@@ -20,14 +120,14 @@ enum {
 struct defeat {
     uint8_t loser;
     uint8_t winner;
-    double odds; // the loser's probability over the winner's, in their row
+    double odds; // the loser's probability over the winner's, in their group
 };
 
-// One question on its way to an answer. `text.order` holds the options that are still in, and shrinks with each round.
+// The state of one question. `text.order` holds the options that are still in, and shrinks with each round.
 struct tournament {
     struct laya_question text;
     size_t left;          // 0 once answered
-    size_t group_budget;  // tokens for a group's options; 0 for a question that is one row
+    size_t group_budget;  // tokens for a group's options; 0 for a question that is one sequence
     uint8_t *group_sizes; // of this round
     size_t group_count;
     struct defeat *defeats; // in the order of the rounds
@@ -44,7 +144,7 @@ struct progress {
     struct tournament *tournaments; // [questions]
 };
 
-// With its MASK.
+// Returns an option's tokens, with its MASK.
 static size_t option_cost(const struct tournament *tournament, size_t place) {
     return tournament->text.options[tournament->text.order[place]].count + 1;
 }
@@ -81,7 +181,7 @@ static void form_groups(struct tournament *tournament) {
     }
 }
 
-// An option that is alone in its group goes on without a row.
+// An option that is alone in its group goes on without a forward pass.
 static bool group_runs(const struct tournament *tournament, size_t group) {
     return tournament->group_sizes[group] > 1 || tournament->group_count == 1;
 }
@@ -103,8 +203,8 @@ static struct option_costs measure_options(const struct tournament *tournament) 
     return costs;
 }
 
-static bool is_one_row(const struct progress *progress, const struct tournament *tournament,
-                       struct option_costs costs) {
+static bool is_one_sequence(const struct progress *progress, const struct tournament *tournament,
+                            struct option_costs costs) {
     if (tournament->left <= 2 || costs.total + HEADING_RESERVE <= progress->head_max_len) {
         return true;
     }
@@ -112,15 +212,15 @@ static bool is_one_row(const struct progress *progress, const struct tournament 
     if (costs.largest > OPTION_FLOOR || (heading > HEADING_FLOOR && heading + costs.total > progress->head_max_len)) {
         return false;
     }
-    // Many tiny options, which the authors' package leaves whole: one row, unless only rounds would fit.
+    // The authors' package leaves many tiny options in one sequence. So do we, unless only a tournament fits.
     const size_t max_len = progress->window.max_len;
     const size_t shared = FRAME_TOKENS + heading + progress->state.count;
     const bool state_is_cut = progress->window.truncate && shared + costs.pair > max_len;
     return (state_is_cut ? FRAME_TOKENS + heading : shared) + costs.total <= max_len;
 }
 
-// What the heading leaves of the head budget, and at least half of it; less where the state needs the room.
-// The row has room for `pair` tokens of options, at least once the state is cut.
+// Returns what the heading leaves of head_max_len, but at least half of it; or less if the state needs the room. The
+// caller has checked that `pair` tokens of options fit.
 static size_t choose_group_budget(const struct progress *progress, size_t heading, size_t pair) {
     const size_t budget =
         progress->head_max_len - min_size(max_size(heading, HEADING_RESERVE), progress->head_max_len / 2);
@@ -129,7 +229,7 @@ static size_t choose_group_budget(const struct progress *progress, size_t headin
     return min_size(budget, state_fits ? room - progress->state.count : room / 2);
 }
 
-// The most tokens that the question's rows can come to. Each row after the first round puts out one option or more.
+// Returns an upper bound on the question's tokens. Each sequence after the first round eliminates at least one option.
 static size_t bound_work(const struct progress *progress, const struct tournament *tournament, size_t pair) {
     const size_t shared = FRAME_TOKENS + tournament->text.heading.count + progress->state.count;
     const size_t longest = min_size(shared + max_size(tournament->group_budget, pair), progress->window.max_len);
@@ -148,21 +248,21 @@ static bool enter_question(struct tournament *tournament, struct progress *progr
     if (!tournament->group_sizes) {
         return FAIL_MEMORY(prompt->error);
     }
-    if (!laya_encode_question(&tournament->text, prompt, question)) {
+    if (!encode_question(&tournament->text, prompt, question)) {
         return false;
     }
     const size_t heading = tournament->text.heading.count;
     const struct option_costs costs = measure_options(tournament);
-    const bool one_row = question->kind != QUESTION_CHOICE || is_one_row(progress, tournament, costs);
-    const struct row_need need = {
+    const bool is_single = question->kind != QUESTION_CHOICE || is_one_sequence(progress, tournament, costs);
+    const struct sequence_size need = {
         .state = progress->state.count,
-        .question = FRAME_TOKENS + heading + (one_row ? costs.total : costs.pair),
+        .question = FRAME_TOKENS + heading + (is_single ? costs.total : costs.pair),
         .at_least = progress->state.stopped_early || tournament->text.partial,
     };
     if (!window_check(&progress->window, question, need, prompt->error)) {
         return false;
     }
-    if (!one_row) {
+    if (!is_single) {
         tournament->defeats = ARENA_NEW(prompt->arena, struct defeat, question->option_count);
         if (!tournament->defeats) {
             return FAIL_MEMORY(prompt->error);
@@ -177,7 +277,8 @@ static bool enter_question(struct tournament *tournament, struct progress *progr
     return window_spend(&progress->window, bound_work(progress, tournament, costs.pair), prompt->error);
 }
 
-static bool lay_out_row(struct segment *row, struct decision *decision, size_t question, size_t first, size_t size) {
+static bool build_sequence(struct segment *sequence, struct decision *decision, size_t question, size_t first,
+                           size_t size) {
     const struct progress *progress = decision->progress;
     const struct vocabulary *vocabulary = &progress->laya->vocabulary;
     const struct tournament *tournament = &progress->tournaments[question];
@@ -191,18 +292,18 @@ static bool lay_out_row(struct segment *row, struct decision *decision, size_t q
         return false;
     }
     ids[0] = vocabulary->cls;
-    int32_t *place = row_put(ids + 1, text->heading.ids, text->heading.count);
+    int32_t *place = copy_ids(ids + 1, text->heading.ids, text->heading.count);
     *place++ = vocabulary->sep;
     for (size_t i = 0; i < size; i++) {
         const struct tokens *option = &text->options[text->order[first + i]];
         markers[i] = (uint32_t)(place - ids);
         *place++ = vocabulary->mask;
-        place = row_put(place, option->ids, option->count);
+        place = copy_ids(place, option->ids, option->count);
     }
     *place++ = vocabulary->sep;
-    place = row_put(place, state.ids, state.count);
+    place = copy_ids(place, state.ids, state.count);
     *place = vocabulary->sep;
-    *row = (struct segment){
+    *sequence = (struct segment){
         .ids = ids,
         .length = (uint32_t)(others + state.count),
         .tag = decision->request->questions[question].kind, // the enum is in the order of type_emb's rows
@@ -212,8 +313,8 @@ static bool lay_out_row(struct segment *row, struct decision *decision, size_t q
         .pick_count = (uint32_t)size,
     };
     truncation_report(&decision->answers.items[question], cut);
-    decision->answers.input_tokens += row->length;
-    return !progress->laya->action || laya_read_first_token(row, progress->laya->action, decision->arena);
+    decision->answers.input_tokens += sequence->length;
+    return !progress->laya->act || act_head_add_read(sequence, progress->laya->act, decision->arena);
 }
 
 // One plan holds the next round of every question that is still open.
@@ -223,22 +324,22 @@ static bool plan_round(struct decision *decision, struct error *error) {
     for (size_t question = 0; question < decision->request->question_count; question++) {
         group_count += progress->tournaments[question].group_count;
     }
-    struct segment *rows = ARENA_NEW(decision->arena, struct segment, group_count);
-    if (!rows) {
+    struct segment *sequences = ARENA_NEW(decision->arena, struct segment, group_count);
+    if (!sequences) {
         return FAIL_MEMORY(error);
     }
-    size_t row_count = 0;
+    size_t count = 0;
     for (size_t question = 0; question < decision->request->question_count; question++) {
         const struct tournament *tournament = &progress->tournaments[question];
         for (size_t group = 0, first = 0; group < tournament->group_count; first += tournament->group_sizes[group++]) {
             if (group_runs(tournament, group) &&
-                !lay_out_row(&rows[row_count++], decision, question, first, tournament->group_sizes[group])) {
+                !build_sequence(&sequences[count++], decision, question, first, tournament->group_sizes[group])) {
                 return FAIL_MEMORY(error);
             }
         }
     }
     decision->has_rounds = true;
-    decision->plan = (struct plan){rows, row_count};
+    decision->plan = (struct plan){sequences, count};
     return true;
 }
 
@@ -290,7 +391,7 @@ static const float *keep_winners(struct tournament *tournament, const float *log
     return logits;
 }
 
-// Takes the finalists' probabilities, with 0 for the other options. The answer is the first maximum, before and after.
+// Extends the finalists' probabilities to the other options. The first maximum stays the same option.
 static void share_with_losers(double *probabilities, const struct tournament *tournament) {
     const size_t count = tournament->left + tournament->defeat_count;
     size_t champion = 0;
@@ -331,7 +432,7 @@ static const float *answer_final(struct answer *answer, struct tournament *tourn
     return logits + count;
 }
 
-// The logits of a round whose readouts are vectors. NULL when out of memory.
+// Returns the logits of a round whose readouts are vectors, or NULL when out of memory.
 static const float *unpack_round(struct decision *decision, const float *pieces) {
     const struct progress *progress = decision->progress;
     size_t count = 0;
@@ -343,9 +444,8 @@ static const float *unpack_round(struct decision *decision, const float *pieces)
         struct tournament *tournament = &progress->tournaments[i];
         for (size_t group = 0; pieces && group < tournament->group_count; group++) {
             if (group_runs(tournament, group)) {
-                pieces =
-                    laya_unpack_row(logits + filled, tournament->group_count == 1 ? &tournament->act_input : NULL,
-                                    pieces, tournament->group_sizes[group], progress->laya->action, decision->arena);
+                pieces = act_head_unpack(logits + filled, tournament->group_count == 1 ? &tournament->act_input : NULL,
+                                         pieces, tournament->group_sizes[group], progress->laya->act, decision->arena);
                 filled += tournament->group_sizes[group];
             }
         }
@@ -353,14 +453,10 @@ static const float *unpack_round(struct decision *decision, const float *pieces)
     return pieces ? logits : NULL;
 }
 
-const float *laya_act_input(const struct decision *decision, size_t question) {
-    return ((const struct progress *)decision->progress)->tournaments[question].act_input;
-}
-
 bool laya_finish(struct decision *decision, const struct layout *layout, const float *readouts, struct error *error) {
     const struct laya *laya = layout->details;
     const struct progress *progress = decision->progress;
-    readouts = laya->action ? unpack_round(decision, readouts) : readouts;
+    readouts = laya->act ? unpack_round(decision, readouts) : readouts;
     if (!readouts) {
         return FAIL_MEMORY(error);
     }
@@ -375,4 +471,35 @@ bool laya_finish(struct decision *decision, const struct layout *layout, const f
         form_groups(tournament);
     }
     return plan_round(decision, error);
+}
+
+static bool add_to_answer(struct decision *decision, const struct act_head *act, size_t question) {
+    const struct progress *progress = decision->progress;
+    struct answer *answer = &decision->answers.items[question];
+    const size_t count = decision->request->questions[question].option_count;
+    struct bytes json = {0};
+    bytes_append(&json, STR("{\"act_probability\":"));
+    json_print_number(&json, act_probability(act, progress->tournaments[question].act_input), 9);
+    bytes_append_char(&json, '}');
+    const bool ok = !json.failed &&
+                    extras_add_number(&answer->extras, decision->arena, "answer_confidence",
+                                      top_probability(answer->probabilities, count)) &&
+                    extras_add_json(&answer->extras, decision->arena, "action", bytes_str(&json));
+    bytes_free(&json);
+    return ok;
+}
+
+bool laya_add_extras(struct decision *decision, const struct layout *layout, const struct route *route) {
+    const struct laya *laya = layout->details;
+    for (size_t i = 0; i < decision->request->question_count; i++) {
+        if (!add_to_answer(decision, laya->act, i)) {
+            return false;
+        }
+    }
+    if (!route->reason) {
+        return true;
+    }
+    const char *json =
+        arena_printf(decision->arena, "{\"model\":\"%s\",\"reason\":\"%s\"}", route->name, route->reason);
+    return json && extras_add_json(&decision->answers.extras, decision->arena, "routing", str_of(json));
 }
