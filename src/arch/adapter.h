@@ -8,9 +8,9 @@
 struct adapter;
 
 struct adapter_module {
-    const char *name;          // of the module in the model that was tuned, such as "model.layers.0.mlp.up_proj"
-    const struct tensor *down; // [rank, columns]
-    const struct tensor *up;   // [rows, rank]
+    const char *name;            // of the module in the model that was tuned, such as "model.layers.0.mlp.up_proj"
+    const struct tensor *lora_a; // [rank, columns]
+    const struct tensor *lora_b; // [rows, rank]
     const struct tensor *saved_weight; // the copy that PEFT keeps of an adapted output matrix, or NULL
     float scale;
 };
@@ -39,5 +39,5 @@ const struct weights *adapter_weights(const struct adapter *adapter);
 size_t adapter_count(const struct adapter *adapter);
 const struct adapter_module *adapter_at(const struct adapter *adapter, size_t index);
 
-// The module's index, or adapter_count() if there is none of that name.
+// Returns the module's index, or adapter_count() if there is none of that name.
 size_t adapter_find(const struct adapter *adapter, const char *name);

@@ -1,32 +1,79 @@
-// A backbone is a network up to its final norm, which the head applies to the rows that it needs.
-// To add one, write its file and list it in net.c.
+// A backbone is a network up to its final norm, which the head applies. Each backbone is one file that reads its
+// config, finds its tensors and runs its forward pass, behind a table of functions. To add one, write that file (most
+// of it is usually encoder_stack.h or decoder_stack.h) and declare its table at the end of this one.
 #pragma once
 
-#include "arch/encoder_stack.h"
+#include "arch/settings.h"
+#include "backends/backend.h"
 
-// What a loaded backbone takes, and what it leaves for the head.
-struct backbone_end {
+struct backbone_output;
+struct loader;
+struct net_spec;
+
+enum { BACKBONE_MAX_LAYERS = 256 };
+
+// What a backbone read from config.json. The two private configs lie in the settings' arena.
+struct backbone_config {
+    const struct backbone_ops *ops;
     size_t width;
+    size_t mlp_width;
+    size_t layer_count;
     size_t vocabulary_size;
-    size_t max_length;
-    struct norm_spec norm;
-    struct matrix_part output;      // a decoder's output matrix, unless the head brings its own table
-    struct feature_pool *features;  // that a decoder takes its images' rows from
-    struct encoder_buffers buffers; // a decoder has only the streams, and its result is in that of the reads
+    size_t max_positions;
+    float norm_epsilon;
+    bool norm_bias;
+    void *own;    // the settings that only this backbone has
+    void *vision; // its vision encoder's settings, or NULL
+};
+
+// A vision encoder turns an image's pixels into one vector of the backbone's width for each of the image's tokens.
+struct vision_ops {
+    size_t config_size;
+    size_t size;
+    const char *tensor_infix; // the names of all its tensors contain this text
+    void (*read_config)(struct backbone_config *config, struct settings_scope model,
+                        struct settings_scope preprocessor);
+    // Returns the buffer in which `forward` leaves the features.
+    const struct buffer *(*load)(void *encoder, struct loader *loader, const struct backbone_config *config);
+    forward_function *forward;
+    double (*work)(const void *encoder, size_t tokens);
 };
 
 struct backbone_ops {
-    size_t size; // of its own struct, which `load` gets zeroed
+    size_t config_size; // of config->own, which `read_config` gets zeroed
+    size_t size;        // of the struct that `load` gets zeroed, and `forward` and `work` read
     bool is_decoder;
-    const char *const *skipped; // see net_spec_skipped
-    const char *const *skipped_beside_tower;
+    const struct vision_ops *vision; // NULL if the backbone reads only text
+    // Prefixes of tensors that are never read, without and with the vision encoder. Each list ends with NULL, or is
+    // NULL.
+    const char *const *skipped;
+    const char *const *skipped_with_vision;
 
-    // The spec's numbers outlive the backbone.
-    struct backbone_end (*load)(void *backbone, struct loader *loader, const struct net_spec *spec);
+    void (*read_config)(struct backbone_config *config, struct settings_scope scope);
+    // Copies whatever it needs later, since the spec may be freed after loading.
+    struct backbone_output (*load)(void *backbone, struct loader *loader, const struct net_spec *spec);
     forward_function *forward;
-    double (*work)(const void *backbone, size_t first, size_t length);
+    double (*work)(const void *backbone, size_t first, size_t length); // see net_work
 };
 
-extern const struct backbone_ops modernbert_backbone;
-extern const struct backbone_ops qwen35_backbone;
-extern const struct backbone_ops lfm2_backbone;
+// Reads a backbone's config. A fault, such as a setting that onepass cannot run, is left in the scope's settings.
+static inline void backbone_read_config(struct backbone_config *config, const struct backbone_ops *ops,
+                                        struct settings_scope scope) {
+    *config = (struct backbone_config){.ops = ops, .own = settings_alloc(scope.settings, ops->config_size)};
+    if (config->own) {
+        ops->read_config(config, scope);
+    }
+}
+
+// Reads the config of the backbone's vision encoder from the roots of config.json and preprocessor_config.json. The
+// limits on an image's size are left to the caller.
+static inline void vision_read_config(struct backbone_config *config, struct settings_scope model,
+                                      struct settings_scope preprocessor) {
+    config->vision = settings_alloc(model.settings, config->ops->vision->config_size);
+    if (config->vision) {
+        config->ops->vision->read_config(config, model, preprocessor);
+    }
+}
+
+extern const struct backbone_ops modernbert_backbone, qwen35_backbone, lfm2_backbone;
+extern const struct vision_ops qwen_vision_encoder;

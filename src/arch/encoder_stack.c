@@ -2,17 +2,17 @@
 
 #include "base/numbers.h"
 
-static struct encoder_rows load_rows(struct loader *loader, enum buffer_rows rows, size_t width) {
-    struct encoder_rows buffers;
-    buffers.stream = loader_buffer(loader, BUFFER_RESIDUAL, rows, width);
+static struct encoder_activations load_activations(struct loader *loader, enum buffer_rows rows, size_t width) {
+    struct encoder_activations buffers;
+    buffers.residual = loader_buffer(loader, BUFFER_RESIDUAL, rows, width);
     buffers.attended = loader_buffer(loader, BUFFER_OPERAND, rows, width);
     return buffers;
 }
 
 struct encoder_buffers encoder_buffers_load(struct loader *loader, size_t width) {
     struct encoder_buffers buffers;
-    buffers.tokens = load_rows(loader, ROWS_TOKENS, width);
-    buffers.reads = load_rows(loader, ROWS_READS, width);
+    buffers.tokens = load_activations(loader, ROWS_TOKENS, width);
+    buffers.reads = load_activations(loader, ROWS_READS, width);
     buffers.qkv = loader_buffer(loader, BUFFER_QKV, ROWS_TOKENS, 3 * width);
     return buffers;
 }
@@ -34,30 +34,30 @@ void encoder_stack_forward(const struct encoder_stack *stack, const struct encod
                            struct backend *backend, const struct pass *pass) {
     const struct backend_ops *ops = backend->ops;
     if (stack->ends_on_reads && stack->layer_count == 0) {
-        ops->gather(backend, buffers->reads.stream, buffers->tokens.stream);
+        ops->gather(backend, buffers->reads.residual, buffers->tokens.residual);
     }
     for (size_t i = 0; i < stack->layer_count && !pass_abandoned(pass); i++) {
         const struct encoder_layer *layer = &stack->layers[i];
-        struct encoder_rows rows = buffers->tokens;
+        struct encoder_activations rows = buffers->tokens;
         struct buffer *mlp = stack->token_mlp;
-        ops->linear(backend, buffers->qkv, rows.stream, layer->qkv);
+        ops->linear(backend, buffers->qkv, rows.residual, layer->qkv);
         ops->attention(backend, rows.attended, buffers->qkv, layer->attention);
         if (stack->ends_on_reads && i + 1 == stack->layer_count) {
-            ops->gather(backend, buffers->reads.stream, rows.stream);
+            ops->gather(backend, buffers->reads.residual, rows.residual);
             ops->gather(backend, buffers->reads.attended, rows.attended);
             rows = buffers->reads;
             mlp = stack->read_mlp;
         }
-        ops->linear(backend, rows.stream, rows.attended, layer->attention_out);
-        ops->linear(backend, mlp, rows.stream, layer->mlp_in);
-        ops->linear(backend, rows.stream, mlp, layer->mlp_out);
+        ops->linear(backend, rows.residual, rows.attended, layer->attention_out);
+        ops->linear(backend, mlp, rows.residual, layer->mlp_in);
+        ops->linear(backend, rows.residual, mlp, layer->mlp_out);
     }
 }
 
 double encoder_stack_work(const struct encoder_stack *stack, size_t width, size_t mlp_weights, size_t length) {
     double per_token = 0;
     for (size_t i = 0; i < stack->layer_count; i++) {
-        // Attention's multiply-adds run at about half the rate of the products', so they count twice.
+        // Attention's multiply-adds run at about half the rate of the GEMMs', so they count twice.
         const size_t keys = min_size(length, 2 * stack->layers[i].attention.window + 1);
         per_token += (double)(4 * width * width + mlp_weights + 2 * (2 * keys * width));
     }

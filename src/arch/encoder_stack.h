@@ -11,23 +11,23 @@ struct encoder_layer {
     struct linear *mlp_out;
 };
 
-// Activations for one count of rows.
-struct encoder_rows {
-    struct buffer *stream;   // [rows, width]
+// Activations for all tokens, or for the read ones.
+struct encoder_activations {
+    struct buffer *residual; // [rows, width]
     struct buffer *attended; // [rows, width]
 };
 
 // What the stacks of one network share.
 struct encoder_buffers {
-    struct encoder_rows tokens;
-    struct encoder_rows reads;
+    struct encoder_activations tokens;
+    struct encoder_activations reads;
     struct buffer *qkv;
 };
 
 struct encoder_stack {
     struct encoder_layer *layers; // the owner's
     size_t layer_count;
-    bool ends_on_reads; // nothing after it looks at other tokens, so its result is in reads.stream alone
+    bool ends_on_reads; // only the read tokens are finished, in reads.residual
     struct buffer *token_mlp;
     struct buffer *read_mlp;
 };
@@ -38,9 +38,9 @@ struct encoder_buffers encoder_buffers_load(struct loader *loader, size_t width)
 struct encoder_stack encoder_stack_load(struct loader *loader, struct encoder_layer *layers, size_t layer_count,
                                         size_t mlp_width, bool ends_on_reads);
 
-// Runs over tokens.stream.
+// Runs the layers over tokens.residual.
 void encoder_stack_forward(const struct encoder_stack *stack, const struct encoder_buffers *buffers,
                            struct backend *backend, const struct pass *pass);
 
-// The multiply-adds of one segment.
+// Returns the multiply-adds of one segment.
 double encoder_stack_work(const struct encoder_stack *stack, size_t width, size_t mlp_weights, size_t length);

@@ -1,10 +1,11 @@
-// Turns a checkpoint's tensors into a backend's objects. A network's load function runs over a loader twice: first as
-// a survey, which checks every name and shape and adds up the memory without touching the device, then for real.
-// After a fault, and throughout a survey, the objects are NULL; a network checks `failed` once, at the end.
+// Turns a checkpoint's tensors into a backend's objects. A network's load function runs twice: first as a dry run,
+// which checks every name and shape and adds up the memory without touching the device, then for real. After a fault,
+// and throughout a dry run, the objects are NULL, so a network checks `failed` once, at the end.
 #pragma once
 
 #include "arch/adapter.h"
-#include "arch/net.h"
+#include "arch/net_spec.h"
+#include "arch/rope.h"
 #include "base/bytes.h"
 
 struct tensor_use {
@@ -17,7 +18,7 @@ struct loader {
     struct backend *backend;
     const struct weights *weights;
     const struct adapter *adapter;
-    bool keeps_branches;
+    bool keeps_lora_unmerged;
     struct weight_cache *weight_cache;
     struct net_pools pools;
     struct error *error;
@@ -29,8 +30,8 @@ struct loader {
     struct thread_pool *scanners; // started by the first large tensor
     struct net_dry_run totals;    // so far
     size_t mixer_scratch_bytes;
-    size_t branch_scratch_bytes;
-    struct bytes key; // on the shelf, of the object at hand
+    size_t lora_scratch_bytes;
+    struct bytes key; // the current object's key in the weight cache
 
     struct reporter reporter;
     const char *task;
@@ -39,16 +40,16 @@ struct loader {
 
 #define LOADER_FAIL(loader, ...) (error_set((loader)->error, __VA_ARGS__), (loader)->failed = true)
 
-// Whether objects are still made.
+// Returns whether objects are still being created.
 static inline bool loader_creates(const struct loader *loader) {
     return !loader->failed && !loader->dry_run;
 }
 
-// The caller has set the first fields. Close it whatever happens.
+// The caller has set the members up to `dry_run`, and calls loader_close even if this fails.
 bool loader_open(struct loader *loader);
 void loader_close(struct loader *loader);
 
-// Finding tensors: loader_tensors.c
+// Finding tensors.
 
 enum { LOADER_NAME_SIZE = 256 };
 
@@ -60,32 +61,32 @@ struct tensor_shape {
 // Checks a tensor's type and shape, and not yet its values: they are scanned when an object is made of them.
 const struct tensor *loader_find(struct loader *loader, const char *name, struct tensor_shape shape);
 
-// The first of `prefixes`, which end with NULL, under which the files have a tensor. With none, the first of all.
+// Returns the first of `prefixes` (which end with NULL) under which the tensor exists, or else prefixes[0].
 const char *loader_find_prefix(const struct loader *loader, const char *const *prefixes, const char *name);
 
 // Finds the tensor of the formatted name, which is [rows, columns], or [rows] if `columns` is 0.
 const struct tensor *loader_tensor(struct loader *loader, size_t rows, size_t columns, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 
-// `weight`, which may be NULL, with what the adapter has for "<prefix><module>" under the first of `prefixes` that
-// it knows. They end with NULL.
+// Pairs `weight`, which may be NULL, with the adapter's LoRA for "<prefix><module>", under the first of `prefixes`
+// (which end with NULL) that the adapter has.
 struct matrix_part loader_adapt(struct loader *loader, const struct tensor *weight, const char *const *prefixes,
                                 const char *module);
 
-// Fails if the tensor, which may be NULL, holds NaN or infinity. A survey reads no values.
+// Fails if the tensor, which may be NULL, holds NaN or infinity. A dry run reads no values.
 void loader_scan(struct loader *loader, const struct tensor *tensor);
 
 // Fails on a tensor or an adapter's module that was not asked for, unless its name starts with one in either list.
 // The lists end with NULL, or are NULL.
-void loader_refuse_strays(struct loader *loader, const char *const *unused, const char *const *skipped);
+void loader_refuse_unexpected(struct loader *loader, const char *const *unused, const char *const *skipped);
 
-// "<prefix><module>.weight" and, if `bias`, ".bias".
+// These find "<prefix><module>.weight" and, if `bias`, ".bias".
 struct norm_spec loader_norm_spec(struct loader *loader, const char *prefix, const char *module, size_t width,
                                   bool bias, float epsilon);
 struct linear_spec loader_linear_spec(struct loader *loader, const char *prefix, const char *module, size_t outputs,
                                       size_t inputs, bool bias);
 
-// Making objects: loader.c
+// Making objects.
 
 struct buffer *loader_buffer_of(struct loader *loader, struct buffer_spec spec);
 struct buffer *loader_buffer(struct loader *loader, enum buffer_kind kind, enum buffer_rows rows, size_t width);
@@ -94,11 +95,10 @@ struct table *loader_table(struct loader *loader, const struct tensor *tensor);
 struct norm *loader_norm(struct loader *loader, struct norm_spec spec);
 struct linear *loader_linear(struct loader *loader, struct linear_spec spec);
 
-// A product whose F32 weight, with the rows of `origin` and `columns` columns, is what `derive` makes of it.
+// Makes a linear layer whose F32 weight, [origin's rows, columns], is computed from `origin` by `derive`.
 struct linear *loader_derived_linear(struct loader *loader, struct linear_spec spec, const struct tensor *origin,
                                      size_t columns, void (*derive)(float *out, const struct tensor *origin));
 
-// Takes its size from the loader.
 struct feature_pool *loader_feature_pool(struct loader *loader, size_t width);
 
 struct placed_linear {
@@ -107,22 +107,21 @@ struct placed_linear {
     size_t first_output;
 };
 
-// One LINEAR_STORE of several that read the same input. Outputs that belong to none of them are 0.
+// Joins linear layers that read the same input into one LINEAR_STORE. Outputs between them are 0.
 struct linear *loader_joined_linear(struct loader *loader, const struct placed_linear *parts, size_t count,
                                     size_t outputs, struct norm_spec norm);
 
-// Takes its pool's size from the loader.
 struct mixer *loader_mixer(struct loader *loader, struct mixer_spec spec);
 
-// These fail unless the backend can run the shape. `fields` names its origin.
+// These fail unless the backend can run the shape. `fields` names the config's keys that give it.
 void loader_require_shape(struct loader *loader, size_t width, size_t head_size, const char *fields);
 void loader_require_mixer(struct loader *loader, size_t width, const struct mixer_spec *spec, const char *fields);
 
-// Tables that are computed on the host: loader_tables.c
+// Tables that are computed on the host.
 
-// Some rows of a matrix or a vector, merged in F32; no other row is read. With no selection, all rows.
+// Makes an F32 table of the selected rows (or all rows) of a matrix or a vector, with LoRA merged in.
 struct table *loader_rows(struct loader *loader, struct matrix_part part, const int32_t *selection, size_t count);
 
-// The table of a LINEAR_QKV or a MIXER_ATTENTION, which turns `size` values. The first is for plain RoPE.
-struct table *loader_rotary(struct loader *loader, double theta, size_t size, size_t positions);
-struct table *loader_rotation(struct loader *loader, const struct rotation *rotation, size_t size, size_t positions);
+// These make the RoPE table of a LINEAR_QKV or a MIXER_ATTENTION, which rotates `size` values of a head.
+struct table *loader_plain_rope(struct loader *loader, double theta, size_t size, size_t positions);
+struct table *loader_rope(struct loader *loader, const struct rope *rotation, size_t size, size_t positions);

@@ -1,66 +1,60 @@
+// Joins a backbone, a head and a vision encoder into a network, and checks segments against its limits.
 #include "arch/net.h"
 
 #include <stdlib.h>
 
 #include "arch/head.h"
-#include "arch/qwen_vision.h"
 #include "arch/weight_cache.h"
-
-static const struct backbone_ops *const backbones[] = {
-    [BACKBONE_MODERNBERT] = &modernbert_backbone,
-    [BACKBONE_QWEN35] = &qwen35_backbone,
-    [BACKBONE_LFM2] = &lfm2_backbone,
-};
+#include "checkpoint/names.h"
 
 struct net {
     struct net_spec spec; // its sizes only: the names may be gone
     struct net_pools pools;
-    size_t vocabulary_size;
     size_t max_length;
     const struct backbone_ops *ops;
     void *backbone;
     struct head head;
-    size_t width;
     size_t max_image_tokens;
     struct feature_pool *features;
-    struct qwen_vision tower;
+    void *vision_encoder; // NULL unless the network reads pixels
+    const struct buffer *vision_output;
 };
 
 static bool load_parts(struct net *net, struct loader *loader) {
-    const struct backbone_end end = net->ops->load(net->backbone, loader, &net->spec);
-    net->vocabulary_size = end.vocabulary_size;
+    const struct backbone_output end = net->ops->load(net->backbone, loader, &net->spec);
     net->max_length = end.max_length;
-    head_load(&net->head, loader, &net->spec.head, &end);
-    net->width = end.width;
+    head_load(&net->head, loader, &net->spec, &end);
     net->max_image_tokens = loader->backend->capacity.image_tokens;
     net->features = end.features;
-    if (net->spec.images == IMAGES_VISION_ENCODER) {
-        qwen_vision_load(&net->tower, loader, &net->spec.vision, end.width);
+    if (net->vision_encoder) {
+        net->vision_output = net->ops->vision->load(net->vision_encoder, loader, &net->spec.backbone);
     }
     if (!loader->failed && net->spec.sees_whole_path && net->max_length > loader->backend->capacity.tokens) {
         LOADER_FAIL(loader, ERROR_USAGE,
                     "a max_len of %zu is over the limit of %u for a model whose attention looks both ways",
                     net->max_length, loader->backend->capacity.tokens);
     }
-    loader_refuse_strays(loader, net->spec.unused, net_spec_skipped(&net->spec));
+    loader_refuse_unexpected(loader, net->spec.unused, net_spec_skipped(&net->spec));
     return !loader->failed;
 }
 
 static struct net *build(struct loader *loader, struct net_source source) {
     loader->weights = source.weights;
     loader->adapter = source.adapter;
-    loader->keeps_branches = source.spec->is_unmerged;
+    loader->keeps_lora_unmerged = source.spec->is_unmerged;
     loader->weight_cache = source.weight_cache;
     weight_cache_begin_network(source.weight_cache);
+    const bool reads_pixels = source.spec->images == IMAGES_VISION_ENCODER;
     struct net *net = calloc(1, sizeof *net);
     if (net) {
         net->spec = *source.spec;
         net->pools = loader->pools;
-        net->ops = backbones[source.spec->backbone];
+        net->ops = source.spec->backbone.ops;
         net->backbone = calloc(1, net->ops->size);
+        net->vision_encoder = reads_pixels ? calloc(1, net->ops->vision->size) : NULL;
     }
-    const bool ok =
-        ((net && net->backbone) || FAIL_MEMORY(loader->error)) && loader_open(loader) && load_parts(net, loader);
+    const bool ok = ((net && net->backbone && (!reads_pixels || net->vision_encoder)) || FAIL_MEMORY(loader->error)) &&
+                    loader_open(loader) && load_parts(net, loader);
     loader_close(loader);
     if (!ok) {
         net_free(net);
@@ -86,11 +80,11 @@ void net_forward(const void *context, struct backend *backend, const struct pass
     }
 }
 
-static void forward_tower(const void *context, struct backend *backend, const struct pass *pass) {
+static void forward_vision(const void *context, struct backend *backend, const struct pass *pass) {
     const struct net *net = context;
-    qwen_vision_forward(&net->tower, backend, pass);
+    net->ops->vision->forward(net->vision_encoder, backend, pass);
     if (!pass_abandoned(pass)) {
-        backend->ops->keep_features(backend, net->features, net->tower.features);
+        backend->ops->keep_features(backend, net->features, net->vision_output);
     }
 }
 
@@ -103,8 +97,7 @@ static void forward_prepared(const void *context, struct backend *backend, const
 static bool prepare(const struct net *net, struct backend *backend, struct error *error) {
     const struct backend_ops *ops = backend->ops;
     return (!ops->prepare || ops->prepare(backend, net_forward, net, error)) &&
-           (!ops->prepare_vision || net->spec.images != IMAGES_VISION_ENCODER ||
-            ops->prepare_vision(backend, forward_tower, net, error));
+           (!ops->prepare_vision || !net->vision_encoder || ops->prepare_vision(backend, forward_vision, net, error));
 }
 
 struct net *net_load(struct net_source source, const struct net_dry_run *dry_run, struct net_pools pools,
@@ -130,6 +123,7 @@ struct net *net_load(struct net_source source, const struct net_dry_run *dry_run
 void net_free(struct net *net) {
     if (net) {
         free(net->backbone);
+        free(net->vision_encoder);
         free(net);
     }
 }
@@ -138,7 +132,7 @@ struct pass net_pass(const struct net *net, const struct batch *batch) {
     const struct image *image = batch->image;
     return (struct pass){.forward = !image            ? net_forward
                                     : image->features ? forward_prepared
-                                                      : forward_tower,
+                                                      : forward_vision,
                          .net = net,
                          .batch = batch,
                          .gives_pieces = !image && net_pick_size(net) > 1};
@@ -153,7 +147,7 @@ enum image_input net_image_input(const struct net *net) {
 }
 
 bool net_spec_is_decoder(const struct net_spec *spec) {
-    return backbones[spec->backbone]->is_decoder;
+    return spec->backbone.ops->is_decoder;
 }
 
 bool net_is_decoder(const struct net *net) {
@@ -161,8 +155,17 @@ bool net_is_decoder(const struct net *net) {
 }
 
 const char *const *net_spec_skipped(const struct net_spec *spec) {
-    const struct backbone_ops *ops = backbones[spec->backbone];
-    return spec->images == IMAGES_VISION_ENCODER ? ops->skipped_beside_tower : ops->skipped;
+    const struct backbone_ops *ops = spec->backbone.ops;
+    return spec->images == IMAGES_VISION_ENCODER ? ops->skipped_with_vision : ops->skipped;
+}
+
+bool net_spec_is_vision_tensor(const struct net_spec *spec, const char *name) {
+    const struct vision_ops *vision = spec->backbone.ops->vision;
+    return vision && strstr(name, vision->tensor_infix);
+}
+
+bool net_spec_is_text_tensor(const struct net_spec *spec, const char *name) {
+    return !net_spec_is_vision_tensor(spec, name) && !starts_with_any(str_of(name), spec->backbone.ops->skipped);
 }
 
 size_t net_pick_size(const struct net *net) {
@@ -180,7 +183,7 @@ size_t net_max_length(const struct net *net) {
 static bool indexes_fit(const struct net *net, const struct segment *segment) {
     bool fit = !net->spec.head.tag_table || segment->tag < net->spec.head.tag_count;
     for (size_t i = 0; i < segment->length; i++) {
-        fit &= (size_t)segment->ids[i] < net->vocabulary_size;
+        fit &= (size_t)segment->ids[i] < net->spec.backbone.vocabulary_size;
     }
     for (size_t i = 0; i < segment->read_count; i++) {
         fit &= segment->reads[i] < segment->length;
@@ -220,7 +223,7 @@ static bool image_fits(const struct net *net, const struct image *image, size_t 
            axis_fits(image->down, image->height, image->target_height);
 }
 
-// A decoder's segment runs in slices, so it may have any number of reads and picks.
+// A decoder's segment is prefilled in chunks, so it may have any number of reads and picks.
 static bool counts_fit(const struct net *net, const struct segment *segment) {
     const size_t max_picks = net_pick_size(net) > 1 ? SEGMENT_MAX_PIECES : SEGMENT_MAX_PICKS;
     return segment->range_count <= (net->spec.head.reads_ranges ? segment->length : 0) &&
@@ -253,5 +256,6 @@ double net_work(const struct net *net, size_t first, size_t length) {
 
 double net_image_work(const struct net *net, const struct image *image) {
     const size_t tokens = image_tokens(image);
-    return image->features ? (double)(tokens * net->width) : qwen_vision_work(&net->tower, tokens);
+    return image->features ? (double)(tokens * net->spec.backbone.width)
+                           : net->ops->vision->work(net->vision_encoder, tokens);
 }

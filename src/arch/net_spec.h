@@ -1,13 +1,9 @@
-// A network as a family declares it: a backbone, and a head that turns its read rows into logits or vectors.
+// A network as a family declares it: a backbone, and a head that turns its read tokens into logits or vectors.
 // A decoder's head.table may be NULL, for its own output matrix, tied or not.
 // Tensors are given by name, and the strings must outlive the spec.
 #pragma once
 
-#include "arch/lfm2_config.h"
-#include "arch/modernbert_config.h"
-#include "arch/qwen35_config.h"
-#include "arch/qwen_vision_config.h"
-#include "backends/backend.h"
+#include "arch/backbone.h"
 
 enum head_step_kind { HEAD_NORM, HEAD_LINEAR };
 
@@ -38,7 +34,7 @@ struct head_projection {
     struct head_linear outputs[HEAD_MAX_OUTPUTS]; // up to the first without a name
 };
 
-// In the order they apply, after the backbone's final norm.
+// The parts of a head, in the order in which they apply after the backbone's final norm.
 struct head_spec {
     // [tag_count, width], added to each token by its segment's tag. May be NULL.
     const char *tag_table;
@@ -50,7 +46,7 @@ struct head_spec {
     size_t layer_count;
     size_t layer_head_count;
 
-    // On the read rows only.
+    // On the read tokens only.
     struct head_step steps[HEAD_MAX_STEPS];
     size_t step_count;
 
@@ -62,50 +58,61 @@ struct head_spec {
     const int32_t *selection;
     size_t selection_count;
 
-    // With projections the head gives vectors, and has no steps and no table. What a family makes of several rows
+    // With projections the head gives vectors, and has no steps and no table. What a family makes of several tokens
     // together, such as a dot product, is then its own to compute.
     struct head_projection projections[HEAD_MAX_PROJECTIONS];
     size_t projection_count;
-    bool reads_ranges; // an encoder's row is then the mean of a range of tokens, after the final norm
+    bool reads_ranges; // an encoder then reads the mean of a range of tokens, after the final norm
 
     // A decoder's picks may be log-probabilities over its whole vocabulary. The head then has nothing above but
     // projections, if any: see head_first_token.
     bool log_probabilities;
 };
 
-// The table_row that picks token 0's log-probability, for a backbone of this width; the other tokens follow it.
-// It is 0 without projections. With them, the value is the first of its piece.
+// Returns the table_row that picks token 0's log-probability, for a backbone of this width; the other tokens follow.
+// The result is 0 without projections. With them, a log-probability is the first value of its piece.
 uint32_t head_first_token(const struct head_spec *head, size_t width);
 
-// The number of an output's first piece: each starts a new one. After the last projection comes the row itself, which
-// is projection `projection_count`, output 0.
+// Returns an output's first piece; each output starts a new one. The hidden state itself comes after the last
+// projection, as output 0 of projection `projection_count`.
 uint32_t head_first_piece(const struct head_spec *head, size_t projection, size_t output);
-
-enum backbone { BACKBONE_MODERNBERT, BACKBONE_QWEN35, BACKBONE_LFM2 };
 
 // What a decoder's image segments may hold.
 enum image_input {
-    IMAGES_NONE,           // a tower's tensors are skipped
-    IMAGES_PREPARED,       // only their own features; a tower's tensors are skipped
-    IMAGES_VISION_ENCODER, // pixels, or their own features
+    IMAGES_NONE,           // a vision encoder's tensors are skipped
+    IMAGES_PREPARED,       // only prepared features; a vision encoder's tensors are skipped
+    IMAGES_VISION_ENCODER, // pixels, or prepared features
 };
 
 struct net_spec {
-    enum backbone backbone;
+    struct backbone_config backbone;
     const char *prefix; // of an encoder's tensors, such as "encoder."; a decoder's are found under any usual prefix
-    struct modernbert_config modernbert;
-    struct qwen35_config qwen35;
-    struct lfm2_config lfm2;
-    bool is_unmerged; // its adapter stays an FP32 branch beside each matrix
-    size_t max_path;  // a decoder's longest prompt, which its memory is planned for
+    bool is_unmerged;   // LoRA is applied in FP32 beside each matrix, and not merged into it
+    size_t max_path;    // a decoder's longest prompt, which its memory is planned for
     // A decoder's attention layers see the whole prompt. Nothing is then shared or cached, and max_path is at most
     // SEGMENT_MAX_TOKENS.
     bool sees_whole_path;
     enum image_input images;
-    struct qwen_vision_config vision; // for IMAGES_VISION_ENCODER
     struct head_spec head;
 
-    // Tensors whose names start with one of these may be in the file and are not read; any other stray tensor means
+    // Tensors whose names start with one of these may be in the file and are not read; any other unread tensor means
     // that the config and the weights disagree. Ends with NULL.
     const char *const *unused;
+};
+
+// How many KV blocks and recurrent states (types/chunk.h) a decoder's layers hold. An encoder has none.
+struct net_pools {
+    size_t kv_blocks;
+    size_t states;
+    size_t feature_blocks; // of FEATURE_BLOCK_TOKENS, if it takes images
+};
+
+struct net_dry_run {
+    size_t kv_block_bytes; // one KV block and one state, over all layers; 0 for an encoder
+    size_t state_bytes;
+    size_t feature_block_bytes; // 0 if it takes no images
+    size_t weight_bytes;        // on the device
+    size_t buffer_bytes;        // for the backend's largest batch, with the mixers' scratch and without the pools
+    size_t tensors_read;
+    size_t file_bytes_read;
 };

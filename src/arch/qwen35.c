@@ -1,14 +1,155 @@
-// The Qwen3.5 and Qwen3.8 language model: layers of gated DeltaNet or gated attention, each followed by an MLP.
+// The Qwen3.5 and Qwen3.8 language model, whole or saved as text only. Each layer is gated DeltaNet or gated
+// attention, followed by an MLP.
 #include "arch/decoder_stack.h"
+#include "base/numbers.h"
 
-_Static_assert((int)QWEN35_MAX_LAYERS <= (int)DECODER_MAX_LAYERS, "every layer must have its place");
+// Far above any published Qwen3.5, and low enough that no size derived from them overflows.
+enum {
+    MAX_WIDTH = 32768,
+    MAX_MLP_WIDTH = 1 << 17,
+    MAX_HEADS = 512,
+    MAX_HEAD_SIZE = 1024,
+    MAX_VOCABULARY = 1 << 22,
+    MAX_POSITIONS = 1 << 24,
+    POSITION_AXES = 3,
+};
 
-// As published, as saved for text alone, and as saved without the output matrix or under another head. An adapter may
-// use another of them than its base model does.
+// An absent bias key is not recorded, since both the config's root and its text_config are checked.
+static void refuse_bias(struct settings_scope scope, const char *key) {
+    if (settings_has(scope, key)) {
+        settings_require_flag(scope, key, false);
+    }
+}
+
+static void refuse_other_networks(struct settings_scope scope) {
+    static const char *const expert_keys[] = {"num_experts", "num_local_experts", "num_experts_per_tok"};
+    for (size_t i = 0; i < COUNT_OF(expert_keys); i++) {
+        int64_t count = 1;
+        if (settings_has(scope, expert_keys[i]) &&
+            (!json_integer(&count, json_get(scope.object, expert_keys[i])) || count != 0)) {
+            settings_refuse(scope, expert_keys[i], "but onepass cannot run a mixture of experts");
+        }
+    }
+    if (settings_has(scope, "quantization_config")) {
+        settings_refuse(scope, "quantization_config", "but onepass reads only BF16, F16 and F32 weights");
+    }
+    if (json_is(json_get(scope.object, "is_causal"), JSON_FALSE)) {
+        settings_refuse(scope, "is_causal", "which onepass cannot run (supported: true)");
+    }
+    refuse_bias(scope, "attention_bias");
+    refuse_bias(scope, "mlp_bias");
+}
+
+static void read_layer_types(struct backbone_config *config, struct settings_scope scope) {
+    struct decoder_config *own = config->own;
+    if (!settings_has(scope, "layer_types")) {
+        const size_t period = settings_size(scope, "full_attention_interval", 4, 1, MAX_POSITIONS);
+        for (size_t i = 0; i < config->layer_count; i++) {
+            own->layer_has_attention[i] = (i + 1) % period == 0;
+        }
+        return;
+    }
+    settings_layer_types(own->layer_has_attention, scope, config->layer_count, "linear_attention");
+}
+
+// Reads how M-RoPE shares the pairs among an image's time, rows and columns. Text has one position on all three.
+static void read_sections(struct decoder_config *own, struct settings_scope rope) {
+    int64_t pairs[POSITION_AXES] = {11, 11, 10};
+    const struct json *sections = json_get_set(rope.object, "mrope_section");
+    bool valid = !sections || (sections->type == JSON_ARRAY && sections->count == POSITION_AXES);
+    for (size_t axis = 0; sections && valid && axis < POSITION_AXES; axis++) {
+        valid =
+            json_integer(&pairs[axis], &sections->items[axis]) && pairs[axis] >= 0 && pairs[axis] <= MAX_HEAD_SIZE / 2;
+    }
+    if (!valid) {
+        settings_refuse(rope, "mrope_section", "but must be three whole numbers from 0 to %d", MAX_HEAD_SIZE / 2);
+    }
+    own->attention.row_pairs = (size_t)pairs[1];
+    own->attention.column_pairs = (size_t)pairs[2];
+    if (json_is(json_get(rope.object, "mrope_interleaved"), JSON_FALSE)) {
+        settings_refuse(rope, "mrope_interleaved", "which onepass cannot run (supported: true)");
+    }
+}
+
+// As in Transformers, rope_scaling replaces rope_parameters, and what either lacks may stand beside it.
+static void read_rope(struct decoder_config *own, struct settings_scope scope) {
+    const struct settings_scope scaling = settings_child(scope, "rope_scaling");
+    const struct settings_scope rope =
+        scaling.object && scaling.object->count ? scaling : settings_child(scope, "rope_parameters");
+    settings_require_plain_rope(rope);
+    read_sections(own, rope);
+    own->theta = settings_positive(settings_has(rope, "rope_theta") ? rope : scope, "rope_theta", 10000);
+
+    const char *share_key = "partial_rotary_factor";
+    const struct settings_scope share_scope = settings_has(rope, share_key) ? rope : scope;
+    const double share = settings_positive(share_scope, share_key, 0.25);
+    own->attention.rotary_size = share <= 1 ? (size_t)((double)own->attention.head_size * share) : 0;
+    if (own->attention.rotary_size == 0 || own->attention.rotary_size % 2 != 0) {
+        settings_refuse(share_scope, share_key, "but must leave an even number of a head's %zu values to rotate",
+                        own->attention.head_size);
+    }
+}
+
+static size_t read_key_heads(struct settings_scope scope, const char *key, int64_t fallback, size_t heads) {
+    const size_t key_heads = settings_size(scope, key, fallback, 1, MAX_HEADS);
+    if (heads % key_heads != 0) {
+        settings_refuse(scope, key, "but must divide the %zu heads that share them", heads);
+    }
+    return key_heads;
+}
+
+static void read_mixers(struct backbone_config *config, struct settings_scope scope) {
+    struct decoder_config *own = config->own;
+    own->norm = NORM_RMS_PLUS_ONE;
+    own->attention =
+        (struct mixer_spec){.kind = MIXER_ATTENTION, .epsilon = config->norm_epsilon, .head_norm = own->norm};
+    own->attention.heads = settings_size(scope, "num_attention_heads", 16, 1, MAX_HEADS);
+    own->attention.key_heads = read_key_heads(scope, "num_key_value_heads", 4, own->attention.heads);
+    own->attention.head_size = settings_size(scope, "head_dim", 256, 2, MAX_HEAD_SIZE);
+    read_rope(own, scope);
+
+    own->recurrent = (struct mixer_spec){.kind = MIXER_DELTA, .epsilon = config->norm_epsilon};
+    own->recurrent.heads = settings_size(scope, "linear_num_value_heads", 32, 1, MAX_HEADS);
+    own->recurrent.key_heads = read_key_heads(scope, "linear_num_key_heads", 16, own->recurrent.heads);
+    own->recurrent.head_size = settings_size(scope, "linear_key_head_dim", 128, 1, MAX_HEAD_SIZE);
+    if (settings_size(scope, "linear_value_head_dim", 128, 1, MAX_HEAD_SIZE) != own->recurrent.head_size) {
+        settings_refuse(scope, "linear_value_head_dim", "but onepass needs it to equal linear_key_head_dim, %zu",
+                        own->recurrent.head_size);
+    }
+    settings_require_size(scope, "linear_conv_kernel_dim", CHUNK_HISTORY + 1, CHUNK_HISTORY + 1);
+}
+
+// The defaults are those of Transformers' Qwen3_5TextConfig.
+static void read_config(struct backbone_config *config, struct settings_scope scope) {
+    struct decoder_config *own = config->own;
+    refuse_other_networks(scope);
+    if (settings_has(scope, "text_config")) {
+        own->ties_embedding =
+            settings_has(scope, "tie_word_embeddings") && settings_flag(scope, "tie_word_embeddings", false);
+        const struct settings_scope text = settings_child(scope, "text_config");
+        refuse_other_networks(text);
+        settings_choice(scope, "model_type", (const char *const[]){"qwen3_5", NULL});
+        scope = text;
+    }
+    settings_choice(scope, "model_type", (const char *const[]){"qwen3_5_text", "qwen3_5", NULL});
+    config->width = settings_size(scope, "hidden_size", 4096, 1, MAX_WIDTH);
+    config->mlp_width = settings_size(scope, "intermediate_size", 12288, 1, MAX_MLP_WIDTH);
+    config->layer_count = settings_size(scope, "num_hidden_layers", 32, 1, BACKBONE_MAX_LAYERS);
+    config->vocabulary_size = settings_size(scope, "vocab_size", 248320, 1, MAX_VOCABULARY);
+    config->max_positions = settings_size(scope, "max_position_embeddings", 32768, 1, MAX_POSITIONS);
+    own->ties_embedding |= settings_flag(scope, "tie_word_embeddings", false);
+    config->norm_epsilon = (float)settings_positive(scope, "rms_norm_eps", 1e-6);
+    settings_choice(scope, "hidden_act", (const char *const[]){"silu", "swish", NULL});
+    read_layer_types(config, scope);
+    read_mixers(config, scope);
+}
+
+// The prefixes as published, as saved for text alone, and as saved without the output matrix or under another head. An
+// adapter may use a different one from its base model.
 static const char *const language_prefixes[] = {
     "model.language_model.", "model.", "language_model.", "backbone.", "", NULL};
 static const char *const skipped_prefixes[] = {"mtp.", "model.visual.", "visual.", NULL};
-static const char *const skipped_beside_tower[] = {"mtp.", NULL};
+static const char *const skipped_with_vision[] = {"mtp.", NULL};
 
 static void find_attention(struct matrix *projections, struct mixer_spec *mixer, struct decoder_place place) {
     const size_t keys = mixer->key_heads * mixer->head_size;
@@ -32,8 +173,7 @@ static void find_delta(struct matrix *projections, struct mixer_spec *mixer, str
     mixer->out_norm = decoder_find_vector(place, "linear_attn.norm.weight", mixer->head_size);
 }
 
-static void load_layer(struct decoder_place place) {
-    struct mixer_spec mixer = place.stack->mixers[place.stack->layers[place.layer].kind];
+static void load_layer(struct decoder_place place, struct mixer_spec mixer) {
     const bool is_attention = mixer.kind == MIXER_ATTENTION;
     const struct decoder_names names = {
         .mixer_norm = "input_layernorm.weight",
@@ -48,58 +188,25 @@ static void load_layer(struct decoder_place place) {
     decoder_load_layer(place, &projections, mixer, &names);
 }
 
-static void describe(struct decoder_stack *stack, const struct qwen35_config *config) {
-    stack->width = config->width;
-    stack->mlp_width = config->mlp_width;
-    stack->layer_count = config->layer_count;
-    stack->vocabulary_size = config->vocabulary_size;
-    stack->norm = (struct norm_spec){.epsilon = config->norm_epsilon, .kind = NORM_RMS_PLUS_ONE};
-    stack->prefixes = language_prefixes;
-    stack->mixers[MIXER_ATTENTION] = (struct mixer_spec){
-        .kind = MIXER_ATTENTION,
-        .heads = config->attention_heads,
-        .key_heads = config->attention_key_heads,
-        .head_size = config->attention_head_size,
-        .epsilon = config->norm_epsilon,
-        .head_norm = NORM_RMS_PLUS_ONE,
-        .rotary_size = config->rotary_size,
-        .row_pairs = config->row_pairs,
-        .column_pairs = config->column_pairs,
+static struct backbone_output load(void *backbone, struct loader *loader, const struct net_spec *spec) {
+    static const struct decoder_format format = {
+        .prefixes = language_prefixes,
+        .final_norm = "norm.weight",
+        .attention_fields = "num_attention_heads, num_key_value_heads, head_dim and partial_rotary_factor",
+        .recurrent_fields = "linear_num_value_heads, linear_num_key_heads and linear_key_head_dim",
+        .load_layer = load_layer,
     };
-    stack->mixers[MIXER_DELTA] = (struct mixer_spec){
-        .kind = MIXER_DELTA,
-        .heads = config->delta_heads,
-        .key_heads = config->delta_key_heads,
-        .head_size = config->delta_head_size,
-        .epsilon = config->norm_epsilon,
-    };
-}
-
-static struct backbone_end load(void *backbone, struct loader *loader, const struct net_spec *spec) {
-    static const char *const fields[] = {
-        [MIXER_ATTENTION] = "num_attention_heads, num_key_value_heads, head_dim and partial_rotary_factor",
-        [MIXER_DELTA] = "linear_num_value_heads, linear_num_key_heads and linear_key_head_dim",
-    };
-    struct decoder_stack *stack = backbone;
-    const struct qwen35_config *config = &spec->qwen35;
-    describe(stack, config);
-    for (size_t i = 0; i < config->layer_count; i++) {
-        const enum mixer_kind kind = config->layer_has_attention[i] ? MIXER_ATTENTION : MIXER_DELTA;
-        stack->layers[i].kind = kind;
-        loader_require_mixer(loader, config->width, &stack->mixers[kind], fields[kind]);
-    }
-    decoder_stack_begin(stack, loader, spec, config->theta);
-    for (size_t i = 0; i < config->layer_count; i++) {
-        load_layer((struct decoder_place){loader, stack, i});
-    }
-    return decoder_stack_end(stack, loader, spec, "norm.weight", config->ties_embedding);
+    return decoder_stack_load(backbone, loader, spec, &format);
 }
 
 const struct backbone_ops qwen35_backbone = {
+    .config_size = sizeof(struct decoder_config),
     .size = sizeof(struct decoder_stack),
     .is_decoder = true,
+    .vision = &qwen_vision_encoder,
     .skipped = skipped_prefixes,
-    .skipped_beside_tower = skipped_beside_tower,
+    .skipped_with_vision = skipped_with_vision,
+    .read_config = read_config,
     .load = load,
     .forward = decoder_stack_forward,
     .work = decoder_stack_work,

@@ -185,3 +185,12 @@ void settings_require_plain_rope(struct settings_scope scope) {
         }
     }
 }
+
+void *settings_alloc(struct settings *settings, size_t size) {
+    void *memory = arena_alloc(settings->arena, 1, size);
+    if (!memory && !settings->failed) {
+        settings->failed = true;
+        error_set(settings->error, ERROR_MEMORY, "out of memory");
+    }
+    return memory;
+}

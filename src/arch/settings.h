@@ -7,7 +7,7 @@
 struct setting {
     const char *name;
     const char *value;
-    const char *origin; // such as "config.json", "default" or "--max-len"
+    const char *origin; // such as "config.json", "default" or an option's name
     struct setting *next;
 };
 
@@ -41,7 +41,7 @@ size_t settings_size(struct settings_scope scope, const char *key, int64_t fallb
 double settings_positive(struct settings_scope scope, const char *key, double fallback);
 bool settings_flag(struct settings_scope scope, const char *key, bool fallback);
 
-// The index of the value in `supported`, which ends with NULL; the first is the default. Others are refused.
+// Returns the value's index in `supported`, which ends with NULL and starts with the default. Other values are refused.
 size_t settings_choice(struct settings_scope scope, const char *key, const char *const *supported);
 
 // These refuse any value but the one that onepass runs, which is a flag's default.
@@ -53,6 +53,9 @@ void settings_layer_types(bool *is_full, struct settings_scope scope, size_t lay
 
 // Refuses a "rope_type" or "type" that scales the rotation.
 void settings_require_plain_rope(struct settings_scope scope);
+
+// Returns zeroed memory from the settings' arena, or NULL with the fault recorded.
+void *settings_alloc(struct settings *settings, size_t size);
 
 // Records a value that the caller worked out. The strings are copied.
 void settings_record(struct settings *settings, const char *name, const char *origin, const char *format, ...)

@@ -1,10 +1,10 @@
-// What the networks of one device share: objects made of the same tensors, such as a base model's matrices under two
-// adapters; and buffers, since the device runs one pass at a time.
+// Lets the networks of one device share objects that are made of the same tensors, such as a base model's matrices
+// under two adapters. They also share activation buffers, since a device runs one pass at a time.
 #pragma once
 
 #include "base/arena.h"
 
-// A zeroed shelf is an empty one. It is needed only while networks are surveyed, or loaded.
+// A zeroed cache is empty. It is needed only during the dry runs, or during the loads.
 struct weight_cache {
     struct arena arena;
     struct weight_cache_entry *first;
@@ -15,16 +15,16 @@ struct weight_cache_entry {
     struct weight_cache_entry *next;
     struct str key;
     size_t last_network;
-    void *object; // NULL in a survey
+    void *object; // NULL in a dry run
 };
 
-// These take NULL, which shares nothing.
+// Each function accepts a NULL cache, which shares nothing.
 void weight_cache_begin_network(struct weight_cache *weight_cache);
 
-// With `is_exclusive`, an entry that this network has had already is passed over.
+// With `is_exclusive`, skips entries that the current network already uses.
 struct weight_cache_entry *weight_cache_find(struct weight_cache *weight_cache, struct str key, bool is_exclusive);
 
-// Out of memory, it adds nothing.
+// Adds nothing if memory runs out.
 void weight_cache_add(struct weight_cache *weight_cache, struct str key, void *object);
 
 void weight_cache_free(struct weight_cache *weight_cache);

@@ -23,7 +23,7 @@ bool file_list_add_folder(struct file_list *list, const char *folder, bool is_re
 
 void file_list_sort(struct file_list *list);
 
-// The list must be sorted.
+// Searches a sorted list.
 bool file_list_has(const struct file_list *list, const char *name);
 
 void file_list_free(struct file_list *list);

@@ -8,7 +8,7 @@
 
 static const size_t max_copied_bytes = (size_t)8 << 30;
 
-// Shared memory, since weights_release would zero private pages. Give it back with file_unmap.
+// Maps shared memory, since weights_release would zero private pages. Free it with file_unmap.
 static char *allocate_mapping(struct str *mapping, size_t size, struct error *error) {
     char *memory = mmap(NULL, size + 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
@@ -89,7 +89,7 @@ bool import_read(struct tensor_list *tensors, struct str *mapping, struct source
     return ok;
 }
 
-// To nearest, ties to even, as PyTorch copies.
+// Rounds to nearest, with ties to even, as PyTorch does.
 static void store_value(char *out, enum dtype dtype, float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);

@@ -20,7 +20,7 @@ const char *shown_name(const char *name) {
     return is_printable(str_of(name)) ? name : "(not printable)";
 }
 
-// How many parts the slashes make, or 0 if any of them fails the test.
+// Returns the number of parts between slashes, or 0 if any part fails the test.
 static size_t count_parts(struct str text, bool (*is_valid)(struct str part)) {
     size_t count = 0;
     for (size_t start = 0, end = 0; end <= text.size; end++) {

@@ -1,4 +1,4 @@
-// Which names may become part of a path or a URL. They come from users, from files and from the hub.
+// Checks names from users, files and the hub before they become part of a path or a URL.
 #pragma once
 
 #include "base/str.h"
@@ -10,21 +10,21 @@ enum {
     MAX_PATH_NAME_LENGTH = 1024,
 };
 
-// UTF-8 with no control character, and so safe to show.
+// Accepts UTF-8 with no control character, which is safe to show.
 bool is_printable(struct str text);
 
-// The name itself, or words in its place if it is not printable.
+// Returns the name, or a placeholder if it is not printable.
 const char *shown_name(const char *name);
 
-// Printable parts between single slashes, none of them "." or "..": such a path stays inside its folder.
-// Revisions obey this too, since each is a file under refs/.
+// Accepts printable parts between single slashes, none of them "." or "..", so the path stays inside its folder.
+// Revisions obey this rule too, since each is a file under refs/.
 bool is_inner_path(struct str path);
 
-// "name" or "owner/name", by the hub's rules.
+// Accepts "name" or "owner/name", by the hub's rules.
 bool is_repository_id(struct str id);
 
 // `prefixes` ends with NULL, or is NULL.
 bool starts_with_any(struct str name, const char *const *prefixes);
 
-// Exactly `length` lower-case hexadecimal digits.
+// Accepts exactly `length` lower-case hexadecimal digits.
 bool is_hex(struct str text, size_t length);

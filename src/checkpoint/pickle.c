@@ -114,7 +114,7 @@ static bool append(struct machine *machine, struct pickle_value *list, struct pi
     return true;
 }
 
-// Those above the innermost mark.
+// Counts the stack's values above the innermost mark.
 static size_t count_reachable(const struct machine *machine) {
     return machine->stack.count - (machine->mark_count ? machine->marks[machine->mark_count - 1] : 0);
 }
@@ -243,7 +243,7 @@ static bool fill(struct machine *machine, enum pickle_kind kind, size_t count) {
                : refuse(machine, "items do not suit their container");
 }
 
-// Python numbers what it remembers in order.
+// Python numbers its memo entries in order.
 static bool remember(struct machine *machine, uint64_t index) {
     return require(machine, 1) && (index == machine->memo.count ? append(machine, &machine->memo, peek(machine, 0))
                                                                 : refuse(machine, "its memo is out of order"));

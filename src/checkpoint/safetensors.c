@@ -38,7 +38,7 @@ static struct element_type find_element_type(struct str name) {
     return (struct element_type){"", DTYPE_OTHER, 0};
 }
 
-// What people most often have in a weight file's place. Each begins with text, which as a length is far too large.
+// Recognizes what is often found in a weight file's place. Each begins with text, which is far too large as a length.
 static const char *describe_impostor(struct str contents) {
     if (str_starts_with(contents, "version https://git-lfs")) {
         return "it is a Git LFS pointer, not the weights; run `git lfs pull` in its repository";

@@ -5,7 +5,7 @@
 
 enum { SHA256_SIZE = 32, SHA256_TEXT_SIZE = 65 };
 
-// A zeroed one has hashed nothing. A fault shows only when the hash is read, so a writer checks once.
+// A zeroed struct has hashed nothing. A fault shows only when the hash is read, so a writer checks once.
 struct sha256 {
     void *context;
     bool failed;
@@ -13,10 +13,10 @@ struct sha256 {
 
 void sha256_add(struct sha256 *hash, struct str bytes);
 
-// The hash so far, in lower-case hexadecimal. More may be added afterwards.
+// Writes the hash so far, in lower-case hexadecimal. More may be added afterwards.
 bool sha256_peek(char text[SHA256_TEXT_SIZE], struct sha256 *hash, struct error *error);
 
-// The hash as bytes. Frees the rest.
+// Writes the hash as bytes, and frees the state.
 bool sha256_finish(unsigned char digest[SHA256_SIZE], struct sha256 *hash, struct error *error);
 
 void sha256_free(struct sha256 *hash);

@@ -15,27 +15,27 @@ struct source *source_open_folder(const char *path, struct error *error);
 struct source *source_open_hub(const char *repository, const char *revision, const char *subfolder,
                                struct reporter reporter, struct error *error);
 
-// Another source, on a folder inside this one or (NULL) on the same, at the same commit. Each is closed on its own.
+// Opens a separate source at the same commit, on a folder inside this one or (with NULL) on the same folder.
 struct source *source_open_inside(const struct source *source, const char *folder, struct error *error);
 
 void source_close(struct source *source);
 
-// Whether the file exists, without downloading it. `name` is relative, with '/' between folders. If neither the
-// hub nor the cache can tell, that is ERROR_NETWORK.
+// Finds out whether a file exists, without downloading it. `name` is relative, with '/' between folders. Fails with
+// ERROR_NETWORK if neither the hub nor the cache can tell.
 bool source_has(bool *exists, struct source *source, const char *name, struct error *error);
 
-// Whether the file is on this machine already. It never asks the hub about the file.
+// Tells whether the file is on this machine, without asking the hub about it.
 bool source_has_locally(struct source *source, const char *name);
 
-// Whether the hub cannot be asked, and the cache holds some of the files but no list of them all.
+// Tells whether the hub is out of reach while the cache holds some files but no list of them all.
 bool source_is_cache_only(const struct source *source);
 
 // Fills an empty list with the sorted names of the files. Those in folders below may be left out unless
 // `is_recursive`. If they cannot all be listed, it fails, and the list holds those that are known.
 bool source_list(struct file_list *list, struct source *source, bool is_recursive, struct error *error);
 
-// The file's local path, valid until the source is closed. An absent file is ERROR_FILE.
+// Gets the file's local path, which is valid until the source is closed. An absent file is ERROR_FILE.
 const char *source_file(struct source *source, const char *name, struct error *error);
 
-// The local folder that holds the files; for a hub source, known once a file has been asked for.
+// Returns the local folder of the files. A hub source knows it once a file has been asked for.
 const char *source_folder(const struct source *source);

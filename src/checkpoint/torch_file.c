@@ -142,7 +142,7 @@ static bool read_pickle(struct torch_file *file, struct error *error) {
            (file->root = pickle_parse((struct str){text, entry.size}, is_allowed, &file->arena, error));
 }
 
-// NULL unless there is such an item, of that kind.
+// Returns the item, or NULL if it is absent or of another kind.
 static const struct pickle_value *item_of(const struct pickle_value *value, size_t index, enum pickle_kind kind) {
     return value && index < value->count && value->items[index]->kind == kind ? value->items[index] : NULL;
 }
@@ -230,7 +230,7 @@ static bool add_tensor(struct torch_file *file, const struct pickle_value *argum
     return ok;
 }
 
-// `name` holds the keys that led here, in its first `size` bytes. Shared and circular dicts make the limits needed.
+// `name` holds the keys that led here, in its first `size` bytes. Shared and circular dicts are why there are limits.
 // NOLINTNEXTLINE(misc-no-recursion): MAX_DEPTH bounds it
 static bool list_tensors(struct torch_file *file, const struct pickle_value *value, char *name, size_t size,
                          size_t depth, struct error *error) {
@@ -335,7 +335,7 @@ bool torch_file_read(void *out, const struct torch_file *file, size_t index, str
     return ok;
 }
 
-// False for a value that is no setting. The text is NULL when out of memory.
+// Returns false for a value that is not a setting. The text is NULL if memory runs out.
 static bool convert_setting(struct json *out, const struct pickle_value *value, struct arena *arena) {
     struct bytes text = {0};
     *out = (struct json){.type = JSON_NUMBER};

@@ -18,12 +18,12 @@ struct torch_file *torch_file_open(struct source *source, const char *name, stru
 
 void torch_file_close(struct torch_file *file);
 
-// Those that dicts with text keys lead to, named by those keys with dots between; "" if one tensor is all there is.
-// Their `data` is NULL.
+// Lists the tensors inside dicts with text keys, named by those keys joined with dots. A file's only value has the name
+// "". Each tensor's `data` is NULL.
 struct tensor_list torch_file_tensors(const struct torch_file *file);
 
 // Writes a listed tensor's `size` bytes, row-major. Its type must not be DTYPE_OTHER.
 bool torch_file_read(void *out, const struct torch_file *file, size_t index, struct error *error);
 
-// An object of the top dict's texts, finite numbers, bools and Nones, in `arena`. NULL only when out of memory.
+// Returns the top dict's texts, finite numbers, bools and Nones as a JSON object, or NULL if memory runs out.
 const struct json *torch_file_settings(const struct torch_file *file, struct arena *arena);

@@ -186,7 +186,7 @@ static bool choose_form(bool *is_sharded, struct source *source, struct error *e
     return true; // with neither, the source explains why the single file is absent
 }
 
-// With no name, the shards of the index.
+// Opens the named file or, with no name, the shards of the index.
 static struct weights *open_files(struct source *source, const char *name, const char *const *skipped,
                                   struct error *error) {
     struct weights *weights = calloc(1, sizeof *weights);

@@ -12,10 +12,10 @@ struct weights;
 // is NULL.
 struct weights *weights_open(struct source *source, const char *const *skipped, struct error *error);
 
-// One safetensors file of any name.
+// Opens one safetensors file of any name.
 struct weights *weights_open_file(struct source *source, const char *name, struct error *error);
 
-// Only the tensors of an import.
+// Opens only the tensors of an import.
 struct weights *weights_open_import(struct source *source, struct tensor_import import, struct error *error);
 
 // Adds or replaces tensors, before any is used.
@@ -27,10 +27,10 @@ void weights_close(struct weights *weights);
 size_t weights_count(const struct weights *weights);
 const struct tensor *weights_at(const struct weights *weights, size_t index);
 
-// The tensor's index, or weights_count() if there is none of that name.
+// Returns the tensor's index, or weights_count() if there is none of that name.
 size_t weights_find(const struct weights *weights, const char *name);
 
-// The path of the single file or of the index, for messages.
+// Returns the path of the single file or of the index, for messages.
 const char *weights_path(const struct weights *weights);
 
 // Takes a tensor's pages out of the process's memory once it has been copied. It stays readable.

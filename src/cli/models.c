@@ -104,7 +104,7 @@ static bool list_models(struct bytes *out, void (*print)(struct bytes *, const s
                               model->licence,
                               base ? base->repository : NULL,
                               .bytes = download_bytes(model)};
-        if (!stock_measure(&entry.cached_bytes, cached_part_of(model), error)) {
+        if (!cleanup_measure(&entry.cached_bytes, cached_part_of(model), error)) {
             return false;
         }
         if (entry.cached_bytes) {
@@ -116,12 +116,12 @@ static bool list_models(struct bytes *out, void (*print)(struct bytes *, const s
     }
     const char **repositories;
     size_t count;
-    bool ok = stock_list(&repositories, &count, arena, error);
+    bool ok = cleanup_list(&repositories, &count, arena, error);
     for (size_t i = 0; ok && i < count; i++) {
         struct entry entry = {.name = repositories[i], .repository = repositories[i]};
         entry.description = known_in(entry.name) ? NULL : try_to_open(&entry.is_ready, entry.name);
         if (entry.description &&
-            (ok = stock_measure(&entry.cached_bytes, (struct stock_part){.repository = entry.name}, error))) {
+            (ok = cleanup_measure(&entry.cached_bytes, (struct cache_selection){.repository = entry.name}, error))) {
             print(out, &entry);
         }
     }

@@ -12,7 +12,7 @@ static void say_who_needs(const char *repository) {
         uint64_t bytes;
         struct error ignored;
         if (model->base && strcmp(model->base->repository, repository) == 0 &&
-            stock_measure(&bytes, (struct stock_part){.repository = model->repository}, &ignored) && bytes) {
+            cleanup_measure(&bytes, (struct cache_selection){.repository = model->repository}, &ignored) && bytes) {
             say("%s is built on it, and will download it again", model->name);
         }
     }
@@ -24,10 +24,10 @@ static bool remove_model(const char *name, bool is_trial, struct error *error) {
         return FAIL(error, ERROR_USAGE, "\"%s\" is not a short name or a hub id without a revision; see onepass models",
                     name);
     }
-    const struct stock_part part = known ? cached_part_of(known) : (struct stock_part){.repository = name};
+    const struct cache_selection part = known ? cached_part_of(known) : (struct cache_selection){.repository = name};
     uint64_t bytes;
-    if (!stock_measure(&bytes, part, error) || !(bytes || FAIL(error, ERROR_FILE, "%s is not in the cache", name)) ||
-        !(is_trial || stock_remove(part, error))) {
+    if (!cleanup_measure(&bytes, part, error) || !(bytes || FAIL(error, ERROR_FILE, "%s is not in the cache", name)) ||
+        !(is_trial || cleanup_remove(part, error))) {
         return false;
     }
     struct bytes size = {0};
@@ -40,7 +40,7 @@ static bool remove_model(const char *name, bool is_trial, struct error *error) {
     for (size_t i = 0; known && catalog_at(i); i++) {
         const struct known_model *other = catalog_at(i);
         const bool is_sibling = !is_trial && other != known && strcmp(other->repository, known->repository) == 0;
-        if (is_sibling && stock_measure(&bytes, cached_part_of(other), error) && bytes) {
+        if (is_sibling && cleanup_measure(&bytes, cached_part_of(other), error) && bytes) {
             say("%s, of the same repository, stays", other->name);
         }
     }

@@ -84,7 +84,7 @@ static bool recognise(bool *matches, struct source *source, struct error *error)
 
 static bool open_model(struct layout *layout, struct origin origin, struct layout_options options,
                        struct settings *settings) {
-    layout->net.backbone = BACKBONE_LFM2;
+    layout->net.backbone.ops = &lfm2_backbone;
     if (!candidates_open(layout, origin.source, &style, options, settings)) {
         return false;
     }

@@ -56,10 +56,10 @@ static void read_head(struct net_spec *net, struct settings_scope config) {
     const bool tied = settings_flag(config, "tie_word_embeddings", true);
     net->head = (struct head_spec){
         .steps = {{HEAD_LINEAR, "head.dense", dense_bias, .activation = gelu ? ACTIVATION_GELU : ACTIVATION_RELU},
-                  {HEAD_NORM, "head.norm", net->modernbert.norm_bias, .epsilon = net->modernbert.norm_epsilon}},
+                  {HEAD_NORM, "head.norm", net->backbone.norm_bias, .epsilon = net->backbone.norm_epsilon}},
         .step_count = 2,
         .table = tied ? "model.embeddings.tok_embeddings.weight" : "decoder.weight",
-        .table_rows = net->modernbert.vocabulary_size,
+        .table_rows = net->backbone.vocabulary_size,
     };
     net->unused = tied ? unused_if_tied : unused_if_untied;
     settings_record(config.settings, "temperature", "default", "%g", TEMPERATURE);
@@ -82,9 +82,9 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
         return false;
     }
     layout->details = model;
-    layout->net = (struct net_spec){.backbone = BACKBONE_MODERNBERT, .prefix = "model."};
-    const struct modernbert_config *encoder = &layout->net.modernbert;
-    modernbert_config_read(&layout->net.modernbert, config);
+    layout->net = (struct net_spec){.prefix = "model."};
+    const struct backbone_config *encoder = &layout->net.backbone;
+    backbone_read_config(&layout->net.backbone, &modernbert_backbone, config);
     read_head(&layout->net, config);
     return !settings->failed &&
            window_open(&model->window, options, encoder->max_positions, config, NULL, encoder->max_positions) &&

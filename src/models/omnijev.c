@@ -171,7 +171,7 @@ static void pick_vector(struct segment *segment, struct pick *picks, const struc
 }
 
 static uint32_t word_row(const struct layout *layout, int32_t id) {
-    return head_first_token(&layout->net.head, layout->net.qwen35.width) + (uint32_t)id;
+    return head_first_token(&layout->net.head, layout->net.backbone.width) + (uint32_t)id;
 }
 
 static bool plan_option(struct segment *segment, const struct segment *parent, struct tokens words, bool is_level,
@@ -454,7 +454,7 @@ static bool read_markers(struct omnijev *omnijev, struct layout *layout, struct 
         (size_t)omnijev->option_end + 1 != size) {
         return FAIL(error, ERROR_FILE, "tokenizer.json must end with the tokens <|opt|> and <|/opt|>");
     }
-    layout->net.qwen35.vocabulary_size = size;
+    layout->net.backbone.vocabulary_size = size;
     layout->imports[0] = (struct tensor_import){MARKERS_FILE, "", "embed_tokens.weight", size - 2};
     return true;
 }

@@ -1,7 +1,7 @@
 // YaRN against its published frequencies, and the families' vector arithmetic against libm in double precision.
 #include <math.h>
 
-#include "arch/rotation.h"
+#include "arch/rope.h"
 #include "base/numbers.h"
 #include "models/common/vectors.h"
 #include "unit.h"
@@ -12,19 +12,19 @@ static void yarn_gives_the_published_frequencies(void **state) {
     struct error error;
     struct settings settings = {.arena = &arena, .error = &error};
     const struct str text = STR("{\"rope_type\": \"yarn\", \"factor\": 4, \"original_max_position_embeddings\": 8192}");
-    struct rotation rotation = {.theta = 160000};
-    rotation_read_scaling(
-        &rotation, settings_root(&settings, json_parse(text, (struct json_rules){0}, &arena, &error), "config.json"),
-        32768);
+    struct rope rotation = {.theta = 160000};
+    rope_read_scaling(&rotation,
+                      settings_root(&settings, json_parse(text, (struct json_rules){0}, &arena, &error), "config.json"),
+                      32768);
     assert_false(settings.failed);
     const struct {
         size_t pair;
         double frequency;
     } published[] = {{9, 0.03438280}, {10, 0.02203148}, {15, 0.002148273}, {20, 1.397543e-4}, {31, 2.272212e-6}};
     for (size_t i = 0; i < COUNT_OF(published); i++) {
-        assert_true(fabs(rotation_frequency(&rotation, published[i].pair, 64) / published[i].frequency - 1) < 5e-7);
+        assert_true(fabs(rope_frequency(&rotation, published[i].pair, 64) / published[i].frequency - 1) < 5e-7);
     }
-    assert_true(rotation_gain(&rotation) == (float)1.138629436111989);
+    assert_true(rope_gain(&rotation) == (float)1.138629436111989);
     arena_free(&arena);
 }
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "backends/cpu/internal.h"
+#include "base/option_names.h"
 #include "base/os.h"
 
 enum { ASSUMED_L2_SIZE = 512 << 10 }; // used if the system does not report the size
@@ -169,7 +170,8 @@ static const struct backend_ops cpu_ops = {
 static bool set_up(struct cpu *cpu, const struct backend_options *options, struct error *error) {
     const struct batch_size capacity = options->capacity;
     if (options->precision == PRECISION_FP8) {
-        return FAIL(error, ERROR_USAGE, "--precision fp8 runs on an H100 or an H200 only; a CPU has int8");
+        return FAIL(error, ERROR_USAGE, "%s fp8 runs on an H100 or an H200 only; a CPU has int8",
+                    option_name("precision"));
     }
     struct isa isa;
     if (!isa_choose(&isa, options->isa, options->precision, error) ||

@@ -1,8 +1,10 @@
 // What the self-test's driver (selftest.c) and its three suites (ops.c, mixers.c and vision.c) call in one another.
 #pragma once
 
-#include "backends/selftest/selftest.h"
+#include "backends/backend.h"
 #include "base/arena.h"
+
+struct selftest_result;
 
 enum { CHECK_MAX_SEGMENTS = 200 };
 

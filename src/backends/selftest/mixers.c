@@ -6,6 +6,7 @@
 #include "backends/selftest/internal.h"
 #include "backends/selftest/random.h"
 #include "backends/selftest/schedules.h"
+#include "backends/selftest/selftest.h"
 #include "base/numbers.h"
 
 // The shape, the seeded weights and the input rows of one case.

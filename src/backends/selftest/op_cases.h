@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/selftest/internal.h"
+#include "backends/selftest/selftest.h"
 
 enum op_kind {
     CHECK_EMBED,

@@ -1,11 +1,12 @@
 // The self-test's driver, and the comparisons that its three suites share. For each case it opens the reference
 // backend beside the one under test, runs the case, and reports the result. A failed case does not stop the others.
-#include "backends/selftest/internal.h"
+#include "backends/selftest/selftest.h"
 
 #include <math.h>
 
 #include "backends/cpu/cpu.h"
 #include "backends/reference/reference.h"
+#include "backends/selftest/internal.h"
 #include "base/numbers.h"
 
 // A backend frees nothing until it is closed, and poisons all its memory before each run, so it is reopened often.

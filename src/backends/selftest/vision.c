@@ -4,6 +4,7 @@
 
 #include "backends/selftest/internal.h"
 #include "backends/selftest/random.h"
+#include "backends/selftest/selftest.h"
 #include "base/numbers.h"
 #include "image/resize.h"
 

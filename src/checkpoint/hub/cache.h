@@ -37,7 +37,7 @@ struct cache_path cache_tree_path(const struct cache *cache, const char *commit)
 bool cache_has_file(const struct cache *cache, const char *commit, const char *name);
 bool cache_has_snapshot(const struct cache *cache, const char *commit);
 
-// Marks, refs and trees only save questions, so failing to write one is no error.
+// Marks, refs and trees only save requests, so failing to write one is no error.
 bool cache_is_marked_absent(const struct cache *cache, const char *commit, const char *name);
 void cache_mark_absent(const struct cache *cache, const char *commit, const char *name);
 bool cache_read_ref(char commit[COMMIT_LENGTH + 1], const struct cache *cache, const char *revision);

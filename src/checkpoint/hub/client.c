@@ -35,13 +35,13 @@ struct exchange {
     struct error *error;
     struct bytes url;
     char origin[ORIGIN_SIZE]; // of this hop
-    bool left_hub;            // once true it stays so: a stranger may not send us back with the token
+    bool left_hub;            // stays true, so that another host cannot redirect back and get the token sent
     bool sink_failed;
     size_t ignored_size;
     double last_heard;
 };
 
-// "scheme://host:port", as libcurl itself reads the URL. It omits passwords and signatures, so it may be shown.
+// Writes "scheme://host:port" as libcurl reads the URL. Passwords and signatures are left out, so it may be shown.
 static bool read_origin(char origin[ORIGIN_SIZE], const char *url) {
     CURLU *parsed = curl_url();
     char *scheme = NULL;
@@ -334,7 +334,7 @@ bool client_back_off(const struct reply *reply, size_t failures, size_t max_atte
     }
     const long milliseconds =
         reply->retry_after > 0 ? 1000 * (long)reply->retry_after : (long)FIRST_PAUSE_MILLISECONDS << (failures - 1);
-    // The cure, after the last semicolon, is for when we give up.
+    // The advice after the last semicolon applies only after the last attempt.
     const char *cure = strrchr(error->message, ';');
     report_note(reporter, "%.*s; trying again in %g s", cure ? (int)(cure - error->message) : ERROR_MESSAGE_SIZE,
                 error->message, (double)milliseconds / 1000);

@@ -25,15 +25,15 @@ enum attempt { ATTEMPT_SUCCEEDED, ATTEMPT_MAY_REPEAT, ATTEMPT_FAILED };
 struct client *client_open(struct error *error);
 void client_close(struct client *client);
 
-// The hub's scheme, host and port, for messages.
+// Returns the hub's scheme, host and port, for messages.
 const char *client_origin(const struct client *client);
 
-// All fill the reply even when they fail. A refusal is ERROR_HUB_REFUSED, and any other fault ERROR_NETWORK.
+// Each request fills the reply even if it fails. A refusal is ERROR_HUB_REFUSED, and any other fault ERROR_NETWORK.
 enum attempt client_head(struct reply *reply, struct client *client, struct hub_address address, struct error *error);
 enum attempt client_get(struct reply *reply, struct client *client, struct hub_address address, uint64_t first_byte,
                         struct sink sink, struct error *error);
 
-// One page of the list of a revision's files. `address.name` is not used.
+// Gets one page of the list of a revision's files. `address.name` is not used.
 enum attempt client_get_tree(struct reply *reply, struct client *client, struct hub_address address, const char *query,
                              struct sink sink, struct error *error);
 

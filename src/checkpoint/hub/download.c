@@ -132,7 +132,7 @@ static bool transfer(struct download *download, struct error *error) {
     return true;
 }
 
-// What is hashed is the file on disk, so bytes from an earlier run are checked with the rest. A mismatch empties it.
+// Hashes the file on disk, so that bytes from an earlier run are checked too. A mismatch empties the file.
 static bool verify(bool *is_damaged, struct download *download, struct error *error) {
     const char *expected = download->file->etag;
     const enum digest_kind kind = strlen(expected) == SHA256_HEX_LENGTH ? DIGEST_SHA256 : DIGEST_GIT_BLOB;

@@ -11,7 +11,7 @@
 
 enum { DEFAULT_LOOKUP_SECONDS = 10, DEFAULT_STALL_SECONDS = 30, MAX_SECONDS = 3600 };
 
-// NULL if the variable is unset or empty.
+// Returns NULL if the variable is unset or empty.
 static const char *variable(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;
@@ -54,7 +54,7 @@ static bool expand_path(char out[HUB_SETTING_SIZE], const char *base, const char
                 HUB_SETTING_SIZE - 1);
 }
 
-// The path that `chosen` gives, or else `tail` under HF_HOME.
+// Writes the path that `chosen` gives, or else `tail` under HF_HOME.
 static bool locate(char out[HUB_SETTING_SIZE], const char *chosen, const char *tail, struct error *error) {
     if (chosen) {
         return expand_path(out, chosen, "", error);

@@ -5,7 +5,7 @@
 
 enum { HUB_SETTING_SIZE = 1024 };
 
-// What is needed only once the network is, so that a fault in it cannot stop a cached model.
+// Network settings. They are read on first use, so that a fault in them cannot stop a cached model.
 struct hub_access {
     char endpoint[HUB_SETTING_SIZE]; // with no final slash
     char token[HUB_SETTING_SIZE];    // or empty

@@ -13,7 +13,7 @@ enum {
     LOOKUP_ATTEMPTS_WITH_CACHE = 2, // where the cache can stand in, a start should not wait long for a dead network
 };
 
-// The hub's word on one file, kept so that it is asked once.
+// The hub's answer about one file, kept so that it is asked for once.
 struct known_file {
     const struct known_file *next;
     const char *path;
@@ -139,7 +139,7 @@ static struct hub_address address_of(const struct hub *hub, const char *path) {
     return (struct hub_address){hub->repository, *hub->commit ? hub->commit : hub->revision, path};
 }
 
-// The first answer fixes the commit, and every later question names it, so a push cannot mix two versions.
+// The first answer fixes the commit, and every later request names it, so a push cannot mix two versions.
 static bool ask_once(struct remote_file *remote, struct hub *hub, const char *path, size_t max_attempts,
                      struct error *error) {
     for (const struct known_file *known = hub->known_files; known; known = known->next) {
@@ -212,7 +212,7 @@ static bool ask(struct remote_file *remote, struct hub *hub, const char *path, s
     if (!connect_for(hub, path, error) || !ask_once(remote, hub, path, max_attempts, error)) {
         return false;
     }
-    // Other programs trust a mark for ever, so only the hub's explicit word earns one.
+    // Other programs trust a .no_exist mark for ever, so one is written only if the hub says that the file is absent.
     if (remote->presence == FILE_ABSENT) {
         cache_mark_absent(&hub->cache, hub->commit, path);
     }
@@ -258,7 +258,7 @@ static size_t lookup_attempts(const struct hub *hub) {
     return cache_may_stand_in(hub) ? LOOKUP_ATTEMPTS_WITH_CACHE : LOOKUP_ATTEMPTS;
 }
 
-// Only the hub's word makes a file absent: given now, or kept in the cache as a mark or a tree.
+// A file is absent only if the hub says so now, or has said so in a cached mark or tree.
 bool hub_has(bool *exists, struct hub *hub, const char *name, struct error *error) {
     struct repository_path path;
     if (!make_path(&path, hub, name, error) || !resolve(hub, path.text, error)) {
@@ -348,7 +348,7 @@ bool hub_fetch(struct hub *hub, const char *name, struct error *error) {
         error_prefix(error, "%s", hub->title);
         return false;
     }
-    // Only now, so that a ref never points to a snapshot that does not exist.
+    // The ref is written last, so that it never points to a snapshot that does not exist.
     if (hub->has_answered && strcmp(hub->revision, hub->commit) != 0) {
         cache_write_ref(&hub->cache, hub->revision, hub->commit);
     }

@@ -24,7 +24,7 @@ void reply_begin_hop(struct reply *reply) {
     reply->next_query[0] = '\0';
 }
 
-// The digits up to the text's end or to `terminator`; -1 if there is anything else.
+// Parses the digits up to the text's end or to `terminator`. Returns -1 if there is anything else.
 static int64_t parse_number(struct str text, char terminator) {
     int64_t value = 0;
     size_t at = 0;
@@ -100,7 +100,7 @@ bool reply_is_transient(const struct reply *reply) {
     return reply->status == 408 || reply->status == 429 || (reply->status >= 500 && reply->status != 501);
 }
 
-// NULL if the reply is no refusal.
+// Returns NULL if the reply is not a refusal.
 static const char *cure_for_refusal(const struct reply *reply, bool sent_token) {
     if (strcmp(reply->error_code, "RevisionNotFound") == 0) {
         return "check the revision: it must be a branch, a tag or a commit of this repository";

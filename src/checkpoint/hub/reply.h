@@ -7,7 +7,7 @@
 
 enum { REPLY_TEXT_SIZE = 400, REPLY_QUERY_SIZE = 4096 };
 
-// The cure for a reply that no hub would give.
+// The advice for a reply that no hub would give.
 #define NOT_A_HUB "check that HF_ENDPOINT is a Hugging Face hub, and that no proxy or sign-in page answers in its place"
 
 // Texts are empty and numbers negative where the header was absent. Texts are unchecked, and only
@@ -36,5 +36,5 @@ void reply_read_header(struct reply *reply, struct str line, const char *token);
 
 bool reply_is_transient(const struct reply *reply);
 
-// The error for a status that is no success, with the server's own reason and the cure.
+// Sets the error for a failed status, with the server's own reason and advice.
 void reply_explain(struct error *error, const struct reply *reply, const char *server, bool sent_token);

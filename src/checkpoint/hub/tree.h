@@ -6,10 +6,9 @@
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/client.h"
 
-// False, with an empty list, if the cache holds no valid list.
+// Returns false, with an empty list, if the cache holds no valid list.
 bool tree_read(struct file_list *list, const struct cache *cache, const char *commit);
 
-// Asks the hub, page by page, and caches the list. `address.revision` is the commit. A
-// failure leaves the list empty.
+// Asks the hub, page by page, and caches the list. `address.revision` is the commit. A failure leaves the list empty.
 bool tree_fetch(struct file_list *list, const struct cache *cache, struct client *client, struct hub_address address,
                 size_t max_attempts, const struct reporter *reporter, struct error *error);

@@ -60,15 +60,9 @@ static bool read_tokenizer(struct layout *layout, struct source *source, const s
 
 // Returns the most tokens that a prompt may have.
 static size_t read_network(struct net_spec *net, struct settings_scope config) {
-    if (net->backbone == BACKBONE_LFM2) {
-        lfm2_config_read(&net->lfm2, config);
-        net->head = (struct head_spec){.table_rows = net->lfm2.vocabulary_size};
-        return net->lfm2.max_positions;
-    }
-    net->backbone = BACKBONE_QWEN35;
-    qwen35_config_read(&net->qwen35, config);
-    net->head = (struct head_spec){.table_rows = net->qwen35.vocabulary_size};
-    return min_size(net->qwen35.max_positions, net->sees_whole_path ? SEGMENT_MAX_TOKENS : SIZE_MAX);
+    backbone_read_config(&net->backbone, net->backbone.ops ? net->backbone.ops : &qwen35_backbone, config);
+    net->head = (struct head_spec){.table_rows = net->backbone.vocabulary_size};
+    return min_size(net->backbone.max_positions, net->sees_whole_path ? SEGMENT_MAX_TOKENS : SIZE_MAX);
 }
 
 struct decoder *decoder_open(struct layout *layout, struct source *source, const struct decoder_style *style,

@@ -119,7 +119,7 @@ bool prepared_image_find(struct image *image, const char **path, const struct la
 }
 
 size_t prepared_image_bytes(const struct image *image, const struct layout *layout) {
-    return sizeof(float) * image_tokens(image) * layout->net.qwen35.width;
+    return sizeof(float) * image_tokens(image) * layout->net.backbone.width;
 }
 
 // The file is read and not mapped, since a file that shrinks under a mapping ends the process.
@@ -133,7 +133,7 @@ static const struct tensor *read_rows(const struct image *image, const char *pat
     }
     for (const struct tensor *rows = tensors.items; rows < tensors.items + tensors.count; rows++) {
         if (strcmp(rows->name, "rows") == 0 && rows->dtype != DTYPE_OTHER && rows->rank == 2 &&
-            rows->shape[0] == image_tokens(image) && rows->shape[1] == layout->net.qwen35.width) {
+            rows->shape[0] == image_tokens(image) && rows->shape[1] == layout->net.backbone.width) {
             return rows;
         }
     }

@@ -86,7 +86,7 @@ static bool read_vision_config(struct layout *layout, struct source *source, con
         layout->why_text_only = ", since it has no preprocessor_config.json";
         return true;
     }
-    qwen_vision_config_read(&layout->net.vision, config, preprocessor, layout->net.qwen35.width);
+    vision_read_config(&layout->net.backbone, config, preprocessor);
     layout->image_rule = read_rule(preprocessor);
     layout->net.images = IMAGES_VISION_ENCODER;
     if (settings->failed) {

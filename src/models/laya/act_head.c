@@ -11,7 +11,7 @@ enum { ACT_HIDDEN = 256, ACT_FEATURES = 4, MAX_ACTIONS = 64 };
 
 void act_head_declare(struct act_head *act, struct net_spec *net, struct settings_scope config) {
     const struct json *costs = settings_child(config, "act_costs").object;
-    act->width = net->modernbert.width;
+    act->width = net->backbone.width;
     act->count = (costs ? costs->count : 0) + 1;
     if (act->count > MAX_ACTIONS) {
         settings_refuse(config, "act_costs", "and may name at most %d actions", MAX_ACTIONS - 1);

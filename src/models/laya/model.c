@@ -59,7 +59,7 @@ static void read_head(struct net_spec *net, struct settings_scope config) {
         .tag_count = LAYA_KINDS,
         .layer_prefix = "head.layers.",
         .layer_count = settings_size(config, "head_layers", SETTING_REQUIRED, 0, HEAD_MAX_LAYERS),
-        .layer_head_count = max_size(net->modernbert.width / 64, 1),
+        .layer_head_count = max_size(net->backbone.width / 64, 1),
         .steps = {{HEAD_NORM, "scorer.0", .bias = true, .epsilon = 1e-5F},
                   {HEAD_LINEAR, "scorer.1", .bias = true, .activation = ACTIVATION_GELU}},
         .step_count = 2,
@@ -83,9 +83,9 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
         return false;
     }
     layout->details = laya;
-    layout->net = (struct net_spec){.backbone = BACKBONE_MODERNBERT, .prefix = "encoder."};
-    const struct modernbert_config *encoder = &layout->net.modernbert;
-    modernbert_config_read(&layout->net.modernbert, encoder_config);
+    layout->net = (struct net_spec){.prefix = "encoder."};
+    const struct backbone_config *encoder = &layout->net.backbone;
+    backbone_read_config(&layout->net.backbone, &modernbert_backbone, encoder_config);
     read_head(&layout->net, config);
     if (options.extras) {
         laya->act = ARENA_NEW(settings->arena, struct act_head, 1);

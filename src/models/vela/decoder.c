@@ -54,7 +54,7 @@ static void decoder_head_open(struct decoder_head *head, struct net_spec *net, s
                               bool has_broad) {
     static const char *const unused[] = {"head.scalar.", "set_bias", "span2.", "span_broad.", NULL};
     const struct settings_scope span = settings_child(config, "span_head");
-    head->width = net->qwen35.width;
+    head->width = net->backbone.width;
     head->option_width = settings_size(config, "head_dim", PIECE_VALUES, 1, PIECE_VALUES);
     head->span_width = settings_size(span, "d", PIECE_VALUES, 1, PIECE_VALUES);
     head->slot_count = settings_size(span, "slots", 64, 1, MAX_SLOTS);
@@ -257,8 +257,7 @@ static bool open_decoder(struct vela *vela, struct layout *layout, struct source
     layout->imports[0] = (struct tensor_import){.file = *has_broad ? BROAD_FILE : NULL, .from = "", .to = ""};
     settings_record(settings, "span heads", BROAD_FILE, "%s", *has_broad ? "router, broad" : "router");
     struct net_spec *net = &layout->net;
-    net->backbone = BACKBONE_QWEN35;
-    qwen35_config_read(&net->qwen35, settings_child(config, "backbone_config"));
+    backbone_read_config(&net->backbone, &qwen35_backbone, settings_child(config, "backbone_config"));
     decoder_head_open(&decoder->head, net, config, *has_broad);
     const struct settings_scope spans = settings_child(config, "span_layout");
     decoder->longest_repeat = settings_size(spans, "hybrid_rmax", 2048, 1, PATH_MAX_TOKENS);
@@ -266,9 +265,10 @@ static bool open_decoder(struct vela *vela, struct layout *layout, struct source
     decoder->stride = settings_size(spans, "stride", 1536, 1, decoder->window);
     const size_t max_len = settings_size(config, "max_length", 16384, 1, PATH_MAX_TOKENS);
     const bool ok =
-        !settings->failed && window_open_decoder(&vela->window, options, net->qwen35.max_positions, config, max_len) &&
+        !settings->failed &&
+        window_open_decoder(&vela->window, options, net->backbone.max_positions, config, max_len) &&
         files_open_tokenizer(layout, source, "tokenizer.json", (struct tokenizer_options){.tags_are_control = true},
-                             net->qwen35.vocabulary_size, settings->error);
+                             net->backbone.vocabulary_size, settings->error);
     net->max_path = vela->window.max_len;
     return ok && encode_frames(decoder, layout, settings);
 }

@@ -48,7 +48,7 @@ static void open_head(struct net_spec *net, const struct encoder *encoder) {
                                      {"w_p", width, true},
                                      {"w_t", width, true},
                                      {"w_e", width, true}}},
-                        {.hidden = {"cls_mlp.0", 2 * net->modernbert.width, true},
+                        {.hidden = {"cls_mlp.0", 2 * net->backbone.width, true},
                          .activation = ACTIVATION_RELU,
                          .outputs = {{"cls_mlp.3", 1, true}}}},
         .projection_count = 1 + has_mlp,
@@ -66,10 +66,9 @@ static bool open_encoder(struct vela *vela, struct layout *layout, struct source
         return FAIL_MEMORY(settings->error);
     }
     struct net_spec *net = &layout->net;
-    net->backbone = BACKBONE_MODERNBERT;
     net->prefix = "encoder.";
-    modernbert_config_read(&net->modernbert, settings_child(config, "encoder_config"));
-    const size_t last_id = net->modernbert.vocabulary_size - 1;
+    backbone_read_config(&net->backbone, &modernbert_backbone, settings_child(config, "encoder_config"));
+    const size_t last_id = net->backbone.vocabulary_size - 1;
     const struct settings_scope markers = settings_child(config, "marker_ids");
     for (size_t i = 0; i < MARK_COUNT; i++) {
         encoder->markers[i] = (int32_t)settings_size(markers, marker_names[i], SETTING_REQUIRED, 0, last_id);
@@ -82,9 +81,9 @@ static bool open_encoder(struct vela *vela, struct layout *layout, struct source
     open_head(net, encoder);
     vela->calibration.has_broad_head = false;
     if (settings->failed ||
-        !window_open(&vela->window, options, net->modernbert.max_positions, config, "max_length", SEGMENT_MAX_TOKENS) ||
+        !window_open(&vela->window, options, net->backbone.max_positions, config, "max_length", SEGMENT_MAX_TOKENS) ||
         !files_open_tokenizer(layout, source, "tokenizer.json", (struct tokenizer_options){.left_out = markers.object},
-                              net->modernbert.vocabulary_size, settings->error)) {
+                              net->backbone.vocabulary_size, settings->error)) {
         return false;
     }
     for (size_t i = 0; i < MARK_COUNT; i++) {

@@ -1,4 +1,4 @@
-#include "checkpoint/hub/stock.h"
+#include "checkpoint/hub/cleanup.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -19,7 +19,7 @@ static int is_model_folder(const struct dirent *entry) {
     return str_starts_with(str_of(entry->d_name), MODEL_PREFIX);
 }
 
-bool stock_list(const char ***repositories, size_t *count, struct arena *arena, struct error *error) {
+bool cleanup_list(const char ***repositories, size_t *count, struct arena *arena, struct error *error) {
     char root[HUB_SETTING_SIZE];
     *count = 0;
     if (!hub_cache_root(root, error)) {
@@ -47,13 +47,13 @@ bool stock_list(const char ***repositories, size_t *count, struct arena *arena, 
     return ok || FAIL_MEMORY(error);
 }
 
-struct clearing {
-    struct stock_part part;
+struct cleanup {
+    struct cache_selection part;
     struct cache cache;
     char folder[PATH_MAX]; // the repository's
-    char kept_commits[STOCK_MAX_KEPT][COMMIT_LENGTH + 1];
+    char kept_commits[CLEANUP_MAX_KEPT][COMMIT_LENGTH + 1];
     bool removes;
-    void *kept_blobs; // trees of names: those that a kept file links to, and those that one of the part does
+    void *kept_blobs; // sets of blob names: those that kept files link to, and those that selected files do
     void *own_blobs;
     bool keeps_any;
     bool owns_any;
@@ -68,91 +68,91 @@ static bool is_inside(const char *path, const char *folder) {
     return str_starts_with(str_of(path), folder) && path[strlen(folder)] == '/';
 }
 
-// Its path after snapshots/COMMIT/, or NULL if it is elsewhere.
-static const char *snapshot_name(const struct clearing *clearing, const FTSENT *entry) {
-    const char *inner = entry->fts_path + strlen(clearing->folder);
+// Returns an entry's path after snapshots/COMMIT/, or NULL if the entry is elsewhere.
+static const char *snapshot_name(const struct cleanup *cleanup, const FTSENT *entry) {
+    const char *inner = entry->fts_path + strlen(cleanup->folder);
     const char *slash = is_inside(inner, "/snapshots") ? strchr(inner + strlen("/snapshots/"), '/') : NULL;
     return slash ? slash + 1 : NULL;
 }
 
-// For an entry that has a snapshot name.
-static bool is_in_part(const struct clearing *clearing, const FTSENT *entry) {
-    const struct stock_part *part = &clearing->part;
-    const char *name = snapshot_name(clearing, entry);
+// The entry must lie in a snapshot.
+static bool is_in_part(const struct cleanup *cleanup, const FTSENT *entry) {
+    const struct cache_selection *part = &cleanup->part;
+    const char *name = snapshot_name(cleanup, entry);
     bool is_in = !part->folder || is_inside(name, part->folder);
     for (size_t i = 0; part->kept_folders[i]; i++) {
         is_in &= !is_inside(name, part->kept_folders[i]);
     }
     for (size_t i = 0; part->kept_revisions[i]; i++) {
         is_in &=
-            !is_inside(entry->fts_path + strlen(clearing->folder) + strlen("/snapshots/"), clearing->kept_commits[i]);
+            !is_inside(entry->fts_path + strlen(cleanup->folder) + strlen("/snapshots/"), cleanup->kept_commits[i]);
     }
     return is_in;
 }
 
-static bool note_link(struct clearing *clearing, const FTSENT *entry, struct error *error) {
-    const char *name = snapshot_name(clearing, entry);
+static bool note_link(struct cleanup *cleanup, const FTSENT *entry, struct error *error) {
+    const char *name = snapshot_name(cleanup, entry);
     if (!name || entry->fts_info == FTS_DP) {
         return true;
     }
-    const bool is_own = is_in_part(clearing, entry);
-    clearing->keeps_any |= !is_own;
-    clearing->owns_any |= is_own;
+    const bool is_own = is_in_part(cleanup, entry);
+    cleanup->keeps_any |= !is_own;
+    cleanup->owns_any |= is_own;
     char target[PATH_MAX] = {0};
     if (readlink(entry->fts_path, target, sizeof target - 1) < 0 || !strrchr(target, '/')) {
         return true;
     }
     char *blob = strdup(strrchr(target, '/') + 1);
-    char **node = blob ? tsearch(blob, is_own ? &clearing->own_blobs : &clearing->kept_blobs, compare_names) : NULL;
+    char **node = blob ? tsearch(blob, is_own ? &cleanup->own_blobs : &cleanup->kept_blobs, compare_names) : NULL;
     if (!node || *node != blob) {
         free(blob);
     }
     return node || FAIL_MEMORY(error);
 }
 
-static bool clear_entry(struct clearing *clearing, const FTSENT *entry, struct error *error) {
+static bool clear_entry(struct cleanup *cleanup, const FTSENT *entry, struct error *error) {
     if (entry->fts_info == FTS_DP) {
-        if (clearing->removes) {
+        if (cleanup->removes) {
             rmdir(entry->fts_path); // if it is empty
         }
         return true;
     }
-    const char *name = snapshot_name(clearing, entry);
-    const bool is_only_own = tfind(entry->fts_name, &clearing->own_blobs, compare_names) &&
-                             !tfind(entry->fts_name, &clearing->kept_blobs, compare_names);
+    const char *name = snapshot_name(cleanup, entry);
+    const bool is_only_own = tfind(entry->fts_name, &cleanup->own_blobs, compare_names) &&
+                             !tfind(entry->fts_name, &cleanup->kept_blobs, compare_names);
     // With nothing to keep, the refs and the unfinished downloads go too.
-    const bool takes_all = !clearing->keeps_any && (clearing->owns_any || !clearing->part.folder);
-    if (!takes_all && !(name ? is_in_part(clearing, entry) : is_only_own)) {
+    const bool takes_all = !cleanup->keeps_any && (cleanup->owns_any || !cleanup->part.folder);
+    if (!takes_all && !(name ? is_in_part(cleanup, entry) : is_only_own)) {
         return true;
     }
-    clearing->bytes += entry->fts_info == FTS_F ? (uint64_t)entry->fts_statp->st_size : 0;
-    return !clearing->removes || unlink(entry->fts_path) == 0 ||
+    cleanup->bytes += entry->fts_info == FTS_F ? (uint64_t)entry->fts_statp->st_size : 0;
+    return !cleanup->removes || unlink(entry->fts_path) == 0 ||
            FAIL(error, ERROR_FILE, "cannot remove %s: %s", entry->fts_path, strerror(errno));
 }
 
 // Other programs take a ref without its snapshot for damage.
-static bool drop_stale_ref(struct clearing *clearing, const FTSENT *entry, struct error *error) {
-    const char *inner = entry->fts_path + strlen(clearing->folder);
+static bool drop_stale_ref(struct cleanup *cleanup, const FTSENT *entry, struct error *error) {
+    const char *inner = entry->fts_path + strlen(cleanup->folder);
     char commit[COMMIT_LENGTH + 1];
     const bool is_stale = is_inside(inner, "/refs") &&
-                          cache_read_ref(commit, &clearing->cache, inner + strlen("/refs/")) &&
-                          !cache_has_snapshot(&clearing->cache, commit);
+                          cache_read_ref(commit, &cleanup->cache, inner + strlen("/refs/")) &&
+                          !cache_has_snapshot(&cleanup->cache, commit);
     return !is_stale || unlink(entry->fts_path) == 0 ||
            FAIL(error, ERROR_FILE, "cannot remove %s: %s", entry->fts_path, strerror(errno));
 }
 
-static bool refuse_if_locked(struct clearing *clearing, const FTSENT *entry, struct error *error) {
+static bool refuse_if_locked(struct cleanup *cleanup, const FTSENT *entry, struct error *error) {
     const int lock = entry->fts_info == FTS_F ? open(entry->fts_path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC) : -1;
     const bool is_held = lock >= 0 && flock(lock, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     if (lock >= 0) {
         close(lock);
     }
-    return !is_held || FAIL(error, ERROR_FILE, "another process is downloading %s", clearing->part.repository);
+    return !is_held || FAIL(error, ERROR_FILE, "another process is downloading %s", cleanup->part.repository);
 }
 
-// A folder comes after what is in it. No link is followed, but for `folder` itself.
-static bool visit_all(struct clearing *clearing, char *folder,
-                      bool (*visit)(struct clearing *, const FTSENT *, struct error *), struct error *error) {
+// Visits each folder after its contents. No link is followed, except `folder` itself.
+static bool visit_all(struct cleanup *cleanup, char *folder,
+                      bool (*visit)(struct cleanup *, const FTSENT *, struct error *), struct error *error) {
     if (access(folder, F_OK) != 0) {
         return true;
     }
@@ -162,7 +162,7 @@ static bool visit_all(struct clearing *clearing, char *folder,
         if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR || entry->fts_info == FTS_NS) {
             ok = FAIL(error, ERROR_FILE, "cannot read %s: %s", entry->fts_path, strerror(entry->fts_errno));
         } else if (entry->fts_info != FTS_D) {
-            ok = visit(clearing, entry, error);
+            ok = visit(cleanup, entry, error);
         }
     }
     if (walk) {
@@ -171,35 +171,35 @@ static bool visit_all(struct clearing *clearing, char *folder,
     return ok;
 }
 
-static bool clear(struct clearing *clearing, struct error *error) {
-    const struct cache *cache = &clearing->cache;
-    if (!cache_locate(&clearing->cache, clearing->part.repository, error)) {
+static bool clear(struct cleanup *cleanup, struct error *error) {
+    const struct cache *cache = &cleanup->cache;
+    if (!cache_locate(&cleanup->cache, cleanup->part.repository, error)) {
         return false;
     }
-    for (size_t i = 0; clearing->part.kept_revisions[i]; i++) {
-        if (!cache_read_ref(clearing->kept_commits[i], cache, clearing->part.kept_revisions[i])) {
-            snprintf(clearing->kept_commits[i], COMMIT_LENGTH + 1, "%s", clearing->part.kept_revisions[i]);
+    for (size_t i = 0; cleanup->part.kept_revisions[i]; i++) {
+        if (!cache_read_ref(cleanup->kept_commits[i], cache, cleanup->part.kept_revisions[i])) {
+            snprintf(cleanup->kept_commits[i], COMMIT_LENGTH + 1, "%s", cleanup->part.kept_revisions[i]);
         }
     }
     char locks[PATH_MAX];
     snprintf(locks, sizeof locks, "%s/.locks/%s", cache->root, cache->repository);
-    snprintf(clearing->folder, sizeof clearing->folder, "%s/%s", cache->root, cache->repository);
-    const bool ok = (!clearing->removes || visit_all(clearing, locks, refuse_if_locked, error)) &&
-                    visit_all(clearing, clearing->folder, note_link, error) &&
-                    visit_all(clearing, clearing->folder, clear_entry, error) &&
-                    (!clearing->removes || visit_all(clearing, clearing->folder, drop_stale_ref, error));
-    tdestroy(clearing->kept_blobs, free);
-    tdestroy(clearing->own_blobs, free);
+    snprintf(cleanup->folder, sizeof cleanup->folder, "%s/%s", cache->root, cache->repository);
+    const bool ok = (!cleanup->removes || visit_all(cleanup, locks, refuse_if_locked, error)) &&
+                    visit_all(cleanup, cleanup->folder, note_link, error) &&
+                    visit_all(cleanup, cleanup->folder, clear_entry, error) &&
+                    (!cleanup->removes || visit_all(cleanup, cleanup->folder, drop_stale_ref, error));
+    tdestroy(cleanup->kept_blobs, free);
+    tdestroy(cleanup->own_blobs, free);
     return ok;
 }
 
-bool stock_measure(uint64_t *bytes, struct stock_part part, struct error *error) {
-    struct clearing clearing = {.part = part};
-    const bool ok = clear(&clearing, error);
-    *bytes = clearing.bytes;
+bool cleanup_measure(uint64_t *bytes, struct cache_selection part, struct error *error) {
+    struct cleanup cleanup = {.part = part};
+    const bool ok = clear(&cleanup, error);
+    *bytes = cleanup.bytes;
     return ok;
 }
 
-bool stock_remove(struct stock_part part, struct error *error) {
-    return clear(&(struct clearing){.part = part, .removes = true}, error);
+bool cleanup_remove(struct cache_selection part, struct error *error) {
+    return clear(&(struct cleanup){.part = part, .removes = true}, error);
 }

@@ -1,4 +1,4 @@
-#include "arch/rotation.h"
+#include "arch/rope.h"
 
 #include <math.h>
 
@@ -7,7 +7,7 @@
 enum { MAX_POSITIONS = 1 << 24, MAX_GAIN = 16 };
 
 // The defaults are those of Transformers.
-static void read_yarn(struct rotation *rotation, struct settings_scope scope, size_t max_positions) {
+static void read_yarn(struct rope *rotation, struct settings_scope scope, size_t max_positions) {
     static const char *const other_gains[] = {"mscale", "mscale_all_dim"};
     for (size_t i = 0; i < COUNT_OF(other_gains); i++) {
         if (settings_has(scope, other_gains[i])) {
@@ -30,25 +30,25 @@ static void read_yarn(struct rotation *rotation, struct settings_scope scope, si
     rotation->truncates = settings_flag(scope, "truncate", true);
 }
 
-void rotation_read_scaling(struct rotation *rotation, struct settings_scope scope, size_t max_positions) {
+void rope_read_scaling(struct rope *rotation, struct settings_scope scope, size_t max_positions) {
     const char *key = settings_has(scope, "rope_type") ? "rope_type" : "type";
     if (settings_has(scope, key) && settings_choice(scope, key, (const char *const[]){"default", "yarn", NULL})) {
         read_yarn(rotation, scope, max_positions);
     }
 }
 
-bool rotation_equals(const struct rotation *left, const struct rotation *right) {
+bool rope_equals(const struct rope *left, const struct rope *right) {
     return left->theta == right->theta && left->factor == right->factor &&
            left->original_positions == right->original_positions && left->beta_fast == right->beta_fast &&
            left->beta_slow == right->beta_slow && left->gain == right->gain && left->truncates == right->truncates;
 }
 
-// Where among the pairs lies the one that makes this many turns over the original positions.
-static double pair_with_turns(const struct rotation *rotation, double turns, size_t size) {
+// Returns the fractional index of the pair that makes this many turns over the original positions.
+static double pair_with_turns(const struct rope *rotation, double turns, size_t size) {
     return (double)size * log(rotation->original_positions / (turns * 2 * M_PI)) / (2 * log(rotation->theta));
 }
 
-float rotation_frequency(const struct rotation *rotation, size_t pair, size_t size) {
+float rope_frequency(const struct rope *rotation, size_t pair, size_t size) {
     const float period = powf((float)rotation->theta, (float)(2 * pair) / (float)size);
     if (rotation->factor == 0) {
         return 1.0F / period;
@@ -62,6 +62,6 @@ float rotation_frequency(const struct rotation *rotation, size_t pair, size_t si
     return 1.0F / ((float)rotation->factor * period) * (1 - unscaled_share) + 1.0F / period * unscaled_share;
 }
 
-float rotation_gain(const struct rotation *rotation) {
+float rope_gain(const struct rope *rotation) {
     return rotation->factor == 0 ? 1 : (float)rotation->gain;
 }

@@ -1,0 +1,26 @@
+// Cache clean-up: lists the repositories in the Hugging Face cache, and measures or removes their files.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/arena.h"
+#include "base/error.h"
+
+// Lists the ids of the cached model repositories, sorted. The list is empty if there is no cache.
+bool cleanup_list(const char ***repositories, size_t *count, struct arena *arena, struct error *error);
+
+enum { CLEANUP_MAX_KEPT = 16 };
+
+// Some of a repository's files. Both lists end with NULL.
+struct cache_selection {
+    const char *repository;
+    const char *folder; // selects only the files inside this folder, unless it is NULL
+    const char *kept_folders[CLEANUP_MAX_KEPT + 1];
+    const char *kept_revisions[CLEANUP_MAX_KEPT + 1];
+};
+
+// Counts the bytes that cleanup_remove would free.
+bool cleanup_measure(uint64_t *bytes, struct cache_selection part, struct error *error);
+
+// Keeps a blob that another file still links to. Refuses while a file of the repository is being downloaded.
+bool cleanup_remove(struct cache_selection part, struct error *error);
