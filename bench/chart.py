@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws docs/performance.svg from the tables of docs/performance.md, so that each figure is written once."""
+"""Draws docs/benchmarks.svg from the tables of docs/benchmarks.md, so that each figure is written once."""
 
 from dataclasses import dataclass
 from html import escape
@@ -21,9 +21,9 @@ class Bar:
 
 PANELS = {
     "Laya, 512 tokens, two CPU cores": [
-        Bar("onepass", "onepass, ms", "1 × 512"),
-        Bar("laya package", "`laya` package, ms", "1 × 512"),
-        Bar("ONNX Runtime", "ONNX Runtime, ms", "1 × 512"),
+        Bar("onepass", "onepass", "1 × 512"),
+        Bar("laya package", "`laya` 0.4.15", "1 × 512"),
+        Bar("ONNX Runtime", "ONNX Runtime 1.32", "1 × 512"),
     ],
     "Decider-0.8B, 512 tokens, two CPU cores": [
         Bar("onepass", "onepass", "Time, ms"),
@@ -32,7 +32,7 @@ PANELS = {
     ],
     "Laya, 512 tokens, one H200": [
         Bar("onepass", "512 tokens", "p50"),
-        Bar("Transformers in a graph", "512 tokens", "Transformers 5.17 in a graph, FP16"),
+        Bar("Transformers in a graph", "512 tokens", "Transformers in a CUDA graph"),
     ],
 }
 
@@ -73,5 +73,5 @@ def draw(cells: dict[tuple[str, str], str]) -> str:
 
 
 if __name__ == "__main__":
-    chart = draw(read_cells((DOCS / "performance.md").read_text(encoding="utf-8")))
-    (DOCS / "performance.svg").write_text(chart, encoding="utf-8")
+    chart = draw(read_cells((DOCS / "benchmarks.md").read_text(encoding="utf-8")))
+    (DOCS / "benchmarks.svg").write_text(chart, encoding="utf-8")

@@ -131,5 +131,5 @@ def test_only_families_name_the_models():
 
 def test_the_table_of_models_has_every_short_name(cache):
     names = cache.models()
-    table = (ROOT / "docs" / "models.md").read_text()
+    table = (ROOT / "docs" / "models" / "README.md").read_text()
     assert len(names) > 20 and [name for name in names if f"`{name}`" not in table] == []
