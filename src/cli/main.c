@@ -14,6 +14,7 @@ static const struct command *const commands[] = {
 
 // The flag for each option that a message of the layers below may name.
 static const struct option_spelling flag_spellings[] = {
+    {"ONEPASS_IMAGES_OFF", "--max-image-tokens 0"},
     {"allow_no_key", "--allow-no-key"},
     {"api_key", "--api-key"},
     {"cache_bytes", "--cache-size"},

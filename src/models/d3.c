@@ -127,14 +127,7 @@ static bool add_extras(struct decision *decision, const struct layout *layout, c
 
 // Other authors use the same two file names with prompts of their own, so only the format_id tells.
 static bool recognise(bool *matches, struct source *source, struct error *error) {
-    struct arena arena = {0};
-    struct settings settings = {.arena = &arena, .error = error};
-    struct settings_scope config = {0};
-    const bool ok = source_has(matches, source, CONFIG_FILE, error) &&
-                    (!*matches || files_read_config(&config, source, CONFIG_FILE, &settings));
-    *matches = str_starts_with(json_string(json_get(config.object, "format_id")), "d3-");
-    arena_free(&arena);
-    return ok;
+    return files_have_setting(matches, source, CONFIG_FILE, "format_id", "d3-", error);
 }
 
 // The sizes are computed from the tensors' shapes.

@@ -196,8 +196,8 @@ static bool add_extras(struct decision *decision, const struct layout *layout, c
 
 // Other authors' adapters also have this config and a temperature, so rarer keys identify JEMM.
 static bool recognise(bool *matches, struct source *source, struct error *error) {
-    return files_have_setting(matches, source, CONFIG_FILE, "mm_temperature", error) &&
-           (*matches || files_have_setting(matches, source, CONFIG_FILE, "threshold", error)) &&
+    return files_have_setting(matches, source, CONFIG_FILE, "mm_temperature", NULL, error) &&
+           (*matches || files_have_setting(matches, source, CONFIG_FILE, "threshold", NULL, error)) &&
            (!*matches || source_has(matches, source, ADAPTER_CONFIG, error));
 }
 

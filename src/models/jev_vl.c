@@ -17,7 +17,7 @@ struct jev {
     double temperatures[QUESTION_NOUL + 1];
 };
 
-// A score with more levels than the head has is asked as a choice.
+// A score with more levels than the head has is worded as a choice.
 static enum question_kind prompt_kind(const struct question *question) {
     return question->kind == QUESTION_SCORE && question->option_count > TRAINED_LEVELS ? QUESTION_CHOICE
                                                                                        : question->kind;

@@ -119,7 +119,7 @@ static const struct candidate_style style = {
 };
 
 static bool recognise(bool *matches, struct source *source, struct error *error) {
-    return files_have_setting(matches, source, HEAD_FILE, "head_dim", error);
+    return files_have_setting(matches, source, HEAD_FILE, "head_dim", NULL, error);
 }
 
 static bool open_model(struct layout *layout, struct origin origin, struct layout_options options,

@@ -90,7 +90,7 @@ static const struct candidate_style style = {
 };
 
 static bool recognise(bool *matches, struct source *source, struct error *error) {
-    return files_have_setting(matches, source, "config.json", "projection_dim", error) &&
+    return files_have_setting(matches, source, "config.json", "projection_dim", NULL, error) &&
            (!*matches || source_has(matches, source, CHECKPOINT, error));
 }
 

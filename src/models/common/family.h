@@ -1,6 +1,5 @@
 // A family holds all that is particular to one kind of model: which files it has, how a request becomes tokens, and how
-// the network's outputs become probabilities. The runtime calls a family through `struct family`, at the end of this
-// file:
+// the network's outputs become probabilities. The runtime calls a family through `struct family`, below:
 //
 //     at load:      recognise -> open -> (the runtime loads the weights) -> read_weights
 //     per request:  route -> prepare -> (the engine runs the plan) -> finish -> add_extras
@@ -64,7 +63,7 @@ static inline size_t variant_called(const struct variants *variants, struct str 
     return variants->count;
 }
 
-// The variant that answers a request.
+// Which variant answers a request.
 struct route {
     size_t variant;
     const char *reason; // a static phrase, or NULL
@@ -98,12 +97,12 @@ struct layout {
     const char *release_date;                  // YYYY-MM-DD, where the files give one
     const void *details;                       // the family's own
 
-    // vision_open sets the rest.
+    // vision.h and prepared_images.h set the rest.
     struct image_rule image_rule;
     uint32_t max_image_tokens;
     const struct image_marks *image_marks;
     const struct prepared_images *prepared_images; // or NULL
-    const char *why_text_only;                     // ", since ...", for a model of a kind that reads images; or NULL
+    const char *why_text_only;                     // why it refuses images, as ", since ..."; or NULL
 };
 
 // The state of one request, from `prepare` to the last `finish`.
@@ -143,7 +142,7 @@ struct family {
     const struct known_model *known_models; // ends with a NULL name
     enum dialect dialect;                   // a protocol that it answers beside the standard one
     bool takes_state_images;                // a state {"images": [...]} is a list of images, and not data
-    bool answers_labels;                    // set and span questions
+    bool answers_labels;                    // it answers set and span questions
 
     // NULL, or a NULL-ended list of the model-specific keys that this family reads in a request or a question.
     // protocol/keys.c says where each key may stand, and refuses it for other families.

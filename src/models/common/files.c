@@ -23,13 +23,15 @@ bool files_have_model_type(bool *matches, struct source *source, const char *con
     return config != NULL;
 }
 
-bool files_have_setting(bool *matches, struct source *source, const char *name, const char *key, struct error *error) {
+bool files_have_setting(bool *matches, struct source *source, const char *name, const char *key, const char *prefix,
+                        struct error *error) {
     struct arena arena = {0};
     struct settings settings = {.arena = &arena, .error = error};
     struct settings_scope config = {0};
     const bool ok =
         source_has(matches, source, name, error) && (!*matches || files_read_config(&config, source, name, &settings));
-    *matches = json_get(config.object, key);
+    const struct json *value = json_get(config.object, key);
+    *matches = value && (!prefix || str_starts_with(json_string(value), prefix));
     arena_free(&arena);
     return ok;
 }

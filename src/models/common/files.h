@@ -7,8 +7,9 @@
 // Sets whether config.json exists and has a model_type among `types`, which ends with NULL.
 bool files_have_model_type(bool *matches, struct source *source, const char *const *types, struct error *error);
 
-// Sets whether the config `name` exists and has this key.
-bool files_have_setting(bool *matches, struct source *source, const char *name, const char *key, struct error *error);
+// Sets whether the config `name` exists and has this key, whose value starts with `prefix` unless that is NULL.
+bool files_have_setting(bool *matches, struct source *source, const char *name, const char *key, const char *prefix,
+                        struct error *error);
 
 // Reads a JSON object, or the plain values in the top dict of a .pt file. `name` must outlive the settings.
 bool files_read_config(struct settings_scope *scope, struct source *source, const char *name,

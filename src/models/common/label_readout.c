@@ -67,8 +67,8 @@ bool option_list_start(struct option_list *list, struct writer *writer, const st
 
 // ---- Tokens become a tree of segments: the opening and leading images, then each context, then the suffixes.
 
-// A cached recurrent state is large. So only the first MARKED_CONTEXTS are marked worth keeping, and none that adds
-// only FEW_TOKENS to a marked image.
+// A cached recurrent state is large, so only the first MARKED_CONTEXTS contexts are marked worth keeping. A context
+// that adds no more than FEW_TOKENS to an image is not marked either.
 enum { MARKED_CONTEXTS = 3, FEW_TOKENS = 64 };
 
 struct planning {
@@ -82,7 +82,7 @@ struct planning {
 
     // These serve usage.input_tokens when the prompts' common prefix counts once.
     const struct segment *first_suffix;
-    size_t common_length; // of the endings
+    size_t common_length; // of the suffixes
     size_t suffix_count;
 };
 

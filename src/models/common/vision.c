@@ -90,7 +90,7 @@ static bool read_vision_config(struct layout *layout, struct source *source, con
     layout->image_rule = read_rule(preprocessor);
     layout->net.images = IMAGES_VISION_ENCODER;
     if (settings->failed) {
-        error_prefix(settings->error, "the vision tower, which %s 0 leaves out", option_name("max_image_tokens"));
+        error_prefix(settings->error, "the vision tower, which %s leaves out", option_name("ONEPASS_IMAGES_OFF"));
     }
     return !settings->failed;
 }
@@ -99,7 +99,7 @@ bool vision_open(struct layout *layout, struct source *source, const char *folde
                  struct settings *settings) {
     if (options.text_only) {
         layout->why_text_only =
-            arena_printf(settings->arena, ", since onepass runs with %s 0", option_name("max_image_tokens"));
+            arena_printf(settings->arena, ", since onepass runs with %s", option_name("ONEPASS_IMAGES_OFF"));
     } else if (!read_vision_config(layout, source, folder, settings)) {
         return false;
     }

@@ -136,7 +136,7 @@ static void embed_label(float *out, const struct span_weights *weights, const fl
 }
 
 // pairs[labels, PAIR_VALUES] = each label's two projections, less their mean, with the MLP's bias. Returns what follows
-// the labels' rows.
+// the labels' hidden states.
 static const float *project_labels(float *pairs, float *scratch, const struct vela_question *item,
                                    const struct decoder_head *head, const float *rows) {
     const struct span_weights *weights = &head->spans[item->is_broad];
