@@ -4,7 +4,7 @@
 
 static const double token_pixels = TOKEN_SIDE * TOKEN_SIDE;
 
-// In tokens.
+// A size in tokens.
 struct grid {
     double columns;
     double rows;

@@ -1,4 +1,4 @@
-// Reading values out of a JSON tree. The parser is in json_parse.c.
+// Reads values out of a JSON tree. The parser is in parse.c.
 #include "json/json.h"
 
 #include <math.h>
@@ -27,7 +27,7 @@ struct str json_string(const struct json *value) {
     return json_is(value, JSON_STRING) ? (struct str){value->text, value->count} : STR("");
 }
 
-// NaN, Infinity or -Infinity.
+// Returns whether a number is NaN, Infinity or -Infinity.
 static bool is_word(const struct json *number) {
     return number->text[number->count - 1] > '9';
 }

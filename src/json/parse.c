@@ -1,12 +1,14 @@
 // The strict JSON parser: recursive descent, with the children of open containers on one shared stack.
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "base/hash.h"
+#include "base/numbers.h"
 #include "base/utf8.h"
 #include "json/json.h"
-#include "json/repeats.h"
 
 enum { FILE_MAX_SIZE = 256 << 20, FILE_MAX_VALUES = 16 << 20 };
 
@@ -107,7 +109,7 @@ static bool take_code_unit(uint32_t *unit, struct parser *parser) {
     return true;
 }
 
-// At a backslash.
+// Starts at the backslash.
 static bool take_escape(uint32_t *code_point, struct parser *parser) {
     static const char meanings[256] = {
         ['"'] = '"', ['\\'] = '\\', ['/'] = '/', ['b'] = '\b', ['f'] = '\f', ['n'] = '\n', ['r'] = '\r', ['t'] = '\t'};
@@ -168,7 +170,7 @@ static bool scan_string(bool *has_escapes, struct parser *parser) {
     }
 }
 
-// After the opening quote.
+// Starts after the opening quote.
 static bool parse_string(struct str *out, struct parser *parser) {
     const char *first = parser->at;
     bool has_escapes = false;
@@ -266,9 +268,100 @@ static bool parse_array(struct json *out, struct parser *parser) {
     return true;
 }
 
+enum { FEW_MEMBERS = 12, PROBES_PER_MEMBER = 8 };
+
+// A member of an object that is still being parsed.
+struct open_member {
+    struct json_member member;
+    uint32_t offset; // of its key in the source
+    bool repeated;   // an earlier member has the same key
+};
+
+static bool few_are_distinct(const struct open_member *members, size_t count) {
+    for (size_t later = 1; later < count; later++) {
+        for (size_t earlier = 0; earlier < later; earlier++) {
+            if (str_equal(members[earlier].member.name, members[later].member.name)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+// A false result is inconclusive: keys that crowd the table use up a fixed budget, and the caller then sorts them.
+static bool hashes_are_distinct(const struct open_member *members, size_t count) {
+    size_t size = 32;
+    while (size < 2 * count) {
+        size *= 2;
+    }
+    uint64_t *table = calloc(size, sizeof *table);
+    size_t probes_left = PROBES_PER_MEMBER * count;
+    bool distinct = table != NULL;
+    for (size_t i = 0; distinct && i < count; i++) {
+        const uint64_t hash = hash_text(members[i].member.name) | UINT64_C(1) << 63;
+        size_t slot = hash & (size - 1);
+        for (; distinct && table[slot]; slot = (slot + 1) & (size - 1)) {
+            distinct = table[slot] != hash && --probes_left > 0;
+        }
+        table[slot] = hash;
+    }
+    free(table);
+    return distinct;
+}
+
+static int compare_keys(const struct open_member *a, const struct open_member *b) {
+    const struct str left = a->member.name;
+    const struct str right = b->member.name;
+    return left.size != right.size ? (left.size < right.size ? -1 : 1) : memcmp(left.data, right.data, left.size);
+}
+
+// A stable merge sort; qsort promises no bound for crafted input. Returns whichever array ends up sorted.
+static struct open_member **sort_by_key(struct open_member **from, struct open_member **to, size_t count) {
+    for (size_t width = 1; width < count; width *= 2) {
+        for (size_t start = 0; start < count; start += 2 * width) {
+            const size_t middle = min_size(start + width, count);
+            const size_t end = min_size(middle + width, count);
+            for (size_t at = start, left = start, right = middle; at < end; at++) {
+                const bool take_left = right == end || (left < middle && compare_keys(from[left], from[right]) <= 0);
+                to[at] = from[take_left ? left++ : right++];
+            }
+        }
+        struct open_member **sorted = to;
+        to = from;
+        from = sorted;
+    }
+    return from;
+}
+
+// Marks each repeated key, and gives a key's last value to its first member, in n log n time whatever the keys are.
+// Returns false when out of memory.
+static bool mark_repeats(struct open_member *members, size_t count) {
+    if (count <= FEW_MEMBERS ? few_are_distinct(members, count) : hashes_are_distinct(members, count)) {
+        return true;
+    }
+    struct open_member **order = calloc(2 * count, sizeof *order);
+    if (!order) {
+        return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        order[i] = &members[i];
+    }
+    struct open_member **sorted = sort_by_key(order, order + count, count);
+    for (size_t first = 0, i = 1; i < count; i++) {
+        if (compare_keys(sorted[first], sorted[i]) == 0) {
+            sorted[first]->member.value = sorted[i]->member.value;
+            sorted[i]->repeated = true;
+        } else {
+            first = i;
+        }
+    }
+    free(order);
+    return true;
+}
+
 static bool close_object(struct json *out, struct parser *parser, struct open_member *open, size_t count) {
     struct json_member *members = ARENA_NEW(parser->arena, struct json_member, count);
-    if (!members || !json_mark_repeats(open, count)) {
+    if (!members || !mark_repeats(open, count)) {
         return FAIL_MEMORY(parser->error);
     }
     out->members = members;
@@ -344,7 +437,7 @@ static bool parse_bare_value(struct json *out, struct parser *parser) {
     return true;
 }
 
-// A value with the space on both sides of it.
+// Parses a value and the white space on both sides of it.
 static bool parse_value(struct json *out, struct parser *parser) {
     skip_space(parser);
     if (parser->values++ == parser->rules.max_values && parser->rules.max_values) {

@@ -56,7 +56,7 @@ void json_print_count(struct bytes *out, size_t count) {
 
 enum { QUICK_DIGITS = 15 }; // with three zeros before them, they fit 64 bits
 
-// For [0.0001, 1), where most probabilities are. The rounding is exact, with ties to even, as printf's is.
+// The fast path for [0.0001, 1), where most probabilities are. Like printf, it rounds exactly, with ties to even.
 static void print_fraction(struct bytes *out, double value, int digits) {
     const size_t places = (size_t)digits + (value < 0.1) + (value < 0.01) + (value < 0.001);
     uint64_t one = 1;
@@ -85,18 +85,18 @@ void json_print_number(struct bytes *out, double value, int digits) {
     char text[128];
     snprintf(text, sizeof text, "%.*g", digits < 64 ? digits : 64, value);
     const size_t whole = strspn(text, "-0123456789");
-    const size_t point = strcspn(text + whole, "0123456789e"); // the locale's, of any length
+    const size_t point = strcspn(text + whole, "0123456789e"); // the size of the locale's decimal point
     bytes_append(out, (struct str){text, whole});
     bytes_append(out, point ? STR(".") : STR(""));
     bytes_append(out, str_of(text + whole + point));
 }
 
-// Python's repr of a finite float.
+// Prints a finite float as Python's repr does.
 static void print_python_float(struct bytes *out, const struct decimal *decimal) {
     static const char zeros[] = "0000000000000000";
     const char *digits = decimal->digits;
     const size_t count = decimal->count;
-    const int64_t point = decimal->exponent + (int64_t)count; // how many digits stand before it
+    const int64_t point = decimal->exponent + (int64_t)count; // digits before the decimal point
     if (count == 0) {
         bytes_append(out, STR("0.0"));
     } else if (point > 16 || point < -3) {

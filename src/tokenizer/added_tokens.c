@@ -166,7 +166,7 @@ void added_tokens_free(struct added_tokens *tokens) {
     text_table_free(&tokens->ids);
 }
 
-// The longest token that starts at `at`, or NULL.
+// Returns the longest token that starts at `at`, or NULL.
 static const struct added_node *longest_at(size_t *end, const struct added_set *set, struct str text, size_t at) {
     const struct added_node *longest = NULL;
     for (uint32_t node = 0; at < text.size;) {
@@ -198,7 +198,7 @@ static const struct added_node *find_next(struct match *match, const struct adde
     return NULL;
 }
 
-// The character that holds byte `at`.
+// Returns the character that holds byte `at`.
 static uint32_t character_around(struct str text, size_t at) {
     uint32_t code_point;
     character_read(&code_point, text, utf8_start(text, at));
@@ -212,7 +212,7 @@ static bool touches_word(struct str text, struct match match) {
 
 enum trust { TRUST_NONE, TRUST_PART, TRUST_WHOLE };
 
-// How much of these bytes of the original text lies in one trusted range.
+// Returns how much of a range of the original text lies in one trusted range.
 static enum trust trust_in(struct token_range bytes, const struct encode_options *options) {
     size_t low = 0;
     for (size_t high = options->trusted_count; low < high;) {

@@ -33,7 +33,7 @@ bool added_tokens_read(struct added_tokens *out, const struct json *list, const 
                        const struct steps *normalizer, bool tags_are_control, struct error *error);
 void added_tokens_free(struct added_tokens *tokens);
 
-// Adds the set's tokens in `piece` to the list, leftmost then longest, and gives what lies between them to `sink`.
-// A control token that the list's options do not trust goes to `sink` too. False when either says to stop.
+// Adds the set's tokens in `piece` to the list, leftmost then longest, and gives the text between them to `sink`. An
+// untrusted control token goes to `sink` too. Returns false when the list or the sink stops the encoding.
 bool added_set_cut(struct token_list *list, const struct added_tokens *tokens, const struct added_set *set,
                    struct piece piece, piece_sink *sink, void *context);

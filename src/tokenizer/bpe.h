@@ -30,7 +30,7 @@ static inline uint32_t byte_level_letter(uint8_t byte) {
                                           : byte;
 }
 
-// One thread's memory for words that are too long for the stack. A zeroed one is ready.
+// One thread's memory for words that are too long for the stack. It starts zeroed.
 struct bpe_memory {
     struct bytes symbols;
     struct rewriter spelling;
@@ -38,8 +38,5 @@ struct bpe_memory {
 
 void bpe_memory_free(struct bpe_memory *memory);
 
-// False when the list says to stop.
+// Returns false when token_list_add stops the encoding.
 bool bpe_encode(struct token_list *list, const struct bpe *bpe, struct piece word, struct bpe_memory *memory);
-
-// Whether merging makes a word into the one token `id`. May say no for a long word.
-bool bpe_merges_whole(const struct bpe *bpe, struct str word, int32_t id);

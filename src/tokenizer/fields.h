@@ -13,7 +13,7 @@ static inline bool field_flag(bool *out, const struct json *object, const char *
     return true;
 }
 
-// NULL if the member is absent or of another type.
+// Returns NULL if the member is absent or of another type.
 static inline const struct json *field_of_type(const struct json *object, const char *name, enum json_type type,
                                                struct error *error) {
     const struct json *value = json_get(object, name);

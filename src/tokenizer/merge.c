@@ -94,8 +94,9 @@ static void merge_copy(uint32_t *spans, uint32_t *scratch, const int32_t *ids, c
     merge_symbols(memcpy(spans + count, ids, count * sizeof *ids), spans, scratch, merges, count);
 }
 
-// Tokens are a word's encoding exactly when each two neighbours are their own encoding. The word has a boundary in any
-// stretch of `longest` symbols, so the token at ids[0] stands if it survives every end in one such stretch.
+// Returns whether the first token is certain, whatever follows. Tokens are a word's encoding exactly when each two
+// neighbours are their own encoding. Any `longest` symbols in a row hold a token boundary, so the first token is
+// certain if it comes out for every end within one such range.
 static bool first_token_stands(uint32_t *spans, uint32_t *scratch, const int32_t *ids, const struct merges *merges,
                                size_t span) {
     for (size_t end = 2 * merges->longest; end < 3 * merges->longest; end++) {

@@ -9,13 +9,13 @@ struct merges {
     size_t longest;   // no token covers more symbols
 };
 
-// How many words of scratch memory merging `count` symbols takes.
+// Returns how many uint32_t of scratch memory it takes to merge `count` symbols.
 size_t merge_scratch_size(size_t count);
 
-// Afterwards the first token is ids[0] and covers spans[0] symbols, the next is at that index, and so on.
+// Merges in place. The first token is then ids[0] and covers spans[0] symbols, the next is at that index, and so on.
 void merge_symbols(int32_t *ids, uint32_t *spans, uint32_t *scratch, const struct merges *merges, size_t count);
 
-// For a very long word of which only the first `wanted` tokens matter: a number of symbols that merge, on their own,
-// into at least that many of the whole word's first tokens. `count` if none is found. Overwrites `spans`.
+// Shortens a very long word of which only the first `wanted` tokens matter. Returns a number of symbols that merge, on
+// their own, into at least those tokens, or `count` if it finds none. Overwrites `spans`.
 size_t merge_early_cut(uint32_t *spans, uint32_t *scratch, const int32_t *ids, const struct merges *merges,
                        size_t count, size_t wanted);

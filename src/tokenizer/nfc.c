@@ -36,7 +36,7 @@ static bool may_join_previous(uint32_t code_point, const utf8proc_property_t *pr
            (code_point >= FIRST_FINAL_JAMO && code_point <= LAST_FINAL_JAMO);
 }
 
-// True only of a character that NFC keeps, and that nothing before it can affect.
+// Returns true only for a character that NFC keeps, and that nothing before it can affect.
 static bool is_settled(uint32_t code_point) {
     if (code_point < FIRST_MARK) {
         return true;

@@ -3,5 +3,5 @@
 
 #include "tokenizer/piece.h"
 
-// Rewrites the rewriter's source. False when out of memory.
+// Normalizes the rewriter's source. Returns false when out of memory.
 bool nfc_rewrite(struct rewriter *rewriter);

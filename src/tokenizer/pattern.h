@@ -17,7 +17,7 @@ struct pattern {
 bool pattern_compile(struct pattern *out, struct str regex, struct error *error);
 void pattern_free(struct pattern *pattern);
 
-// One thread's memory for regexes, made on first use. A zeroed one is ready.
+// One thread's memory for regexes. It starts zeroed, and is allocated on first use.
 struct matcher {
     pcre2_match_data *match;
     pcre2_match_context *limits;
@@ -31,6 +31,6 @@ struct match {
     size_t end;
 };
 
-// The first match from `at` on. With none, it starts and ends at the end of the text.
+// Finds the first match from `at` on. If there is none, `out` starts and ends at the end of the text.
 bool pattern_find(struct match *out, const struct pattern *pattern, struct str text, size_t at, struct matcher *matcher,
                   struct error *error);

@@ -1,4 +1,4 @@
-// A stretch of text on its way to becoming tokens, which knows where each of its bytes came from.
+// A piece is text on its way to becoming tokens. It knows each byte's origin: its range in the text being encoded.
 #pragma once
 
 #include "base/bytes.h"
@@ -8,11 +8,10 @@
 
 enum { PIECE_MAX_SIZE = 256 << 20 };
 
-// Always valid UTF-8.
 struct piece {
     struct str text;
     const struct token_range *origins; // one for each byte; NULL while the text is the original's own
-    uint32_t start;                    // then, where in the original it lies
+    uint32_t start;                    // without `origins`, the piece's offset in the original
 };
 
 static inline struct piece piece_slice(struct piece piece, size_t start, size_t end) {
@@ -26,10 +25,10 @@ static inline size_t character_read(uint32_t *code_point, struct str text, size_
     return at + utf8_decode(code_point, text.data + at, text.size - at);
 }
 
-// Where the first byte that is not ASCII lies, from `at` on; or the text's size.
+// Returns the index of the first non-ASCII byte from `at` on, or the text's size.
 size_t skip_ascii(struct str text, size_t at);
 
-// The whole characters of the original behind bytes [start, end), of which there is at least one.
+// Returns the whole characters of the original that bytes [start, end) came from. The range must not be empty.
 static inline struct token_range piece_origin(struct piece piece, size_t start, size_t end) {
     if (piece.origins) {
         return (struct token_range){piece.origins[start].start, piece.origins[end - 1].end};
@@ -38,8 +37,8 @@ static inline struct token_range piece_origin(struct piece piece, size_t start, 
                                 piece.start + (uint32_t)utf8_end(piece.text, end)};
 }
 
-// Makes a changed copy of a piece, left to right. Nothing is copied until the first change. A zeroed one is ready,
-// and keeps its memory from one piece to the next.
+// A rewriter makes a changed copy of a piece, left to right, and copies nothing until the first change. It starts
+// zeroed, and keeps its memory from one piece to the next.
 struct rewriter {
     bool tracks_origins;
     bool changed;
@@ -57,7 +56,7 @@ void rewriter_drop(struct rewriter *rewriter, size_t start, size_t end);
 // Adds text that has the same origin as the source's byte `origin`.
 void rewriter_put(struct rewriter *rewriter, struct str text, size_t origin);
 
-// Keeps the rest. The result lasts until the next rewriter_begin.
+// Keeps the rest of the source. The result lasts until the next rewriter_begin.
 bool rewriter_finish(struct piece *out, struct rewriter *rewriter, struct error *error);
 
 void rewriter_free(struct rewriter *rewriter);

@@ -35,7 +35,7 @@ bool steps_read_normalizer(struct steps *out, const struct json *config, struct 
 bool steps_read_pre_tokenizer(struct steps *out, const struct json *config, struct error *error);
 void steps_free(struct steps *steps);
 
-// One thread's memory for running a list of steps. A zeroed one is ready.
+// One thread's memory for running a list of steps. It starts zeroed.
 struct step_memory {
     bool tracks_origins;
     struct matcher matcher;
@@ -47,6 +47,6 @@ void step_memory_free(struct step_memory *memory, const struct steps *steps);
 // Returns false to stop the run.
 typedef bool piece_sink(void *context, struct piece piece);
 
-// Gives `sink` each piece that comes out of the steps, in order. None is empty. False if stopped, or on an error.
+// Gives `sink` each piece that comes out of the steps, in order. None is empty. Returns false if stopped or failed.
 bool steps_run(const struct steps *steps, struct piece piece, piece_sink *sink, void *context,
                struct step_memory *memory, struct error *error);

@@ -14,7 +14,7 @@ struct text_slot {
     uint64_t offset : OFFSET_BITS; // in long_texts
 };
 
-// At most 60% full.
+// Keeps a table at most 60% full.
 static size_t slots_for(size_t capacity) {
     size_t count = 16;
     while (3 * count < 5 * capacity) {
@@ -51,7 +51,7 @@ static inline uint64_t head_of(struct str text) {
     return hash_load_short(text.data, min_size(text.size, HEAD_SIZE));
 }
 
-// The text's slot, or the empty one where it would go, or NULL.
+// Returns the text's slot, or the empty one where it would go, or NULL.
 static inline struct text_slot *find_text(const struct text_table *table, struct str text) {
     const uint64_t head = head_of(text);
     const size_t home = hash_text(text);

@@ -1,5 +1,5 @@
-// The tokenizer's two hash tables: filled once, then only read. No search looks at more than TABLE_MAX_PROBES slots.
-// Chance never crowds a table that much, and a file that is made to is refused.
+// The tokenizer's two hash tables, which are filled once and then only read. A search looks at no more than
+// TABLE_MAX_PROBES slots. Chance never crowds a table that much, and a file crafted to do so is refused.
 #pragma once
 
 #include "base/bytes.h"
@@ -15,14 +15,14 @@ enum {
     TOKEN_MAX_SIZE = 4096,
 };
 
-// From a text of 1 to TOKEN_MAX_SIZE bytes to an id. A text of up to 8 bytes is found in its slot alone.
+// Maps a text of 1 to TOKEN_MAX_SIZE bytes to an id. A text of up to 8 bytes is stored in its slot.
 struct text_table {
     struct text_slot *slots;
     size_t mask;
     struct bytes long_texts;
 };
 
-// From two ids to a value.
+// Maps two ids to a value.
 struct pair_table {
     uint64_t *slots; // the pair above the value, inverted so that 0 is an empty slot and reads as PAIR_ABSENT
     size_t mask;
@@ -42,7 +42,7 @@ static inline uint64_t pair_key(int32_t left, int32_t right) {
     return (uint64_t)left << ID_BITS | (uint64_t)right;
 }
 
-// The pair's slot, or the empty one where it would go, or NULL.
+// Returns the pair's slot, or the empty one where it would go, or NULL.
 static inline uint64_t *pair_table_find(const struct pair_table *table, uint64_t key) {
     const size_t home = hash_mix(hash_mix(key));
     for (size_t probe = 0; probe < TABLE_MAX_PROBES; probe++) {

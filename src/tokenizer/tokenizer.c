@@ -1,12 +1,13 @@
-// The tokenizer's stages, in order: raw added tokens, normalizer, normalized added tokens, pre-tokenizer, BPE.
+// Opens a tokenizer and runs its stages, in this order: raw added tokens, normalizer, normalized added tokens,
+// pre-tokenizer, BPE. Each stage passes its pieces of text to the next through a callback.
 #include "tokenizer/tokenizer.h"
 
 #include <stdlib.h>
 
 #include "base/numbers.h"
 #include "tokenizer/added_tokens.h"
-#include "tokenizer/amendments.h"
 #include "tokenizer/fields.h"
+#include "json/print.h"
 
 struct tokenizer {
     struct steps normalizer;
@@ -14,6 +15,134 @@ struct tokenizer {
     struct bpe bpe;
     struct added_tokens added;
 };
+
+// The members of tokenizer.json that options can change. Each may be NULL.
+struct pipeline {
+    const struct json *normalizer;
+    const struct json *pre_tokenizer;
+    const struct json *added_tokens;
+};
+
+static bool use_qwen_pipeline(struct pipeline *parts, struct str pattern, struct arena *arena, struct error *error) {
+    struct bytes text = {0};
+    bytes_append(&text, STR("[{\"type\": \"NFC\"}, {\"type\": \"Sequence\", \"pretokenizers\": ["
+                            "{\"type\": \"Split\", \"behavior\": \"Isolated\", \"pattern\": {\"Regex\": "));
+    json_print_string(&text, pattern);
+    bytes_append(&text, STR("}}, {\"type\": \"ByteLevel\", \"add_prefix_space\": false, \"use_regex\": false}]}]"));
+    const char *kept = bytes_move_to_arena(&text, arena).data;
+    const struct json *both =
+        kept || FAIL_MEMORY(error) ? json_parse(str_of(kept), (struct json_rules){0}, arena, error) : NULL;
+    if (both) {
+        parts->normalizer = &both->items[0];
+        parts->pre_tokenizer = &both->items[1];
+    }
+    return both != NULL;
+}
+
+struct numbered_token {
+    int64_t id;
+    size_t order; // tokenizer_config.json's come first
+    const struct json *token;
+};
+
+static int compare_numbered(const void *left, const void *right) {
+    const struct numbered_token *a = left;
+    const struct numbered_token *b = right;
+    return a->id != b->id ? (a->id > b->id) - (a->id < b->id) : (a->order > b->order) - (a->order < b->order);
+}
+
+static bool read_decimal_id(int64_t *id, struct str text) {
+    *id = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        if (text.data[i] < '0' || text.data[i] > '9' || *id >= ID_LIMIT) {
+            return false;
+        }
+        *id = *id * 10 + (text.data[i] - '0');
+    }
+    return text.size > 0;
+}
+
+static bool number_tokens(struct numbered_token *all, const struct json *by_id, const struct json *list,
+                          struct error *error) {
+    for (size_t i = 0; i < by_id->count; i++) {
+        all[i] = (struct numbered_token){.order = i, .token = &by_id->members[i].value};
+        if (!read_decimal_id(&all[i].id, by_id->members[i].name)) {
+            return FAIL(error, ERROR_FILE, "tokenizer_config.json's added_tokens_decoder: \"%.*s\" is not an id",
+                        STR_SHOWN(by_id->members[i].name));
+        }
+    }
+    for (size_t i = 0; list && i < list->count; i++) {
+        struct numbered_token *token = &all[by_id->count + i];
+        *token = (struct numbered_token){.order = by_id->count + i, .token = &list->items[i]};
+        if (!json_integer(&token->id, json_get(token->token, "id"))) {
+            return FAIL(error, ERROR_FILE, "added_tokens[%zu]: id must be a whole number", i);
+        }
+    }
+    return true;
+}
+
+// Joins both files' added tokens in the order of their ids. tokenizer_config.json's flags win where both list one.
+static bool join_added_tokens(struct pipeline *parts, const struct json *by_id, struct arena *arena,
+                              struct error *error) {
+    const struct json *list = parts->added_tokens;
+    if (by_id->type != JSON_OBJECT || (list && list->type != JSON_ARRAY)) {
+        return FAIL(error, ERROR_FILE,
+                    "added_tokens must be an array, and tokenizer_config.json's added_tokens_decoder an object");
+    }
+    const size_t count = (size_t)by_id->count + (list ? list->count : 0);
+    struct numbered_token *all = ARENA_NEW(arena, struct numbered_token, count);
+    struct json *items = ARENA_NEW(arena, struct json, count);
+    struct json *joined = ARENA_NEW(arena, struct json, 1);
+    if (!all || !items || !joined) {
+        return FAIL_MEMORY(error);
+    }
+    if (!number_tokens(all, by_id, list, error)) {
+        return false;
+    }
+    qsort(all, count, sizeof *all, compare_numbered);
+    *joined = (struct json){.type = JSON_ARRAY, .items = items};
+    for (size_t i = 0; i < count; i++) {
+        if (i == 0 || all[i].id != all[i - 1].id) {
+            items[joined->count++] = *all[i].token;
+        } else if (!str_equal(json_string(json_get(all[i].token, "content")),
+                              json_string(json_get(all[i - 1].token, "content")))) {
+            return FAIL(error, ERROR_FILE,
+                        "added token %lld is another one in tokenizer_config.json; take both files from one release",
+                        (long long)all[i].id);
+        }
+    }
+    parts->added_tokens = joined;
+    return true;
+}
+
+static bool leave_out(struct pipeline *parts, const struct json *names, struct arena *arena, struct error *error) {
+    const struct json *list = parts->added_tokens;
+    if (!json_is(list, JSON_ARRAY)) {
+        return true;
+    }
+    struct json *items = ARENA_NEW(arena, struct json, list->count);
+    struct json *kept = ARENA_NEW(arena, struct json, 1);
+    if (!items || !kept) {
+        return FAIL_MEMORY(error);
+    }
+    *kept = (struct json){.type = JSON_ARRAY, .items = items};
+    for (size_t i = 0; i < list->count; i++) {
+        if (!json_find(names, json_string(json_get(&list->items[i], "content")))) {
+            items[kept->count++] = list->items[i];
+        }
+    }
+    parts->added_tokens = kept;
+    return true;
+}
+
+// Applies to tokenizer.json's tree what Transformers' tokenizer classes change in it.
+static bool apply_options(struct pipeline *parts, struct tokenizer_options options, struct arena *arena,
+                          struct error *error) {
+    const struct str pattern = options.split == TOKENIZER_SPLIT_QWEN2 ? STR(QWEN2_PATTERN) : STR(QWEN35_PATTERN);
+    return (options.split == TOKENIZER_SPLIT_AS_FILE || use_qwen_pipeline(parts, pattern, arena, error)) &&
+           (!options.added_tokens_decoder || join_added_tokens(parts, options.added_tokens_decoder, arena, error)) &&
+           (!options.left_out || leave_out(parts, options.left_out, arena, error));
+}
 
 static bool within(const char *name, bool ok, struct error *error) {
     if (!ok) {
@@ -25,9 +154,9 @@ static bool within(const char *name, bool ok, struct error *error) {
 static bool read_stages(struct tokenizer *out, const struct json *root, struct tokenizer_options options,
                         struct arena *arena, struct error *error) {
     const struct json *model = field_of_type(root, "model", JSON_OBJECT, error);
-    struct amendable parts = {json_get_set(root, "normalizer"), json_get_set(root, "pre_tokenizer"),
-                              json_get_set(root, "added_tokens")};
-    return model && amend(&parts, options, arena, error) &&
+    struct pipeline parts = {json_get_set(root, "normalizer"), json_get_set(root, "pre_tokenizer"),
+                             json_get_set(root, "added_tokens")};
+    return model && apply_options(&parts, options, arena, error) &&
            within("normalizer", steps_read_normalizer(&out->normalizer, parts.normalizer, error), error) &&
            within("pre_tokenizer", steps_read_pre_tokenizer(&out->pre_tokenizer, parts.pre_tokenizer, error), error) &&
            within("model", bpe_read(&out->bpe, model, out->pre_tokenizer.byte_level, error), error) &&
@@ -128,7 +257,7 @@ static bool normalize(void *context, struct piece piece) {
                      encoding->list.error);
 }
 
-// Every later stage trusts this.
+// Checks the size and the UTF-8, which no later stage does again.
 static bool check_text(struct str text, struct error *error) {
     if (text.size > PIECE_MAX_SIZE) {
         return FAIL(error, ERROR_TOO_MANY_TOKENS, "the text is over the tokenizer's limit of %d MiB",
@@ -149,10 +278,10 @@ bool tokenizer_encode(struct tokens *out, const struct tokenizer *tokenizer, str
                       struct encode_options options, struct arena *arena, struct error *error) {
     const bool is_all_trusted =
         options.trusted_count == 1 && options.trusted->start == 0 && options.trusted->end >= text.size;
-    if (is_all_trusted) { // normalized text may be the longer
+    if (is_all_trusted) { // the range must also cover normalized text, which may be longer
         options.trusted = encode_all_trusted().trusted;
     }
-    // Only its origin says whether a token that is found in normalized text is trusted.
+    // A token found in normalized text is trusted or not by its origin.
     const bool tracks_origins =
         options.ranges || tokenizer->pre_tokenizer.needs_origins ||
         (options.trusted_count > 0 && !is_all_trusted && tokenizer->added.normalized.node_count > 1);

@@ -45,7 +45,7 @@ static inline size_t skip_run(struct str text, size_t at, unsigned classes) {
     return at;
 }
 
-// 's|'t|'re|'ve|'m|'ll|'d, at an apostrophe. Returns 0 for none.
+// Matches 's|'t|'re|'ve|'m|'ll|'d at an apostrophe. Returns the match's end, or 0.
 static size_t contraction_end(struct str text, size_t at, bool any_case) {
     const struct str rest = {text.data + at + 1, text.size - at - 1};
     const int fold = any_case ? 0x20 : 0;
@@ -58,7 +58,7 @@ static size_t contraction_end(struct str text, size_t at, bool any_case) {
     return ((first == 'r' || first == 'v') && second == 'e') || (first == 'l' && second == 'l') || long_s ? at + 3 : 0;
 }
 
-// \s+(?!\S)|\s+, given the whole run: its last character is left to the word after it.
+// Matches \s+(?!\S)|\s+ in a whole run of spaces, whose last character is left to the word after it.
 static size_t spaces_end(struct str text, size_t at, size_t run_end) {
     const size_t last = utf8_start(text, run_end - 1);
     return run_end < text.size && last > at ? last : run_end;

@@ -13,5 +13,5 @@ typedef size_t word_scanner(struct str text, size_t at);
 #define QWEN2_PATTERN QWEN_PATTERN("\\p{L}", "\\p{L}")
 #define QWEN35_PATTERN QWEN_PATTERN("[\\p{L}\\p{M}]", "\\p{L}\\p{M}")
 
-// NULL unless `pattern` is spelled exactly like a known one.
+// Returns NULL unless `pattern` is spelled exactly like a known one.
 word_scanner *word_scanner_for(struct str pattern);

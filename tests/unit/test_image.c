@@ -34,7 +34,7 @@ static void unfiltering_equals_its_twin(void **state) {
         const size_t size = step * (1 + draw(&seed, MOST / (uint32_t)step));
         const enum png_filter filter = round % 2 ? FILTER_PAETH : draw(&seed, FILTER_PAETH);
         png_unfilter(out, filtered, above, filter, size, step);
-        png_unfilter_plainly(expected, filtered, above, filter, size, step);
+        png_unfilter_reference(expected, filtered, above, filter, size, step);
         assert_memory_equal(out, expected, size);
 
         uint8_t shared[UNFILTER_SLACK + sizeof filtered];

@@ -20,7 +20,7 @@ extern const struct image_reader png_reader, jpeg_reader, webp_reader;
 #define FAIL_CUT(error, format) FAIL((error), ERROR_INVALID, "The " format " file is cut short: send all of it")
 #define FAIL_ANIMATED(error, format) FAIL((error), ERROR_INVALID, "The " format " file is animated: send one frame")
 
-// (value * alpha + 255 * (255 - alpha)) / 255, rounded to the nearest, as Pillow's alpha_composite gives on white.
+// Returns (value * alpha + 255 * (255 - alpha)) / 255, rounded to the nearest, like Pillow's alpha_composite on white.
 static inline uint8_t blend_onto_white(unsigned value, unsigned alpha) {
     return (uint8_t)(UINT8_MAX - ((UINT8_MAX - value) * alpha + UINT8_MAX / 2) / UINT8_MAX);
 }
@@ -46,7 +46,7 @@ static inline void flatten_rgba(uint8_t *restrict out, const uint8_t *restrict r
 
 // orientation.c
 
-// From 1 to 8; 1 if the EXIF block has none, or is broken.
+// Returns 1 to 8. An EXIF block that is broken or has no orientation gives 1.
 unsigned exif_orientation(struct str exif);
 
 static inline bool orientation_swaps_sides(unsigned orientation) {

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include <jpeglib.h>
-// After jpeglib.h, whose settings decide which messages there are.
+// This header must follow jpeglib.h, whose settings decide which messages exist.
 #include <jerror.h>
 
 // Encoders write about ten scans. Each costs a sweep over the whole image, however few bytes it has.

@@ -44,7 +44,7 @@ void turn_upright(uint8_t *out, const uint8_t *pixels, const struct stored_image
     const ptrdiff_t y_step = swaps ? column_step : row_step;
     const size_t width = swaps ? stored->height : stored->width;
     const size_t height = swaps ? stored->width : stored->height;
-    // In narrow bands, so that the rows that are read across stay in the cache.
+    // Copying in narrow bands keeps the source's rows in the cache.
     for (size_t band = 0; band < width; band += TILE) {
         for (size_t y = 0; y < height; y++) {
             for (size_t x = band; x < min_size(band + TILE, width); x++) {

@@ -32,7 +32,7 @@ static inline shorts8 choose(shorts8 mask, shorts8 if_set, shorts8 otherwise) {
     return (mask & if_set) | (~mask & otherwise);
 }
 
-// The one of the three that is nearest to left + above - corner, without working out the distances.
+// Returns the neighbour nearest to left + above - corner, without computing the distances.
 static inline shorts8 predict(shorts8 left, shorts8 above, shorts8 corner) {
     const shorts8 threshold = corner * 3 - above - left;
 #ifdef __SSE2__ // each pixel waits for the last, and the compiler does not find these
@@ -118,8 +118,8 @@ static int nearest(int left, int up, int corner) {
     return abs(guess - up) <= abs(guess - corner) ? up : corner;
 }
 
-void png_unfilter_plainly(uint8_t *out, const uint8_t *filtered, const uint8_t *above, enum png_filter filter,
-                          size_t size, size_t step) {
+void png_unfilter_reference(uint8_t *out, const uint8_t *filtered, const uint8_t *above, enum png_filter filter,
+                            size_t size, size_t step) {
     for (size_t i = 0; i < size; i++) {
         const int left = i < step ? 0 : out[i - step];
         const int corner = i < step ? 0 : above[i - step];

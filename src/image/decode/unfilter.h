@@ -14,6 +14,6 @@ enum { UNFILTER_SLACK = 16 };
 void png_unfilter(uint8_t *out, const uint8_t *filtered, const uint8_t *above, enum png_filter filter, size_t size,
                   size_t step);
 
-// Its slow twin.
-void png_unfilter_plainly(uint8_t *out, const uint8_t *filtered, const uint8_t *above, enum png_filter filter,
-                          size_t size, size_t step);
+// The slow reference for png_unfilter.
+void png_unfilter_reference(uint8_t *out, const uint8_t *filtered, const uint8_t *above, enum png_filter filter,
+                            size_t size, size_t step);

@@ -12,7 +12,7 @@ static inline __m256i two_pixels(const uint8_t *pixels) {
     return _mm256_broadcastq_epi64(_mm_loadu_si64(pixels));
 }
 
-// The sums of output pixels `i` and `i + 1`, one in each half, as red, green, blue and nothing.
+// Returns the sums of output pixels `i` and `i + 1`, one in each half, as red, green, blue and an unused lane.
 static inline __m256i sum_across(const uint8_t *row, const struct resize_axis *axis, size_t i, __m256i sums) {
     const __m256i by_channel =
         _mm256_broadcastsi128_si256(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));

@@ -13,7 +13,7 @@ struct row_window {
 };
 
 struct resize_passes {
-    // Output pixels `first` to `first + count` of a row that has `width`.
+    // Writes output pixels `first` to `first + count` from an input row of `width` pixels.
     void (*across)(uint8_t *out, const uint8_t *row, uint32_t width, const struct resize_axis *axis, uint32_t first,
                    uint32_t count);
     void (*down)(uint8_t *out, const struct row_window *window, const int16_t *weights, uint32_t shift, size_t size);

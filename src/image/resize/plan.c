@@ -1,4 +1,4 @@
-// The fixed-point weights. They are worked out in FP64, in PyTorch's order of operations, since each rounding shows.
+// Computes the fixed-point weights in FP64, in PyTorch's order of operations, since each rounding shows in the pixels.
 #include "image/resize.h"
 
 #include <math.h>
@@ -8,7 +8,7 @@
 enum { MAX_SHIFT = 22 };
 
 // The inputs that one output is made of.
-struct reach {
+struct support {
     uint32_t first;
     uint32_t count;
     double centre;
@@ -20,21 +20,21 @@ static double cubic(double x) {
     return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
 }
 
-static double weight_of(const struct reach *reach, uint32_t tap) {
-    return cubic(fabs(((double)(reach->first + tap) - reach->centre + 0.5) * reach->step));
+static double weight_of(const struct support *support, uint32_t tap) {
+    return cubic(fabs(((double)(support->first + tap) - support->centre + 0.5) * support->step));
 }
 
-static struct reach reach_of(uint32_t output, uint32_t from, uint32_t to) {
+static struct support support_of(uint32_t output, uint32_t from, uint32_t to) {
     const double scale = (double)from / to;
     const double width = fmax(scale, 1);
     const double centre = scale * (output + 0.5);
     const double first = fmax(trunc(centre - 2 * width + 0.5), 0);
     const double end = fmin(trunc(centre + 2 * width + 0.5), from);
-    struct reach reach = {(uint32_t)first, (uint32_t)(end - first), centre, 1 / width, 0};
-    for (uint32_t tap = 0; tap < reach.count; tap++) {
-        reach.total += weight_of(&reach, tap);
+    struct support support = {(uint32_t)first, (uint32_t)(end - first), centre, 1 / width, 0};
+    for (uint32_t tap = 0; tap < support.count; tap++) {
+        support.total += weight_of(&support, tap);
     }
-    return reach;
+    return support;
 }
 
 static bool plan_axis(struct resize_axis *axis, uint32_t from, uint32_t to, struct arena *arena) {
@@ -45,10 +45,10 @@ static bool plan_axis(struct resize_axis *axis, uint32_t from, uint32_t to, stru
     double largest = 0;
     size_t taps = 0;
     for (uint32_t i = 0; i < to; i++) {
-        const struct reach reach = reach_of(i, from, to);
-        taps = max_size(taps, reach.count);
-        for (uint32_t tap = 0; tap < reach.count; tap++) {
-            largest = fmax(largest, weight_of(&reach, tap) / reach.total);
+        const struct support support = support_of(i, from, to);
+        taps = max_size(taps, support.count);
+        for (uint32_t tap = 0; tap < support.count; tap++) {
+            largest = fmax(largest, weight_of(&support, tap) / support.total);
         }
     }
     taps = min_size(taps + taps % 2, from); // the fast passes take them in pairs
@@ -62,11 +62,11 @@ static bool plan_axis(struct resize_axis *axis, uint32_t from, uint32_t to, stru
         return false;
     }
     for (uint32_t i = 0; i < to; i++) {
-        const struct reach reach = reach_of(i, from, to);
-        firsts[i] = (uint32_t)min_size(reach.first, from - taps);
-        int16_t *used = weights + i * taps + (reach.first - firsts[i]);
-        for (uint32_t tap = 0; tap < reach.count; tap++) {
-            const double scaled = weight_of(&reach, tap) / reach.total * (1 << shift);
+        const struct support support = support_of(i, from, to);
+        firsts[i] = (uint32_t)min_size(support.first, from - taps);
+        int16_t *used = weights + i * taps + (support.first - firsts[i]);
+        for (uint32_t tap = 0; tap < support.count; tap++) {
+            const double scaled = weight_of(&support, tap) / support.total * (1 << shift);
             used[tap] = (int16_t)(scaled < 0 ? scaled - 0.5 : scaled + 0.5);
         }
     }

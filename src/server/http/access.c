@@ -4,8 +4,9 @@
 #include <stdio.h>
 
 #include "base/numbers.h"
+#include "base/option_names.h"
 
-// The time depends only on the guess's length: not on the key's, nor on how much of the guess is right.
+// Compares in a time that depends only on the guess's length, and not on the key.
 static bool is_key(struct str guess, struct str key) {
     volatile size_t difference = guess.size ^ key.size;
     for (size_t i = 0; i < guess.size; i++) {
@@ -14,8 +15,8 @@ static bool is_key(struct str guess, struct str key) {
     return difference == 0;
 }
 
-static bool check_key(const char *key, const struct incoming *request, struct reply *reply) {
-    const struct str header = incoming_header(request, HEADER_AUTHORIZATION);
+static bool check_key(const char *key, const struct http_request *request, struct reply *reply) {
+    const struct str header = http_request_header(request, HEADER_AUTHORIZATION);
     size_t start = min_size(header.size, STR("bearer ").size);
     if (!str_is_any_case((struct str){header.data, start}, "bearer ")) {
         return reply_refuse(reply, 401, "This server needs an API key: send \"Authorization: Bearer KEY\"");
@@ -27,7 +28,7 @@ static bool check_key(const char *key, const struct incoming *request, struct re
            reply_refuse(reply, 401, "The API key is wrong");
 }
 
-// Whether no DNS server can have chosen where a Host header's name leads: it is an address, or localhost.
+// Returns whether a Host header is an address or localhost, which DNS rebinding cannot redirect.
 static bool is_fixed_host(struct str host) {
     if (str_starts_with(host, "[")) {
         return true;
@@ -43,28 +44,28 @@ static bool is_fixed_host(struct str host) {
 }
 
 // Browsers set both headers themselves. Sec-Fetch-Site also holds behind a proxy that rewrites Host.
-static bool is_own_origin(const struct incoming *request) {
-    const struct str origin = incoming_header(request, HEADER_ORIGIN);
-    const struct str site = incoming_header(request, HEADER_FETCH_SITE);
+static bool is_own_origin(const struct http_request *request) {
+    const struct str origin = http_request_header(request, HEADER_ORIGIN);
+    const struct str site = http_request_header(request, HEADER_FETCH_SITE);
     if (origin.size == 0 || site.size > 0) {
         return origin.size == 0 || str_is(site, "same-origin");
     }
     const size_t scheme = str_starts_with(origin, "http://") ? 7 : str_starts_with(origin, "https://") ? 8 : 0;
-    return scheme > 0 &&
-           str_equal((struct str){origin.data + scheme, origin.size - scheme}, incoming_header(request, HEADER_HOST));
+    return scheme > 0 && str_equal((struct str){origin.data + scheme, origin.size - scheme},
+                                   http_request_header(request, HEADER_HOST));
 }
 
-bool access_check(const struct service *service, const struct incoming *request, struct reply *reply) {
-    if (service->options.api_key) {
-        return check_key(service->options.api_key, request, reply);
+bool access_check(const struct http_options *options, const struct http_request *request, struct reply *reply) {
+    if (options->api_key) {
+        return check_key(options->api_key, request, reply);
     }
     // A page can point its own name at loopback, and is then of the same origin.
-    const struct str host = incoming_header(request, HEADER_HOST);
-    if (!service->options.allow_no_key && !is_fixed_host(host)) {
+    const struct str host = http_request_header(request, HEADER_HOST);
+    if (!options->allow_no_key && !is_fixed_host(host)) {
         return reply_refuse(reply, 403,
                             "This server has no API key, so it answers only to localhost, not to \"%.*s\": start it "
-                            "with a key or with --allow-no-key",
-                            STR_SHOWN(host));
+                            "with a key or with %s",
+                            STR_SHOWN(host), option_name("allow_no_key"));
     }
     return is_own_origin(request) ||
            reply_refuse(reply, 403, "This server has no API key, so it refuses web pages from other origins");

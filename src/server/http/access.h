@@ -1,8 +1,9 @@
-// Who may use the server.
+// Access control: the API key, and the checks against foreign web pages.
 #pragma once
 
-#include "server/http/incoming.h"
-#include "server/http/service.h"
+#include "server/http/options.h"
+#include "server/http/request.h"
 
-// With a key, whoever has it. Without one, anybody but a web page from elsewhere. Puts a refusal in `reply`.
-bool access_check(const struct service *service, const struct incoming *request, struct reply *reply);
+// A server with a key admits whoever sends it. A server without one admits anybody but a web page from another origin.
+// Puts a refusal in `reply`.
+bool access_check(const struct http_options *options, const struct http_request *request, struct reply *reply);

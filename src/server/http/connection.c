@@ -7,14 +7,15 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/option_names.h"
 #include "server/http/routes.h"
 
 enum { READ_SIZE = 64 << 10 };
 
-// Above the 30 s of the SDKs' pools and the 60 s of common load balancers, so that it is they who close.
+// Longer than the SDKs' 30 s and common load balancers' 60 s, so that the client closes an idle connection first.
 static const double IDLE_SECONDS = 75;
 // How long a connection that is about to be closed may stay silent.
-static const double PARTING_SECONDS = 1;
+static const double LINGER_SECONDS = 1;
 
 struct connection {
     struct exchange exchange;
@@ -26,7 +27,7 @@ struct connection {
 
 enum arrival { ARRIVED, PEER_CLOSED, TIMED_OUT, SERVER_STOPPING };
 
-struct connection *connection_open(struct service *service, int socket, uint64_t number, bool surplus) {
+struct connection *connection_open(struct service *service, int socket, uint64_t number, bool over_limit) {
     const int done_event = os_event_open();
     struct connection *connection = done_event < 0 ? NULL : malloc(sizeof *connection + READ_SIZE);
     if (!connection) {
@@ -39,19 +40,19 @@ struct connection *connection_open(struct service *service, int socket, uint64_t
     socket_send_at_once(socket);
     *connection = (struct connection){
         .exchange = {.service = service,
-                     .surplus = surplus,
-                     .allowance = {.service = service},
+                     .over_limit = over_limit,
+                     .budget = {.service = service},
                      .socket = socket,
                      .done_event = done_event},
         .id = {.run = service->run_id, .connection = number},
     };
     socket_describe_peer(connection->client, sizeof connection->client, socket);
     service->connection_count++;
-    incoming_reset(&connection->exchange.request);
+    http_request_reset(&connection->exchange.request);
     return connection;
 }
 
-// Replaces `unread`. A stopping server still takes what has already arrived, so that it can be answered with 503.
+// Reads the socket into `unread`. A stopping server still takes what has arrived, so that it can answer 503.
 static enum arrival receive(struct connection *connection, double time, bool heed_stop) {
     const struct exchange *exchange = &connection->exchange;
     struct pollfd watched[] = {{.fd = exchange->socket, .events = POLLIN},
@@ -72,10 +73,10 @@ static enum arrival receive(struct connection *connection, double time, bool hee
     return TIMED_OUT;
 }
 
-// False if no request begins. Blank lines between requests are not a beginning.
+// Waits for a request's first byte, skipping blank lines. Returns false if none comes.
 static bool await_request(struct connection *connection) {
     struct str *unread = &connection->unread;
-    const double time = clock_now() + (connection->exchange.surplus ? PARTING_SECONDS : IDLE_SECONDS);
+    const double time = clock_now() + (connection->exchange.over_limit ? LINGER_SECONDS : IDLE_SECONDS);
     do {
         for (; unread->size; unread->data++, unread->size--) {
             if (*unread->data != '\r' && *unread->data != '\n') {
@@ -94,55 +95,55 @@ static bool receive_more(struct connection *connection, double time) {
     case PEER_CLOSED:
         return reply_refuse(reply, 400, "The connection was closed before the request's end");
     case TIMED_OUT:
-        return reply_refuse(reply, 408, "The request did not arrive within %g s (the server's --upload-timeout)",
-                            connection->exchange.service->options.upload_seconds);
+        return reply_refuse(reply, 408, "The request did not arrive within %g s (the server's %s)",
+                            connection->exchange.service->options.upload_seconds, option_name("upload_seconds"));
     default:
         return reply_refuse(reply, 503, "The server is shutting down");
     }
 }
 
-// Each of the next three sets the reply if it returns false.
-static bool read_until(struct connection *connection, enum incoming_stage stage, double time) {
+static bool read_until(struct connection *connection, enum parse_stage stage, double time) {
     struct exchange *exchange = &connection->exchange;
-    struct incoming *request = &exchange->request;
+    struct http_request *request = &exchange->request;
     while (request->stage < stage) {
         if ((connection->unread.size == 0 && !receive_more(connection, time)) ||
-            !incoming_feed(request, &connection->unread, &exchange->reply) ||
-            !allowance_fits_body(&exchange->allowance, request->announced_size, &exchange->reply) ||
-            !allowance_cover(&exchange->allowance, request->body.size, &exchange->reply)) {
+            !http_request_feed(request, &connection->unread, &exchange->reply) ||
+            !body_check_size(&exchange->budget, request->announced_size, &exchange->reply) ||
+            !body_reserve(&exchange->budget, request->body.size, &exchange->reply)) {
             return false;
         }
     }
     return true;
 }
 
-static bool invite_body(struct exchange *exchange, double time) {
+static bool send_continue(struct exchange *exchange, double time) {
     return socket_send(exchange->socket, STR(REPLY_OPENING "100 Continue\r\n\r\n"), STR(""), time) ||
            reply_refuse(&exchange->reply, 400, "The client does not read its responses");
 }
 
-// A refusal before the body's end costs the connection, so a small body is read first, whatever its head says.
+// Reads and admits a request, or sets the reply and returns false. A refusal before the body's end costs the
+// connection, so a small body is read before the request is admitted.
 static bool read_request(struct connection *connection) {
     struct exchange *exchange = &connection->exchange;
-    const struct incoming *request = &exchange->request;
+    const struct http_request *request = &exchange->request;
     const double time = clock_now() + exchange->service->options.upload_seconds;
-    const bool has_head = read_until(connection, INCOMING_BODY, time);
+    const bool has_head = read_until(connection, PARSE_BODY, time);
     routes_find(exchange);
     if (!has_head) {
         return false;
     }
-    const bool awaits_invitation =
-        request->parser.http_minor > 0 && str_is_any_case(incoming_header(request, HEADER_EXPECT), "100-continue");
-    if (!awaits_invitation && !(request->parser.flags & F_CHUNKED) && request->announced_size <= READ_SIZE) {
-        return read_until(connection, INCOMING_COMPLETE, time) && routes_admit(exchange);
+    const bool expects_continue =
+        request->parser.http_minor > 0 && str_is_any_case(http_request_header(request, HEADER_EXPECT), "100-continue");
+    if (!expects_continue && !(request->parser.flags & F_CHUNKED) && request->announced_size <= READ_SIZE) {
+        return read_until(connection, PARSE_DONE, time) && routes_admit(exchange);
     }
-    return routes_admit(exchange) && (!awaits_invitation || invite_body(exchange, time)) &&
-           read_until(connection, INCOMING_COMPLETE, time);
+    return routes_admit(exchange) && (!expects_continue || send_continue(exchange, time)) &&
+           read_until(connection, PARSE_DONE, time);
 }
 
 static bool send_reply(struct connection *connection, bool keep_alive) {
     struct exchange *exchange = &connection->exchange;
-    const struct incoming *request = &exchange->request;
+    const struct http_request *request = &exchange->request;
     const char *persistence = !keep_alive ? "close" : request->parser.http_minor == 0 ? "keep-alive" : NULL;
     if (!reply_print_head(&exchange->reply, connection->id, persistence)) {
         return false;
@@ -160,7 +161,7 @@ struct moments {
     double answered;
 };
 
-static void keep_record(const struct connection *connection, bool was_sent, struct moments moments) {
+static void record_request(const struct connection *connection, bool was_sent, struct moments moments) {
     const struct exchange *exchange = &connection->exchange;
     const struct reply *reply = &exchange->reply;
     const double now = clock_now();
@@ -186,9 +187,9 @@ static void keep_record(const struct connection *connection, bool was_sent, stru
 
 static void reset_exchange(struct exchange *exchange) {
     reply_reset(&exchange->reply);
-    incoming_reset(&exchange->request);
+    http_request_reset(&exchange->request);
     decompressor_reset(&exchange->decompressor);
-    allowance_return(&exchange->allowance);
+    body_release(&exchange->budget);
     exchange->route = NULL;
     exchange->opening_sent = false;
 }
@@ -198,10 +199,10 @@ static void reset_exchange(struct exchange *exchange) {
 static void linger(struct connection *connection) {
     const struct service *service = connection->exchange.service;
     shutdown(connection->exchange.socket, SHUT_WR);
-    double end = clock_now() + fmax(service->options.upload_seconds, PARTING_SECONDS);
-    while (receive(connection, fmin(end, clock_now() + PARTING_SECONDS), false) == ARRIVED) {
+    double end = clock_now() + fmax(service->options.upload_seconds, LINGER_SECONDS);
+    while (receive(connection, fmin(end, clock_now() + LINGER_SECONDS), false) == ARRIVED) {
         if (service->stopping) {
-            end = fmin(end, clock_now() + PARTING_SECONDS);
+            end = fmin(end, clock_now() + LINGER_SECONDS);
         }
     }
 }
@@ -216,10 +217,10 @@ void connection_serve(struct connection *connection) {
             routes_answer(exchange);
         }
         moments.answered = clock_now();
-        const bool keep_alive = exchange->request.stage == INCOMING_COMPLETE && exchange->request.keep_alive &&
-                                !exchange->surplus && !exchange->service->stopping;
+        const bool keep_alive = exchange->request.stage == PARSE_DONE && exchange->request.keep_alive &&
+                                !exchange->over_limit && !exchange->service->stopping;
         const bool sent = !exchange->client_left && send_reply(connection, keep_alive);
-        keep_record(connection, sent, moments);
+        record_request(connection, sent, moments);
         reset_exchange(exchange);
         if (!sent) {
             return;
@@ -234,7 +235,7 @@ void connection_serve(struct connection *connection) {
 void connection_close(struct connection *connection) {
     struct exchange *exchange = &connection->exchange;
     reply_free(&exchange->reply);
-    incoming_free(&exchange->request);
+    http_request_free(&exchange->request);
     decompressor_free(&exchange->decompressor);
     close(exchange->socket);
     close(exchange->done_event);

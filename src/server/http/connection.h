@@ -3,8 +3,8 @@
 
 #include "server/http/service.h"
 
-// Takes the socket, also when it fails. A `surplus` connection is beyond the server's limit, and gets one response.
-struct connection *connection_open(struct service *service, int socket, uint64_t number, bool surplus);
+// Takes ownership of the socket, even on failure. A connection over the server's limit gets one response.
+struct connection *connection_open(struct service *service, int socket, uint64_t number, bool over_limit);
 
 // Returns when either side ends the connection.
 void connection_serve(struct connection *connection);

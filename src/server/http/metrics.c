@@ -1,8 +1,9 @@
 #include "server/http/metrics.h"
 
+#include "base/os.h"
 #include "json/print.h"
 
-// In seconds: from a GPU's short answer to the default deadline.
+// The buckets' bounds, in seconds, reach from a GPU's short answer to the default deadline.
 static const double time_bounds[TIME_BUCKETS] = {0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05,
                                                  0.1,    0.25,    0.5,    1,     2.5,    5,     10,   30,    60};
 
@@ -113,7 +114,7 @@ static void print_times(struct bytes *out, const char *name, const char *label, 
     }
 }
 
-void metrics_print(struct bytes *out, struct metrics *metrics) {
+static void print_requests(struct bytes *out, struct metrics *metrics) {
     pthread_mutex_lock(&metrics->lock);
     print_counter(out, "requests_total", "route", "Requests. 499 is a client that left.", &metrics->requests);
     print_counter(out, "errors_total", "type", "Requests that got no answer.", &metrics->errors);
@@ -126,14 +127,15 @@ void metrics_print(struct bytes *out, struct metrics *metrics) {
     pthread_mutex_unlock(&metrics->lock);
 }
 
-void metrics_print_value(struct bytes *out, const char *name, const char *help, double value) {
+// `name` lacks "onepass_". A name that ends in "_total" is a counter, and any other a gauge.
+static void print_value(struct bytes *out, const char *name, const char *help, double value) {
     const char *last_word = strrchr(name, '_');
     print_heading(out, name, last_word && strcmp(last_word, "_total") == 0 ? "counter" : "gauge", help);
     bytes_printf(out, "onepass_%s", name);
     print_sample(out, value);
 }
 
-void metrics_print_sizes(struct bytes *out, const char *name, const char *help, const onepass_sizes *sizes) {
+static void print_sizes(struct bytes *out, const char *name, const char *help, const onepass_sizes *sizes) {
     print_heading(out, name, "histogram", help);
     uint64_t total = 0;
     for (unsigned bucket = 0; bucket + 1 < ONEPASS_SIZE_BUCKETS; bucket++) {
@@ -143,4 +145,57 @@ void metrics_print_sizes(struct bytes *out, const char *name, const char *help, 
     total += sizes->buckets[ONEPASS_SIZE_BUCKETS - 1];
     bytes_printf(out, "onepass_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, total);
     bytes_printf(out, "onepass_%s_sum %" PRIu64 "\nonepass_%s_count %" PRIu64 "\n", name, sizes->sum, name, total);
+}
+
+static void print_load(struct bytes *out, onepass *session) {
+    onepass_load_stats load = {.size = sizeof load};
+    onepass_get_load_stats(session, &load);
+    print_value(out, "queue_requests", "Requests that wait or run.", (double)load.queued_requests);
+    print_value(out, "queue_tokens", "Tokens that wait.", (double)load.queued_tokens);
+    print_value(out, "queue_seconds", "The predicted time to answer all that is queued.", load.queued_seconds);
+    print_value(out, "devices", "Devices that take from the queue.", (double)load.devices);
+    print_value(out, "device_busy_seconds_total", "Time in passes, over all devices.", load.busy_seconds);
+    print_sizes(out, "batch_tokens", "Tokens in a pass.", &load.pass_tokens);
+    print_sizes(out, "batch_requests", "Requests that share a pass.", &load.pass_requests);
+}
+
+static void print_cache(struct bytes *out, onepass *session) {
+    onepass_cache_stats cache = {.size = sizeof cache};
+    onepass_get_cache_stats(session, &cache);
+    print_value(out, "cache_capacity_bytes", "The size of the cache.", (double)cache.capacity_bytes);
+    print_value(out, "cache_used_bytes", "What its entries take.", (double)cache.used_bytes);
+    print_value(out, "cache_entries", "Cached prefixes.", (double)cache.entries);
+    print_value(out, "cache_hits_total", "Requests that started from a cached prefix.", (double)cache.hits);
+    print_value(out, "cache_misses_total", "Decoders' requests that did not.", (double)cache.misses);
+    print_value(out, "cache_images", "Images whose features are cached.", (double)cache.images);
+    print_value(out, "cache_encoded_images_total", "Images that went through a tower.", (double)cache.encoded_images);
+    print_value(out, "cache_evictions_total", "Entries dropped for room.", (double)cache.evictions);
+    print_value(out, "cache_reused_tokens_total", "Tokens taken from the cache.", (double)cache.reused_tokens);
+    print_value(out, "cache_computed_tokens_total", "Tokens run through a decoder.", (double)cache.computed_tokens);
+}
+
+// Uses the name that every Prometheus client gives this figure.
+static void print_memory(struct bytes *out) {
+    const size_t resident = os_resident_memory();
+    if (resident) {
+        bytes_printf(out,
+                     "# HELP process_resident_memory_bytes Resident memory.\n"
+                     "# TYPE process_resident_memory_bytes gauge\nprocess_resident_memory_bytes %zu\n",
+                     resident);
+    }
+}
+
+void metrics_print(struct bytes *out, struct metrics *metrics, struct server_gauges server, onepass *session) {
+    bytes_append(out, STR("# HELP onepass_build_info The version.\n# TYPE onepass_build_info gauge\n"
+                          "onepass_build_info{version=\"" ONEPASS_VERSION "\"} 1\n"));
+    print_value(out, "ready", "1 while GET /ready gives 200.", server.is_ready);
+    print_value(out, "connections", "Open connections.", (double)server.connections);
+    print_value(out, "log_dropped_lines_total", "Lines that the log's reader had no room for.",
+                (double)server.dropped_log_lines);
+    print_memory(out);
+    print_requests(out, metrics);
+    if (session) {
+        print_load(out, session);
+        print_cache(out, session);
+    }
 }

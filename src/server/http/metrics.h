@@ -1,10 +1,9 @@
-// The counts and the times of a server's requests, and Prometheus's text format.
+// Counts and times a server's requests, and prints GET /metrics in Prometheus's text format.
 #pragma once
 
 #include <pthread.h>
 
-#include "server/http/record.h"
-#include "server/http/stages.h"
+#include "server/http/reply.h"
 
 enum { TIME_BUCKETS = 18, MAX_SERIES = 256, TIMED_STAGES = STAGE_COUNT + 2, MAX_TIMED_ROUTES = 8 };
 
@@ -36,8 +35,13 @@ struct metrics {
 };
 
 void metrics_count(struct metrics *metrics, const struct record *record);
-void metrics_print(struct bytes *out, struct metrics *metrics);
 
-// For figures that are kept elsewhere. Names are without "onepass_", and one that ends in "_total" is a counter.
-void metrics_print_value(struct bytes *out, const char *name, const char *help, double value);
-void metrics_print_sizes(struct bytes *out, const char *name, const char *help, const onepass_sizes *sizes);
+// What the metrics page says of the server itself.
+struct server_gauges {
+    bool is_ready;
+    size_t connections;
+    uint64_t dropped_log_lines;
+};
+
+// Prints the whole page. `session` is NULL while the models load.
+void metrics_print(struct bytes *out, struct metrics *metrics, struct server_gauges server, onepass *session);

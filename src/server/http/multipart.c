@@ -10,7 +10,7 @@ static struct str skip(struct str text, size_t count) {
     return (struct str){text.data + count, text.size - count};
 }
 
-// Takes what comes before the separator, and the separator, off `rest`. False, and takes all, if there is none.
+// Moves the text before the separator from `rest` to `taken`. With no separator, takes everything and returns false.
 static bool take_until(struct str *taken, struct str *rest, struct str separator) {
     const char *found = rest->size ? memmem(rest->data, rest->size, separator.data, separator.size) : NULL;
     *taken = (struct str){rest->data, found ? (size_t)(found - rest->data) : rest->size};
@@ -18,7 +18,7 @@ static bool take_until(struct str *taken, struct str *rest, struct str separator
     return found != NULL;
 }
 
-// In a header's value, such as `form-data; name="a"`. Its data is NULL if there is no such parameter.
+// Finds a parameter in a header value such as `form-data; name="a"`. The result's data is NULL if there is none.
 static struct str find_parameter(struct str header, const char *lower_case_name) {
     struct str taken;
     take_until(&taken, &header, STR(";"));

@@ -1,4 +1,4 @@
-// A multipart/form-data body, as the official SDK sends images: the JSON in the part "request", and a part for each.
+// Parses multipart/form-data, as the official SDK sends it: the JSON in the part "request", and a part for each image.
 #pragma once
 
 #include "base/error.h"
@@ -7,7 +7,7 @@
 
 enum { MULTIPART_MAX_NAME = 256 };
 
-// It borrows from the body.
+// A parsed form borrows from the body.
 struct multipart {
     struct str json;
     onepass_attachment attachments[REQUEST_MAX_IMAGES];

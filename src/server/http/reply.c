@@ -6,8 +6,6 @@
 #include "base/numbers.h"
 #include "protocol/envelope.h"
 #include "protocol/openai.h"
-#include "server/http/buffers.h"
-#include "server/http/stages.h"
 
 static const struct status {
     int code;
@@ -123,6 +121,14 @@ bool reply_print_head(struct reply *reply, struct request_id id, const char *con
     }
     bytes_append(head, STR("\r\n"));
     return !head->failed && !reply->body.failed;
+}
+
+void buffer_recycle(struct bytes *buffer) {
+    if (buffer->capacity > SMALL_BUFFER_SIZE) {
+        bytes_free(buffer);
+    } else {
+        bytes_clear(buffer);
+    }
 }
 
 void reply_reset(struct reply *reply) {

@@ -5,7 +5,6 @@
 
 #include "base/clock.h"
 #include "server/http/socket.h"
-#include "server/http/stages.h"
 #include "json/print.h"
 
 static const double PATIENCE_SECONDS = 0.02;

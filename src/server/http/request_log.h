@@ -4,8 +4,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "server/http/record.h"
-#include "server/http/server.h"
+#include "server/http/options.h"
+#include "server/http/reply.h"
 
 struct request_log {
     enum log_format format;

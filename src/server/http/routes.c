@@ -1,24 +1,283 @@
 #include "server/http/routes.h"
 
+#include <math.h>
+#include <openssl/evp.h>
+#include <openssl/sha.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+
+#include "base/clock.h"
 #include "base/numbers.h"
+#include "base/option_names.h"
 #include "server/http/access.h"
+#include "server/http/multipart.h"
+#include "json/print.h"
+
+// Waking a sleeping thread can take a tenth of a GPU's whole answer. So while answers take less than QUICK_SECONDS, a
+// few threads spin for theirs.
+static const double QUICK_SECONDS = 3e-3;
+enum { MAX_SPINNING = 2 };
+
+static void signal_done(void *context) {
+    os_event_signal(((const struct exchange *)context)->done_event);
+}
+
+static void spin_for_answer(struct service *service, struct pollfd *watched, size_t count) {
+    if (!service->answers_are_quick) {
+        return;
+    }
+    if (service->spinning_threads++ < MAX_SPINNING) {
+        for (const double until = clock_now() + QUICK_SECONDS; poll(watched, count, 0) == 0 && clock_now() < until;) {
+            sched_yield();
+        }
+    }
+    service->spinning_threads--;
+}
+
+// Waits for the call to end, and returns false if the client leaves first. A client that has left looks like one that
+// has only closed its sending side, as `nc -N` does, until we write. So we send REPLY_OPENING: a client that has left
+// answers with a reset, and the other gets the rest of its response later.
+static bool await_call(struct exchange *exchange) {
+    struct pollfd watched[] = {{.fd = exchange->done_event, .events = POLLIN},
+                               {.fd = exchange->socket, .events = OS_POLL_PEER_CLOSED}};
+    spin_for_answer(exchange->service, watched, 2);
+    for (;;) {
+        poll_until(watched, 2, INFINITY);
+        if (watched[0].revents) {
+            os_event_clear(exchange->done_event);
+            return true;
+        }
+        const double time = clock_now() + exchange->service->options.upload_seconds;
+        if (watched[1].revents != OS_POLL_PEER_CLOSED ||
+            !socket_send(exchange->socket, STR(REPLY_OPENING), STR(""), time)) {
+            return false;
+        }
+        exchange->opening_sent = true;
+        watched[1].events = 0; // a reset is reported unasked
+    }
+}
+
+// Returns NULL if `name` is NULL or no model has it.
+static const char *fingerprint_of(const onepass *session, const char *name) {
+    const onepass_model *model;
+    for (size_t i = 0; name && (model = onepass_model_at(session, i)); i++) {
+        if (strcmp(model->name, name) == 0) {
+            return model->fingerprint;
+        }
+    }
+    return NULL;
+}
+
+// Submits a request and waits for the response, which becomes the reply. If the client leaves meanwhile, this cancels
+// the call and sets `client_left`.
+static void run_call(struct exchange *exchange, onepass *session, onepass_request request) {
+    request.size = sizeof request;
+    request.on_done = signal_done;
+    request.context = exchange;
+    struct reply *reply = &exchange->reply;
+    exchange->service->waiting_connections++;
+    reply->call = onepass_submit(session, &request);
+    if (!reply->call) {
+        reply_out_of_memory(reply);
+    } else if (await_call(exchange)) {
+        reply->response = onepass_wait(reply->call, -1);
+        reply->status = reply->response->status;
+        reply->fingerprint = fingerprint_of(session, reply->response->model);
+        if (reply->status == 200) {
+            exchange->service->answers_are_quick = reply->response->inference_seconds < QUICK_SECONDS;
+        }
+    } else {
+        onepass_cancel(reply->call);
+        exchange->client_left = true;
+    }
+    exchange->service->waiting_connections--;
+}
+
+static void handle_decision(struct exchange *exchange, onepass *session) {
+    struct reply *reply = &exchange->reply;
+    struct str body = bytes_str(&exchange->request.body);
+    if (!body_decompress(&exchange->decompressor, &body, exchange->encoding, &exchange->budget, reply)) {
+        return;
+    }
+    onepass_request request = {.json = body.data, .json_size = body.size, .route = exchange->route->path};
+    const struct str type = http_request_header(&exchange->request, HEADER_CONTENT_TYPE);
+    struct multipart form;
+    if (multipart_is_content_type(type)) {
+        struct error error;
+        if (!multipart_read(&form, type, body, &error)) {
+            reply_fail(reply, &error);
+            return;
+        }
+        request.json = form.json.data;
+        request.json_size = form.json.size;
+        request.attachments = form.attachments;
+        request.attachment_count = form.attachment_count;
+    }
+    run_call(exchange, session, request);
+    if (reply->status >= 500 && onepass_fatal_error(session)) {
+        service_stop(exchange->service);
+    }
+}
+
+static void print_model(struct bytes *out, const char *name, const char *description, const char *release_date) {
+    bytes_append(out, STR("{\"name\":"));
+    json_print_string(out, str_of(name));
+    bytes_append(out, STR(",\"description\":"));
+    json_print_string(out, str_of(description));
+    bytes_append(out, STR(",\"release_date\":"));
+    json_print_string(out, str_of(release_date));
+    bytes_append_char(out, '}');
+}
+
+static void handle_models(struct exchange *exchange, onepass *session) {
+    static const char alias[] = "jev-latest";
+    struct bytes *out = &exchange->reply.body;
+    bool alias_is_taken = false;
+    bytes_append(out, STR("{\"models\":["));
+    const onepass_model *model;
+    for (size_t i = 0; (model = onepass_model_at(session, i)); i++) {
+        bytes_append(out, i ? STR(",") : STR(""));
+        print_model(out, model->name, model->description, model->release_date);
+        alias_is_taken |= strcmp(model->name, alias) == 0;
+    }
+    if (!alias_is_taken) {
+        model = onepass_model_at(session, 0);
+        struct bytes description = {0};
+        bytes_printf(&description, "Alias of %s", model->name);
+        bytes_append_char(out, ',');
+        print_model(out, alias, bytes_str(&description).data, model->release_date);
+        bytes_free(&description);
+    }
+    bytes_append(out, STR("]}"));
+    exchange->reply.status = 200;
+}
+
+static void handle_cache_stats(struct exchange *exchange, onepass *session) {
+    onepass_cache_stats stats = {.size = sizeof stats};
+    onepass_get_cache_stats(session, &stats);
+    const struct {
+        const char *name;
+        uint64_t value;
+    } members[] = {
+        {"capacity_bytes", stats.capacity_bytes},
+        {"used_bytes", stats.used_bytes},
+        {"working_bytes", stats.working_bytes},
+        {"entries", stats.entries},
+        {"hits", stats.hits},
+        {"misses", stats.misses},
+        {"evictions", stats.evictions},
+        {"reused_tokens", stats.reused_tokens},
+        {"computed_tokens", stats.computed_tokens},
+    };
+    for (size_t i = 0; i < COUNT_OF(members); i++) {
+        bytes_printf(&exchange->reply.body, "%c\"%s\":%" PRIu64, i ? ',' : '{', members[i].name, members[i].value);
+    }
+    bytes_append_char(&exchange->reply.body, '}');
+    exchange->reply.status = 200;
+}
+
+static void handle_cache_reset(struct exchange *exchange, onepass *session) {
+    onepass_reset_cache(session);
+    handle_cache_stats(exchange, session);
+}
+
+// Refuses with 503 unless the session can take work. A lost device stops the server, for a supervisor to restart.
+static bool check_available(struct exchange *exchange, const onepass *session) {
+    const char *fatal_error = session ? onepass_fatal_error(session) : NULL;
+    if (fatal_error) {
+        service_stop(exchange->service);
+        return reply_refuse(&exchange->reply, 503, "%s", fatal_error);
+    }
+    if (exchange->service->stopping) {
+        return reply_refuse(&exchange->reply, 503, "The server is shutting down");
+    }
+    return session || reply_refuse(&exchange->reply, 503, "The model is still loading: wait for GET /ready");
+}
+
+static void handle_ready(struct exchange *exchange, onepass *session) {
+    if (check_available(exchange, session)) {
+        struct bytes *out = &exchange->reply.body;
+        bytes_append(out, STR("{\"status\":\"ok\",\"model\":"));
+        json_print_string(out, str_of(onepass_model_at(session, 0)->name));
+        bytes_append_char(out, '}');
+        exchange->reply.status = 200;
+    }
+}
+
+static void handle_health(struct exchange *exchange, onepass *session) {
+    if (session) {
+        handle_ready(exchange, session);
+    } else { // a supervisor must not kill a long load
+        bytes_append(&exchange->reply.body, STR("{\"status\":\"loading\"}"));
+        exchange->reply.status = 200;
+    }
+}
+
+extern const struct str openapi_file, playground_page, playground_style, playground_script;
+
+static char playground_headers[512];
+
+// The policy lets only the playground's own script run, and lets it reach only this server.
+static void write_playground_headers(void) {
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    unsigned char text[2 * SHA256_DIGEST_LENGTH];
+    SHA256((const unsigned char *)playground_script.data, playground_script.size, digest);
+    EVP_EncodeBlock(text, digest, sizeof digest);
+    snprintf(playground_headers, sizeof playground_headers,
+             "Content-Security-Policy: default-src 'none'; script-src 'sha256-%s'; style-src 'unsafe-inline'; "
+             "img-src data:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'\r\n"
+             "Cache-Control: no-cache\r\n",
+             text);
+}
+
+static void handle_playground(struct exchange *exchange, onepass *session) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    (void)session;
+    pthread_once(&once, write_playground_headers);
+    struct reply *reply = &exchange->reply;
+    reply->status = 200;
+    reply->content_type = "text/html; charset=utf-8";
+    reply->headers = playground_headers;
+    bytes_append(&reply->body, playground_page);
+    bytes_append(&reply->body, STR("<style>"));
+    bytes_append(&reply->body, playground_style);
+    bytes_append(&reply->body, STR("</style>\n<script type=\"module\">"));
+    bytes_append(&reply->body, playground_script);
+    bytes_append(&reply->body, STR("</script>\n"));
+}
+
+static void handle_metrics(struct exchange *exchange, onepass *session) {
+    struct service *service = exchange->service;
+    const struct server_gauges gauges = {session && !service->stopping && !onepass_fatal_error(session),
+                                         service->connection_count, service->log.dropped_lines};
+    metrics_print(&exchange->reply.body, &service->metrics, gauges, session);
+    exchange->reply.content_type = "text/plain; version=0.0.4; charset=utf-8";
+    exchange->reply.status = 200;
+}
+
+static void handle_openapi(struct exchange *exchange, onepass *session) {
+    (void)session;
+    bytes_append(&exchange->reply.body, openapi_file);
+    exchange->reply.status = 200;
+}
 
 static const struct http_route routes[] = {
-    {"/v1/systemone", HTTP_POST, ROUTE_DECISION, answer_decision, REPLY_STANDARD},
-    {"/v1/systemone/batch", HTTP_POST, ROUTE_DECISION, answer_decision, REPLY_STANDARD},
-    {"/v1/decisions", HTTP_POST, ROUTE_DECISION, answer_decision, REPLY_OPENAI},
-    {"/v1/models", HTTP_GET, ROUTE_PLAIN, answer_models, REPLY_STANDARD},
-    {"/v1/cache/stats", HTTP_GET, ROUTE_PLAIN, answer_cache_stats, REPLY_STANDARD},
-    {"/v1/cache/reset", HTTP_POST, ROUTE_PLAIN, answer_cache_reset, REPLY_STANDARD},
-    {"/metrics", HTTP_GET, ROUTE_REPORT, answer_metrics, REPLY_STANDARD},
-    {"/health", HTTP_GET, ROUTE_OPEN, answer_health, REPLY_STANDARD},
-    {"/ready", HTTP_GET, ROUTE_OPEN, answer_ready, REPLY_STANDARD},
-    {"/", HTTP_GET, ROUTE_OPEN, answer_playground, REPLY_STANDARD},
-    {"/openapi.json", HTTP_GET, ROUTE_OPEN, answer_openapi, REPLY_STANDARD},
+    {"/v1/systemone", HTTP_POST, ROUTE_DECISION, handle_decision, REPLY_STANDARD},
+    {"/v1/systemone/batch", HTTP_POST, ROUTE_DECISION, handle_decision, REPLY_STANDARD},
+    {"/v1/decisions", HTTP_POST, ROUTE_DECISION, handle_decision, REPLY_OPENAI},
+    {"/v1/models", HTTP_GET, ROUTE_PLAIN, handle_models, REPLY_STANDARD},
+    {"/v1/cache/stats", HTTP_GET, ROUTE_PLAIN, handle_cache_stats, REPLY_STANDARD},
+    {"/v1/cache/reset", HTTP_POST, ROUTE_PLAIN, handle_cache_reset, REPLY_STANDARD},
+    {"/metrics", HTTP_GET, ROUTE_METRICS, handle_metrics, REPLY_STANDARD},
+    {"/health", HTTP_GET, ROUTE_OPEN, handle_health, REPLY_STANDARD},
+    {"/ready", HTTP_GET, ROUTE_OPEN, handle_ready, REPLY_STANDARD},
+    {"/", HTTP_GET, ROUTE_OPEN, handle_playground, REPLY_STANDARD},
+    {"/openapi.json", HTTP_GET, ROUTE_OPEN, handle_openapi, REPLY_STANDARD},
 };
 
 void routes_find(struct exchange *exchange) {
-    const struct str path = incoming_path(&exchange->request);
+    const struct str path = http_request_path(&exchange->request);
     for (const struct http_route *route = routes; route < routes + COUNT_OF(routes); route++) {
         if (str_is(path, route->path)) {
             exchange->route = route;
@@ -42,7 +301,7 @@ static bool check_route(struct exchange *exchange) {
     const struct http_route *route = exchange->route;
     const enum http_method method = exchange->request.parser.method;
     if (!route) {
-        return refuse_path(&exchange->reply, incoming_path(&exchange->request));
+        return refuse_path(&exchange->reply, http_request_path(&exchange->request));
     }
     if (route->method == (method == HTTP_HEAD ? HTTP_GET : method)) {
         return true;
@@ -52,9 +311,9 @@ static bool check_route(struct exchange *exchange) {
                         http_method_str(method));
 }
 
-// An eighth of the connections are kept from waiting. A refusal on one that stays open costs a fraction of a refusal
-// beyond their limit, which takes a new connection and a new thread each time.
-static bool check_room(struct exchange *exchange) {
+// At most seven eighths of the connections may wait for an answer. Further requests get 529 and keep their connection,
+// which costs far less than a refusal over the connection limit, with its new socket and thread.
+static bool check_queue(struct exchange *exchange) {
     const struct service *service = exchange->service;
     const size_t most_waiting = service->options.max_connections - service->options.max_connections / 8;
     return (service->waiting_connections < most_waiting && !onepass_is_full(service->session)) ||
@@ -69,24 +328,24 @@ bool routes_admit(struct exchange *exchange) {
         return true;
     }
     struct service *service = exchange->service;
-    if (!access_check(service, &exchange->request, &exchange->reply)) {
+    if (!access_check(&service->options, &exchange->request, &exchange->reply)) {
         return false;
     }
-    if (exchange->route->kind == ROUTE_REPORT) {
+    if (exchange->route->kind == ROUTE_METRICS) {
         return true;
     }
-    if (exchange->surplus) {
+    if (exchange->over_limit) {
         return reply_refuse(&exchange->reply, 529,
-                            "All %zu connections are in use: try again, or raise the server's --max-connections",
-                            service->options.max_connections);
+                            "All %zu connections are in use: try again, or raise the server's %s",
+                            service->options.max_connections, option_name("max_connections"));
     }
-    const struct str encoding = incoming_header(&exchange->request, HEADER_CONTENT_ENCODING);
+    const struct str encoding = http_request_header(&exchange->request, HEADER_CONTENT_ENCODING);
     const bool is_running = service->session && !service->stopping;
     return encoding_named(&exchange->encoding, encoding, &exchange->reply) &&
-           (is_running || exchange_check_available(exchange, service->session)) &&
-           (exchange->route->kind != ROUTE_DECISION || check_room(exchange));
+           (is_running || check_available(exchange, service->session)) &&
+           (exchange->route->kind != ROUTE_DECISION || check_queue(exchange));
 }
 
 void routes_answer(struct exchange *exchange) {
-    exchange->route->answer(exchange, exchange->service->session);
+    exchange->route->handle(exchange, exchange->service->session);
 }

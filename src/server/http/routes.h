@@ -1,20 +1,40 @@
-// The table of routes, and what a request must pass to reach one.
+// The routes. routes.c holds their handlers, then their table, then the checks that a request must pass to reach one. A
+// handler gets an admitted and complete request, and sets the exchange's reply.
 #pragma once
 
-#include "server/http/answers/answers.h"
+#include "server/http/body.h"
+#include "server/http/request.h"
+
+// One request and its response. A connection reuses one exchange for all its requests.
+struct exchange {
+    struct service *service;
+    bool over_limit; // the connection is beyond the server's limit
+    struct http_request request;
+    struct body_budget budget;
+    struct decompressor decompressor;
+    struct reply reply;
+
+    const struct http_route *route; // NULL if the path is unknown
+    enum encoding encoding;
+
+    int socket;
+    int done_event;    // the call has ended
+    bool opening_sent; // REPLY_OPENING is already on its way
+    bool client_left;
+};
 
 enum route_kind {
     ROUTE_PLAIN,
-    ROUTE_OPEN,   // needs no key, and answers at all times: while loading or stopping, and beyond the connection limit
-    ROUTE_REPORT, // the same, but needs the key
-    ROUTE_DECISION, // is refused unread under overload
+    ROUTE_OPEN,     // needs no key, and answers even while loading, stopping or over the connection limit
+    ROUTE_METRICS,  // answers at those times too, but needs the key
+    ROUTE_DECISION, // runs a model, so under overload it is refused before a large body is read
 };
 
 struct http_route {
     const char *path;
     enum http_method method; // a GET route also takes HEAD
     enum route_kind kind;
-    route_answer *answer;
+    void (*handle)(struct exchange *exchange, onepass *session); // `session` is NULL while the models load
     enum reply_style style;
 };
 

@@ -1,24 +1,29 @@
-// Accepts connections, gives each a thread, and joins the threads as they end.
+// Opens the listening socket, accepts connections, gives each a thread, and joins the threads as they end.
 #include "server/http/server.h"
 
 #include <errno.h>
 #include <math.h>
+#include <netdb.h>
+#include <netinet/in.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "base/option_names.h"
 #include "server/http/connection.h"
-#include "server/http/listener.h"
 
 enum {
     DEFAULT_CONNECTIONS = 1024,
-    // Connections beyond the limit, which get one response: a 529, or a health check's. Later ones wait to be accepted.
-    SURPLUS_CONNECTIONS = 64,
+    // This many connections over the limit get one response: a 529, or a health check's. Later ones wait in the
+    // backlog.
+    OVER_LIMIT_CONNECTIONS = 64,
     DESCRIPTORS_PER_CONNECTION = 2,
     OTHER_DESCRIPTORS = 256, // models' files, downloads, devices
     STACK_SIZE = 2 << 20,
+    URL_SIZE = 128,
 };
 
 static const double SHORTAGE_PAUSE_SECONDS = 0.05;
@@ -27,34 +32,109 @@ struct client {
     struct client *next;
     struct http_server *server;
     struct connection *connection;
-    bool surplus;
+    bool over_limit;
     pthread_t thread;
     atomic_bool ended;
 };
 
 struct http_server {
     struct service service;
-    char url[LISTENER_URL_SIZE];
+    char url[URL_SIZE];
     int listener;
     int ended_event; // some client's thread has ended
     // Only the accepting thread uses the rest.
     struct client *clients;
     size_t admitted_count;
-    size_t surplus_count;
+    size_t over_limit_count;
     uint64_t accepted_count;
 };
 
+static bool is_loopback(const struct addrinfo *address) {
+    if (address->ai_family == AF_INET) {
+        return ntohl(((const struct sockaddr_in *)address->ai_addr)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+    }
+    const struct in6_addr *ip = &((const struct sockaddr_in6 *)address->ai_addr)->sin6_addr;
+    return IN6_IS_ADDR_LOOPBACK(ip) || (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == IN_LOOPBACKNET);
+}
+
+// Every client tries IPv4, so it wins where a name such as "localhost" has both kinds of address.
+static const struct addrinfo *prefer_ipv4(const struct addrinfo *addresses) {
+    for (const struct addrinfo *address = addresses; address; address = address->ai_next) {
+        if (address->ai_family == AF_INET) {
+            return address;
+        }
+    }
+    return addresses;
+}
+
+static bool print_url(char url[URL_SIZE], int listener) {
+    struct sockaddr_storage address = {0};
+    socklen_t size = sizeof address;
+    char host[URL_SIZE - 32];
+    char port[8];
+    if (getsockname(listener, (struct sockaddr *)&address, &size) != 0 ||
+        getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
+                    NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+        return false;
+    }
+    snprintf(url, URL_SIZE, address.ss_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s", host, port);
+    return true;
+}
+
+static int listen_on(char url[URL_SIZE], const struct addrinfo *address, const struct http_options *options,
+                     struct error *error) {
+    if (!options->api_key && !options->allow_no_key && !is_loopback(address)) {
+        error_set(error, ERROR_USAGE, "other machines can reach %s: set a key with %s or ONEPASS_API_KEY, or pass %s",
+                  options->host, option_name("api_key"), option_name("allow_no_key"));
+        return -1;
+    }
+    const int listener = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (listener >= 0) {
+        setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+        if (address->ai_family == AF_INET6) { // so that "::" takes IPv4 too, whatever the system's default
+            setsockopt(listener, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+        }
+        if (bind(listener, address->ai_addr, address->ai_addrlen) == 0 && listen(listener, SOMAXCONN) == 0 &&
+            print_url(url, listener)) {
+            return listener;
+        }
+    }
+    const bool is_port_at_fault = errno == EADDRINUSE || errno == EACCES;
+    error_set(error, ERROR_NETWORK, "cannot listen on %s port %u: %s%s%s", options->host, options->port,
+              strerror(errno), is_port_at_fault ? "; choose another with " : "",
+              is_port_at_fault ? option_name("port") : "");
+    if (listener >= 0) {
+        close(listener);
+    }
+    return -1;
+}
+
+// Returns a non-blocking socket, or -1.
+static int open_listener(char url[URL_SIZE], const struct http_options *options, struct error *error) {
+    char port[16];
+    snprintf(port, sizeof port, "%u", options->port);
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    struct addrinfo *addresses = NULL;
+    const int status = getaddrinfo(options->host, port, &hints, &addresses);
+    if (status != 0) {
+        error_set(error, ERROR_USAGE, "cannot listen on \"%s\": %s", options->host, gai_strerror(status));
+        return -1;
+    }
+    const int listener = listen_on(url, prefer_ipv4(addresses), options, error);
+    freeaddrinfo(addresses);
+    return listener;
+}
+
 static bool allow_connections(size_t *count, struct error *error) {
-    const size_t reserved = SURPLUS_CONNECTIONS * DESCRIPTORS_PER_CONNECTION + OTHER_DESCRIPTORS;
+    const size_t reserved = OVER_LIMIT_CONNECTIONS * DESCRIPTORS_PER_CONNECTION + OTHER_DESCRIPTORS;
     const size_t wanted = *count ? *count : DEFAULT_CONNECTIONS;
     const size_t needed = reserved + wanted * DESCRIPTORS_PER_CONNECTION;
     const size_t allowed = descriptors_allow(needed);
     const size_t possible = allowed > reserved ? (allowed - reserved) / DESCRIPTORS_PER_CONNECTION : 0;
     if (*count && possible < wanted) {
         return FAIL(error, ERROR_USAGE,
-                    "%zu connections need %zu open files, and %zu are allowed: raise `ulimit -n` or lower "
-                    "--max-connections",
-                    wanted, needed, allowed);
+                    "%zu connections need %zu open files, and %zu are allowed: raise `ulimit -n` or lower %s", wanted,
+                    needed, allowed, option_name("max_connections"));
     }
     *count = max_size(possible, 1);
     return true;
@@ -82,7 +162,7 @@ struct http_server *http_server_open(const struct http_options *options, struct 
     if (service->stop_event < 0 || server->ended_event < 0 || !os_random(&service->run_id)) {
         error_set(error, ERROR_INTERNAL, "cannot start the server: %s", strerror(errno));
     } else {
-        server->listener = listener_open(server->url, options, error);
+        server->listener = open_listener(server->url, options, error);
     }
     if (server->listener < 0) {
         http_server_close(server);
@@ -117,20 +197,20 @@ static bool start_thread(struct client *client) {
     return started;
 }
 
-// False if the system is short of memory, files or threads.
+// Returns false if the system is short of memory, files or threads.
 static bool accept_client(struct http_server *server) {
     const int socket = os_accept(server->listener);
     if (socket < 0) {
         return errno != EMFILE && errno != ENFILE && errno != ENOBUFS && errno != ENOMEM;
     }
-    const bool surplus = server->admitted_count >= server->service.options.max_connections;
-    struct connection *connection = connection_open(&server->service, socket, server->accepted_count++, surplus);
+    const bool over_limit = server->admitted_count >= server->service.options.max_connections;
+    struct connection *connection = connection_open(&server->service, socket, server->accepted_count++, over_limit);
     if (!connection) {
         return false;
     }
     struct client *client = malloc(sizeof *client);
     if (client) {
-        *client = (struct client){server->clients, server, connection, .surplus = surplus};
+        *client = (struct client){server->clients, server, connection, .over_limit = over_limit};
     }
     if (!client || !start_thread(client)) {
         connection_close(connection);
@@ -138,7 +218,7 @@ static bool accept_client(struct http_server *server) {
         return false;
     }
     server->clients = client;
-    ++*(surplus ? &server->surplus_count : &server->admitted_count);
+    ++*(over_limit ? &server->over_limit_count : &server->admitted_count);
     return true;
 }
 
@@ -150,7 +230,7 @@ static void join_clients(struct http_server *server, bool only_ended) {
             continue;
         }
         pthread_join(client->thread, NULL);
-        --*(client->surplus ? &server->surplus_count : &server->admitted_count);
+        --*(client->over_limit ? &server->over_limit_count : &server->admitted_count);
         *link = client->next;
         free(client);
     }
@@ -159,7 +239,7 @@ static void join_clients(struct http_server *server, bool only_ended) {
 void http_server_run(struct http_server *server, int stop_descriptor) {
     for (bool shortage = false;;) {
         const bool full = server->admitted_count >= server->service.options.max_connections &&
-                          server->surplus_count >= SURPLUS_CONNECTIONS;
+                          server->over_limit_count >= OVER_LIMIT_CONNECTIONS;
         struct pollfd watched[] = {
             {.fd = stop_descriptor, .events = POLLIN},
             {.fd = server->service.stop_event, .events = POLLIN},

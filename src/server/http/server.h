@@ -1,40 +1,34 @@
 // The HTTP server: a thread for each connection, in front of one session of include/onepass.h.
+//
+// A request goes through four steps, which connection.c calls in turn:
+//   accept  server.c takes the socket and starts its thread.
+//   parse   request.c reads the head and the body, within the limits of body.c.
+//   route   routes.c finds the handler, checks access.c and the load, and submits the body to the session.
+//   reply   reply.c prints the response, which metrics.c then counts and request_log.c logs.
 #pragma once
 
 #include "base/error.h"
 #include "onepass.h"
-
-enum log_format { LOG_OFF, LOG_TEXT, LOG_JSON };
-
-struct http_options {
-    const char *host;       // a name, or an IPv4 or IPv6 address
-    unsigned port;          // 0 picks a free one
-    const char *api_key;    // NULL lets everybody in
-    bool allow_no_key;      // on an address other than loopback
-    size_t max_body;        // bytes, before and after decompression
-    size_t max_connections; // 0: 1,024, or as many as the limit on open files allows
-    double upload_seconds;  // for a request to arrive, from its first byte; and for a response to leave
-    enum log_format log;
-};
+#include "server/http/options.h"
 
 // Opens the port. The options' strings must outlive the server.
 struct http_server *http_server_open(const struct http_options *options, struct error *error);
 
-// "http://127.0.0.1:8080"
+// Returns a URL such as "http://127.0.0.1:8080".
 const char *http_server_url(const struct http_server *server);
 
-// Until this call, from any thread, the server says that it is loading.
+// Gives the server its session, from any thread. Until then the server says that it is loading.
 void http_server_set_session(struct http_server *server, onepass *session);
 
 // Serves until `stop_descriptor` is readable (-1 for none), http_server_stop is called or the session's device is
 // lost. Then closes the port, and returns while accepted requests are still being answered.
 void http_server_run(struct http_server *server, int stop_descriptor);
 
-// From any thread.
+// May be called from any thread.
 void http_server_stop(struct http_server *server);
 
-// After http_server_run: waits for the last accepted request's response.
+// Waits, after http_server_run, for the last accepted request's response.
 void http_server_drain(struct http_server *server);
 
-// After http_server_drain, if the server ran.
+// A server that has run must be drained first.
 void http_server_close(struct http_server *server);

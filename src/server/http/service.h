@@ -6,20 +6,19 @@
 #include "base/os.h"
 #include "server/http/metrics.h"
 #include "server/http/request_log.h"
-#include "server/http/server.h"
 #include "server/http/socket.h"
 
 struct service {
     struct http_options options;
     _Atomic(onepass *) session; // NULL while loading
     atomic_bool stopping;
-    int stop_event;                // readable for good once `stopping` is set
-    atomic_size_t body_bytes;      // what all large bodies hold
-    atomic_bool answers_are_quick; // the last one was
-    atomic_uint threads_awake;     // that poll for their answers
-    uint64_t run_id;               // random, so that request ids differ between processes
+    int stop_event;                // stays readable once `stopping` is set
+    atomic_size_t body_bytes;      // held by all large bodies together
+    atomic_bool answers_are_quick; // the last answer was quick enough to spin for
+    atomic_uint spinning_threads;
+    uint64_t run_id; // random, so that request ids differ between processes
     atomic_size_t connection_count;
-    atomic_size_t waiting_connections; // for their calls to end
+    atomic_size_t waiting_connections; // connections that wait for an answer
     struct metrics metrics;
     struct request_log log;
 };

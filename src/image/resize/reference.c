@@ -1,3 +1,4 @@
+// The slow reference of the resize.
 #include "image/resize/passes.h"
 
 static uint8_t value_across(const struct image *image, size_t row, size_t column, size_t channel) {

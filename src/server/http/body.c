@@ -1,17 +1,47 @@
-#include "server/http/decompressor.h"
+#include "server/http/body.h"
 
 #include <libdeflate.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
 #include "base/numbers.h"
+#include "base/option_names.h"
 
 enum {
+    LARGEST_BODIES_AT_ONCE = 16,
     STEP_SIZE = 64 << 10, // bytes of output between two checks of the limits
     ZSTD_WINDOW_LOG = 25, // 32 MiB; HTTP clients stay within 8 MiB (RFC 9659)
     KEPT_ZSTD_SIZE = 1 << 20,
     GZIP_GROWTH = 8,
 };
+
+bool body_check_size(const struct body_budget *budget, uint64_t body_size, struct reply *reply) {
+    const size_t max_body = budget->service->options.max_body;
+    return body_size <= max_body ||
+           reply_refuse(reply, 413, "The body is over %zu bytes: send less, or raise the server's %s", max_body,
+                        option_name("max_body"));
+}
+
+bool body_reserve(struct body_budget *budget, size_t held_bytes, struct reply *reply) {
+    if (held_bytes <= SMALL_BUFFER_SIZE + budget->taken) {
+        return true;
+    }
+    struct service *service = budget->service;
+    const size_t more = held_bytes - SMALL_BUFFER_SIZE - budget->taken;
+    budget->taken += more;
+    if (atomic_fetch_add(&service->body_bytes, more) + more > LARGEST_BODIES_AT_ONCE * service->options.max_body) {
+        body_release(budget); // at once, so that one refusal does not bring on the others'
+        return reply_refuse(reply, 529, "Too many large requests are in progress: try again shortly");
+    }
+    return true;
+}
+
+void body_release(struct body_budget *budget) {
+    if (budget->taken) {
+        budget->service->body_bytes -= budget->taken;
+        budget->taken = 0;
+    }
+}
 
 bool encoding_named(enum encoding *encoding, struct str header, struct reply *reply) {
     if (header.size == 0 || str_is_any_case(header, "identity")) {
@@ -26,7 +56,7 @@ bool encoding_named(enum encoding *encoding, struct str header, struct reply *re
     return true;
 }
 
-// The last four bytes give the last member's size, which is the body's unless it has several or lies.
+// Reads the size of the last gzip member, which is the body's size unless it has several members or lies.
 static size_t announced_gzip_size(struct str input) {
     uint32_t size = 0;
     if (input.size >= sizeof size) {
@@ -36,16 +66,16 @@ static size_t announced_gzip_size(struct str input) {
 }
 
 // libdeflate takes a member at once, so one that does not fit is tried again with more room.
-static bool expand_gzip(struct decompressor *decompressor, struct str input, struct allowance *allowance,
+static bool expand_gzip(struct decompressor *decompressor, struct str input, struct body_budget *budget,
                         struct reply *reply) {
     enum { MOST_EXPANSION = 1032 };
     decompressor->gzip = decompressor->gzip ? decompressor->gzip : libdeflate_alloc_decompressor();
     struct bytes *output = &decompressor->output;
     const size_t sent = input.size;
-    const size_t max_body = allowance->service->options.max_body;
+    const size_t max_body = budget->service->options.max_body;
     size_t room = min_size(max_size(min_size(announced_gzip_size(input), MOST_EXPANSION * sent), STEP_SIZE), max_body);
     do {
-        if (!allowance_cover(allowance, sent + room, reply)) {
+        if (!body_reserve(budget, sent + room, reply)) {
             return false;
         }
         if (!decompressor->gzip || !bytes_reserve(output, room - output->size)) {
@@ -61,7 +91,7 @@ static bool expand_gzip(struct decompressor *decompressor, struct str input, str
             output->size += made;
         } else if (result != LIBDEFLATE_INSUFFICIENT_SPACE) {
             return reply_refuse(reply, 400, "The body is not valid gzip, or is cut short");
-        } else if (!allowance_fits_body(allowance, room + 1, reply)) {
+        } else if (!body_check_size(budget, room + 1, reply)) {
             return false;
         } else {
             room = min_size(GZIP_GROWTH * room, max_body);
@@ -78,7 +108,7 @@ static bool begin_zstd(struct decompressor *decompressor) {
            !ZSTD_isError(ZSTD_DCtx_setParameter(decompressor->zstd, ZSTD_d_windowLogMax, ZSTD_WINDOW_LOG));
 }
 
-// Takes from `input`, appends at most STEP_SIZE bytes of output, and says if that ended a frame.
+// Consumes input, appends at most STEP_SIZE bytes of output, and sets `ended` if that completed a frame.
 static bool step_zstd(struct decompressor *decompressor, bool *ended, struct str *input, struct reply *reply) {
     ZSTD_inBuffer from = {input->data, input->size, 0};
     ZSTD_outBuffer to = {decompressor->output.data + decompressor->output.size, STEP_SIZE, 0};
@@ -99,7 +129,7 @@ static bool step_zstd(struct decompressor *decompressor, bool *ended, struct str
     return true;
 }
 
-static bool expand_zstd(struct decompressor *decompressor, struct str input, struct allowance *allowance,
+static bool expand_zstd(struct decompressor *decompressor, struct str input, struct body_budget *budget,
                         struct reply *reply) {
     if (!begin_zstd(decompressor)) {
         return reply_out_of_memory(reply);
@@ -111,8 +141,8 @@ static bool expand_zstd(struct decompressor *decompressor, struct str input, str
         if (!bytes_reserve(output, STEP_SIZE)) {
             return reply_out_of_memory(reply);
         }
-        if (!step_zstd(decompressor, &ended, &input, reply) || !allowance_fits_body(allowance, output->size, reply) ||
-            !allowance_cover(allowance, sent + output->size, reply)) {
+        if (!step_zstd(decompressor, &ended, &input, reply) || !body_check_size(budget, output->size, reply) ||
+            !body_reserve(budget, sent + output->size, reply)) {
             return false;
         }
         if (!ended && input.size == 0 && output->size == size_before) {
@@ -122,12 +152,12 @@ static bool expand_zstd(struct decompressor *decompressor, struct str input, str
     return true;
 }
 
-bool decompress(struct decompressor *decompressor, struct str *body, enum encoding encoding,
-                struct allowance *allowance, struct reply *reply) {
+bool body_decompress(struct decompressor *decompressor, struct str *body, enum encoding encoding,
+                     struct body_budget *budget, struct reply *reply) {
     if (encoding == ENCODING_IDENTITY) {
         return true;
     }
-    const bool ok = (encoding == ENCODING_GZIP ? expand_gzip : expand_zstd)(decompressor, *body, allowance, reply);
+    const bool ok = (encoding == ENCODING_GZIP ? expand_gzip : expand_zstd)(decompressor, *body, budget, reply);
     *body = bytes_str(&decompressor->output);
     return ok;
 }
