@@ -23,7 +23,7 @@ def test_every_response_is_right_or_a_529_until_the_server_has_stopped(checkpoin
         post(b"{"),
         to("/v1/systemone", decoder),
         to("/v1/systemone", decoder | {"images": [image]}),
-        to("/v1/systemone/batch", REQUEST | {"states": ["a", "b", "c"]}),
+        to("/v1/systemone/batch", {"states": ["a", "b", "c"], "questions": REQUEST["questions"]}),
         to("/v1/decisions", {"input": "a", "questions": [{"type": "predicate", "instructions": "b"}]}),
         head("GET", "/health"),
     ]

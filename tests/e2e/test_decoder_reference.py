@@ -141,8 +141,9 @@ def test_deciders_settings_and_fields(checkpoint, tmp_path, config):
 
 
 def test_decider_truncates_as_its_package_does(checkpoint):
+    """The package also cuts an array at its end. For onepass an array is a conversation, which loses its start."""
     folder = checkpoint("decider-2b")
-    requests = [one_question(state, "noul") for state in (text(33000), [text(20000), text(20000, seed=1)])]
+    requests = [one_question(state, "noul") for state in (text(33000), {"a": text(20000), "b": text(20000, seed=1)})]
     assert_same_prompts(best_reference("decider-2b", folder), folder, requests, "--truncate")
 
 

@@ -164,7 +164,7 @@ def test_max_len_is_held_to_the_model_s_positions(checkpoint, tmp_path):
         ("laya", "encoder/config.json", {"vocab_size": 1000}, "another model's tokenizer"),
         ("laya", "tokenizer/tokenizer_config.json", {"mask_token": ...}, "mask_token"),
         ("laya", "tokenizer/tokenizer_config.json", {"cls_token": "<bos>"}, "<bos>"),
-        ("modernbert-base", "config.json", {"model_type": "bert"}, "rl_agent_config.json"),
+        ("modernbert-base", "config.json", {"model_type": "bert"}, '"bert", an unknown architecture'),
         ("modernbert-base", "config.json", {"architectures": ["ModernBertModel"]}, "ModernBertForMaskedLM"),
         ("modernbert-base", "config.json", {"classifier_activation": "silu"}, "classifier_activation"),
         ("modernbert-base", "config.json", {"tie_word_embeddings": False}, "decoder.weight"),

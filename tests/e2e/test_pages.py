@@ -127,7 +127,7 @@ def test_faults_are_shown_and_nothing_typed_is_lost(page):
     set_questions(page, "{")
     page.keyboard.press("Control+Enter")
     expect(page.get_by_role("alert")).to_contain_text("not valid JSON")
-    set_questions(page, {"q": {"type": "score", "criteria": [], "max_len": 9}})
+    set_questions(page, {"q": {"type": "score", "criteria": [], "option_order": []}})
     ask(page)
     expect(page.get_by_role("alert")).to_contain_text("422: questions.q.score.criteria")
     page.get_by_label("Edit as JSON").click()
