@@ -248,6 +248,24 @@ def test_a_passing_server_error_is_asked_again(files):
     assert result.returncode == 0 and statuses_of(result) == ["answered"] * 20 and not any(faults.values())
 
 
+@pytest.mark.parametrize(
+    ("plan", "flags", "code", "statuses"),
+    [
+        ("r..rr.r", [], 0, ["answered"] * 3),
+        ("..rrr", [], 1, ["answered"]),
+        ("..rrr", ["--keep-going"], 4, ["answered", "refused", "answered"]),
+        (".." + "r" * 9, ["--keep-going"], 1, ["answered"]),
+    ],
+)
+def test_a_fault_of_the_local_device_is_asked_again(model, faulty_binary, files, plan, flags, code, statuses):
+    """A plan has a letter for each forward pass, of which "r" fails. The first request is the run's trial."""
+    arguments = ["batch", model, *files(TEXTS[:3], NOUL), "--device", "cuda", "--concurrency", 1, *flags]
+    result = run(*arguments, binary=faulty_binary, env={"FAULTY_PLAN": plan})
+    assert (result.returncode, statuses_of(result)) == (code, statuses), result.stderr
+    sound = run(*arguments, binary=faulty_binary).stdout.splitlines()
+    assert [line in sound for line in result.stdout.splitlines()] == [status == "answered" for status in statuses]
+
+
 @pytest.mark.parametrize("status", [400, 422, 500])
 @pytest.mark.parametrize("spreads", [False, True])
 def test_a_row_is_refused_only_while_the_server_answers_others(files, status, spreads):
