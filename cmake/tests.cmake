@@ -60,7 +60,7 @@ if(TARGET onepass_gpu)
     endif()
 endif()
 
-# Built on request; see docs/tokenizer.md.
+# Built on request; see docs/benchmarks.md.
 add_executable(tokenizer_speed EXCLUDE_FROM_ALL bench/tokenizer_speed.c)
 target_link_libraries(tokenizer_speed PRIVATE onepass_core)
 set_target_properties(tokenizer_speed PROPERTIES RUNTIME_OUTPUT_DIRECTORY bench)

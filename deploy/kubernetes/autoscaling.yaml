@@ -6,7 +6,7 @@ spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: onepass}
   minReplicas: 2
   maxReplicas: 10
-  metrics: # on GPUs, scale by the queue instead: see docs/deploy.md
+  metrics: # on GPUs, scale by the queue instead: see docs/operations/deploy.md
     - type: Resource
       resource:
         name: cpu

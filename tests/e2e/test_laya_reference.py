@@ -266,7 +266,7 @@ def test_in_rounds_of_nothing_but_ties_the_first_option_wins_and_all_share_alike
 
 
 def replay_rounds(package, request):
-    """docs/laya.md's rounds. Returns the sequences of each round, and every option's probability by name."""
+    """Plays a tournament. Returns the sequences of each round, and every option's probability by name."""
     question = request["questions"]["q"]
 
     def row_of(names):
