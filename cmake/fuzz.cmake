@@ -9,12 +9,8 @@ foreach(source ${fuzz_targets})
     else() # any other build only checks that it compiles
         add_library(${name} OBJECT ${source})
     endif()
-    target_link_libraries(${name} PRIVATE onepass_http)
+    target_link_libraries(${name} PRIVATE onepass_dataset)
 endforeach()
-
-# The table readers are part of the command, and of no library.
-file(GLOB table_sources CONFIGURE_DEPENDS src/dataset/table/*.c)
-target_sources(fuzz_table PRIVATE ${table_sources})
 
 # No target runs a kernel, and they are the slowest files to compile.
 if(ONEPASS_SANITIZE MATCHES fuzzer-no-link)

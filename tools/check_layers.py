@@ -16,8 +16,10 @@ SOURCE = Path(__file__).resolve().parents[1] / "src"
 # From the top down.
 LAYERS = [
     "cli",
+    "loadgen",
     "dataset",
     "server",
+    "client",
     "api",
     "runtime",
     "protocol",
@@ -37,7 +39,8 @@ PUBLIC_HEADER_LAYER = "runtime"
 
 STRING = re.compile(r'//[^\n]*|\'(?:\\.|[^\'\\\n])*\'|"((?:\\.|[^"\\\n])*)"')
 # A flag that follows a whole command, as in "onepass eval --fit", means the same to every reader.
-FLAG = re.compile(r"(?<![\w-])(?<!onepass eval )--[a-z][a-z-]+")
+# A style attribute may set a CSS variable, which is no flag.
+FLAG = re.compile(r"(?<![\w-])(?<!onepass eval )(?<!style=..)--[a-z][a-z-]+")
 
 OS_FILE = SOURCE / "base/os.c"
 # The headers under sys/ that macOS and the BSDs have too.

@@ -1,20 +1,329 @@
-// onepass ask: one request, from flags or from standard input, answered in this process.
+// onepass ask: builds one request from flags, or reads it from standard input, and answers it in this process. The
+// response is printed as bars on a terminal, and as JSON in a pipe.
 #include <errno.h>
+#include <langinfo.h>
+#include <locale.h>
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/ask/bars.h"
-#include "cli/ask/draft.h"
+#include "base/numbers.h"
+#include "base/printable.h"
+#include "base/utf8.h"
 #include "cli/cli.h"
+#include "client/client.h"
 #include "models/catalog.h"
 #include "protocol/protocol.h"
+#include "runtime/options.h"
 #include "runtime/registry.h"
-#include "server/client/local_post.h"
-#include "server/client/refusal.h"
+#include "json/print.h"
+
+// A request that flags put together. --choice, --score and --noul each begin a question, and later flags add to it.
+struct draft {
+    struct bytes questions; // JSON members: all but the last question
+    size_t question_count;
+    struct bytes images; // JSON items
+
+    // The last question.
+    enum question_kind kind;
+    const char *id; // or NULL
+    const char *instructions;
+    struct bytes criteria; // JSON members or items
+};
+
+static bool draft_end(struct draft *draft, struct error *error) {
+    if (draft->question_count == 0) {
+        return true;
+    }
+    const char *kind = question_kind_name(draft->kind);
+    if (draft->kind != QUESTION_NOUL && draft->criteria.size == 0) {
+        return FAIL(error, ERROR_USAGE, "the %s \"%.*s\" needs its options after it, such as --options %s", kind,
+                    STR_SHOWN(str_of(draft->instructions)),
+                    draft->kind == QUESTION_CHOICE ? "billing,shipping,sales" : "low,medium,high");
+    }
+    struct bytes *out = &draft->questions;
+    bytes_append(out, out->size ? STR(",") : STR(""));
+    if (draft->id) {
+        json_print_string(out, str_of(draft->id));
+    } else {
+        bytes_printf(out, "\"q%zu\"", draft->question_count);
+    }
+    bytes_printf(out, ":{\"type\":\"%s\",\"instructions\":", kind);
+    json_print_string(out, str_of(draft->instructions));
+    if (draft->criteria.size) {
+        bytes_printf(out, draft->kind == QUESTION_SCORE ? ",\"criteria\":[%s]" : ",\"criteria\":{%s}",
+                     draft->criteria.data);
+    }
+    bytes_append_char(out, '}');
+    return !(out->failed || draft->criteria.failed) || FAIL_MEMORY(error);
+}
+
+static bool begin_question(struct draft *draft, enum question_kind kind, const char *text, struct error *error) {
+    if (!draft_end(draft, error)) {
+        return false;
+    }
+    draft->question_count++;
+    draft->kind = kind;
+    draft->id = NULL;
+    draft->instructions = text;
+    bytes_clear(&draft->criteria);
+    return true;
+}
+
+static bool take_choice(void *target, const char *value, struct error *error) {
+    return begin_question(target, QUESTION_CHOICE, value, error);
+}
+
+static bool take_score(void *target, const char *value, struct error *error) {
+    return begin_question(target, QUESTION_SCORE, value, error);
+}
+
+static bool take_noul(void *target, const char *value, struct error *error) {
+    return begin_question(target, QUESTION_NOUL, value, error);
+}
+
+static bool has_question(const struct draft *draft, struct error *error) {
+    return draft->question_count || FAIL(error, ERROR_USAGE, "it must come after its --choice, --score or --noul");
+}
+
+// `description` may be NULL.
+static bool add_option(struct draft *draft, struct str name, const char *description, struct error *error) {
+    if (!has_question(draft, error)) {
+        return false;
+    }
+    if (draft->kind == QUESTION_NOUL && !description) {
+        return FAIL(error, ERROR_USAGE, "a noul takes only --option true=TEXT and --option false=TEXT");
+    }
+    name = str_trim(name);
+    if (name.size == 0) {
+        return FAIL(error, ERROR_USAGE, "an option is empty");
+    }
+    struct bytes *out = &draft->criteria;
+    bytes_append(out, out->size ? STR(",") : STR(""));
+    json_print_string(out, name);
+    if (description) {
+        bytes_append_char(out, ':');
+        json_print_string(out, str_trim(str_of(description)));
+    } else if (draft->kind == QUESTION_CHOICE) {
+        bytes_append(out, STR(":null"));
+    }
+    return true;
+}
+
+static bool take_options(void *target, const char *value, struct error *error) {
+    for (;; value++) {
+        const struct str name = {value, strcspn(value, ",")};
+        if (!add_option(target, name, NULL, error)) {
+            return false;
+        }
+        value += name.size;
+        if (!*value) {
+            return true;
+        }
+    }
+}
+
+static bool take_option(void *target, const char *value, struct error *error) {
+    const struct draft *draft = target;
+    const char *equals = draft->kind == QUESTION_SCORE ? NULL : strchr(value, '=');
+    return equals ? add_option(target, (struct str){value, (size_t)(equals - value)}, equals + 1, error)
+                  : add_option(target, str_of(value), NULL, error);
+}
+
+static bool take_id(void *target, const char *value, struct error *error) {
+    struct draft *draft = target;
+    draft->id = value;
+    return has_question(draft, error);
+}
+
+static bool take_image(void *target, const char *value, struct error *error) {
+    struct draft *draft = target;
+    bytes_append(&draft->images, draft->images.size ? STR(",") : STR(""));
+    return append_image_file(&draft->images, value, error) && (!draft->images.failed || FAIL_MEMORY(error));
+}
+
+static void draft_print(struct bytes *body, const struct draft *draft, struct str state) {
+    bytes_append(body, STR("{\"state\":"));
+    json_print_string(body, state);
+    if (draft->images.size) {
+        bytes_printf(body, ",\"images\":[%s]", draft->images.data);
+    }
+    bytes_printf(body, ",\"questions\":{%s}}", bytes_str(&draft->questions).data);
+}
+
+enum { BAR_CELLS = 24, MAX_OPTIONS_SHOWN = 10, MAX_TEXT_SIZE = 160 };
+
+// Each line of bars has its figure first and the user's text last, so that no text can shift or reorder a figure.
+struct canvas {
+    struct bytes *out;
+    bool has_blocks; // the terminal takes UTF-8
+    const char *bold;
+    const char *plain;
+};
+
+static struct canvas canvas_for(struct bytes *out) {
+    const locale_t locale = newlocale(LC_CTYPE_MASK, "", (locale_t)0);
+    const bool has_blocks = locale && strcmp(nl_langinfo_l(CODESET, locale), "UTF-8") == 0;
+    if (locale) {
+        freelocale(locale);
+    }
+    const char *no_color = getenv("NO_COLOR");
+    const char *terminal = getenv("TERM");
+    const bool styled = !(no_color && *no_color) && terminal && strcmp(terminal, "dumb") != 0;
+    return (struct canvas){out, has_blocks, styled ? "\033[1m" : "", styled ? "\033[0m" : ""};
+}
+
+static void print_text(struct bytes *out, struct str text) {
+    const size_t size = utf8_end(text, min_size(text.size, MAX_TEXT_SIZE));
+    append_printable(out, (struct str){text.data, size});
+    bytes_append(out, size < text.size ? STR("...") : STR(""));
+}
+
+static void print_value(struct bytes *out, const struct json *value) {
+    struct bytes json = {0};
+    if (value->type != JSON_STRING) {
+        json_print(&json, value);
+    }
+    print_text(out, value->type == JSON_STRING ? json_string(value) : bytes_str(&json));
+    bytes_free(&json);
+}
+
+static void begin_line(const struct canvas *canvas, double probability, bool is_top) {
+    static const char *const eighths[] = {" ", "▏", "▎", "▍", "▌", "▋", "▊", "▉", "█"};
+    bytes_printf(canvas->out, "%s%7.1f%% ", is_top ? canvas->bold : "", 100 * probability);
+    const size_t length = (size_t)lround(probability * BAR_CELLS * 8);
+    for (size_t cell = 0; cell < BAR_CELLS; cell++) {
+        const size_t filled = length > 8 * cell ? min_size(length - 8 * cell, 8) : 0;
+        bytes_append(canvas->out, str_of(canvas->has_blocks ? eighths[filled] : filled >= 4 ? "#" : " "));
+    }
+    bytes_append_char(canvas->out, ' ');
+}
+
+static void end_line(const struct canvas *canvas, bool is_top) {
+    bytes_printf(canvas->out, "%s\n", is_top ? canvas->plain : "");
+}
+
+static double number_of(const struct json *value) {
+    double number = 0;
+    return json_number(&number, value) ? number : 0;
+}
+
+static void print_noul(const struct canvas *canvas, double yes) {
+    for (size_t side = 0; side < 2; side++) {
+        const double probability = side ? 1 - yes : yes;
+        begin_line(canvas, probability, probability > 0.5);
+        bytes_append(canvas->out, side ? STR("no") : STR("yes"));
+        end_line(canvas, probability > 0.5);
+    }
+}
+
+// Prints the likeliest options first, and overwrites the probabilities.
+static void print_choice(const struct canvas *canvas, const struct question *question, double *probabilities) {
+    const size_t shown = min_size(question->option_count, MAX_OPTIONS_SHOWN);
+    double rest = 1;
+    for (size_t rank = 0; rank < shown; rank++) {
+        const size_t top = likeliest_option(probabilities, question->option_count);
+        begin_line(canvas, probabilities[top], rank == 0);
+        print_text(canvas->out, question->options[top].name);
+        end_line(canvas, rank == 0);
+        rest -= probabilities[top];
+        probabilities[top] = -1;
+    }
+    if (shown < question->option_count) {
+        bytes_printf(canvas->out, "%7.1f%% for the other %zu\n", 100 * fmax(rest, 0), question->option_count - shown);
+    }
+}
+
+static void print_levels(const struct canvas *canvas, const struct question *question, const double *probabilities) {
+    const size_t top = likeliest_option(probabilities, question->option_count);
+    for (size_t level = 0; level < question->option_count; level++) {
+        begin_line(canvas, probabilities[level], level == top);
+        bytes_printf(canvas->out, "%zu: ", level);
+        print_value(canvas->out, question->options[level].description);
+        end_line(canvas, level == top);
+    }
+}
+
+// The labels that pass the threshold are bold.
+static void print_set(const struct canvas *canvas, const struct question *question, const struct json *response) {
+    const double threshold = number_of(json_find(json_get(response, "thresholds"), question->id));
+    const struct json *labels = json_get(json_find(json_get(response, "sets"), question->id), "probabilities");
+    for (size_t i = 0; i < labels->count; i++) {
+        const double probability = number_of(&labels->members[i].value);
+        begin_line(canvas, probability, probability > threshold);
+        print_text(canvas->out, labels->members[i].name);
+        end_line(canvas, probability > threshold);
+    }
+    bytes_printf(canvas->out, "         threshold %.1f%%\n", 100 * threshold);
+}
+
+static void print_spans(const struct canvas *canvas, const struct json *spans) {
+    for (const struct json *span = spans->items; span < spans->items + spans->count; span++) {
+        begin_line(canvas, number_of(json_get(span, "probability")), false);
+        bytes_printf(canvas->out, "%.0f-%.0f ", number_of(json_get(span, "start")), number_of(json_get(span, "end")));
+        print_value(canvas->out, json_get(span, "label"));
+        bytes_append(canvas->out, STR(": "));
+        print_value(canvas->out, json_get(span, "text"));
+        end_line(canvas, false);
+    }
+    bytes_append(canvas->out, spans->count ? STR("") : STR("         no spans\n"));
+}
+
+static void print_answer(const struct canvas *canvas, const struct question *question, const struct json *response) {
+    if (question->instructions && question->instructions->count) {
+        print_value(canvas->out, question->instructions);
+    } else {
+        print_text(canvas->out, question->id);
+    }
+    bytes_append_char(canvas->out, '\n');
+    if (question->kind == QUESTION_SET) {
+        print_set(canvas, question, response);
+        return;
+    }
+    if (question->kind == QUESTION_SPAN) {
+        print_spans(canvas, json_find(json_get(response, "spans"), question->id));
+        return;
+    }
+    const struct json *answer = json_find(json_get(response, "answers"), question->id);
+    if (question->kind == QUESTION_NOUL) {
+        print_noul(canvas, number_of(json_get(answer, "noul")));
+        return;
+    }
+    double probabilities[QUESTION_MAX_OPTIONS];
+    answer_read(probabilities, response, question);
+    if (question->kind == QUESTION_CHOICE) {
+        print_choice(canvas, question, probabilities);
+        bytes_append(canvas->out, STR("         "));
+    } else {
+        print_levels(canvas, question, probabilities);
+        bytes_printf(canvas->out, "         score %.2f, ", number_of(json_get(answer, "score")));
+    }
+    bytes_printf(canvas->out, "confidence %.2f\n", number_of(json_get(answer, "confidence")));
+}
+
+static void bars_print(struct bytes *out, const struct request *request, const struct json *response) {
+    const struct canvas canvas = canvas_for(out);
+    for (size_t i = 0; i < request->question_count; i++) {
+        bytes_append(out, i ? STR("\n") : STR(""));
+        print_answer(&canvas, &request->questions[i], response);
+    }
+    const struct json *cut = json_get(response, "x_truncated");
+    for (size_t i = 0; cut && i < cut->count; i++) {
+        const struct str end = json_string(json_get(&cut->members[i].value, "cut_from"));
+        bytes_printf(out, "%sCut %.0f tokens from %s of the state for ", i ? "" : "\n",
+                     number_of(json_get(&cut->members[i].value, "state_tokens_dropped")),
+                     str_is(end, "start")  ? "the start"
+                     : str_is(end, "both") ? "both ends"
+                                           : "the end");
+        print_text(out, cut->members[i].name);
+        bytes_append_char(out, '\n');
+    }
+}
 
 enum { MAX_INPUT_SIZE = 32 << 20, READ_SIZE = 64 << 10 };
 
-struct asking {
+struct ask {
     onepass_options options;
     const char *model;
     const char *state;
@@ -45,24 +354,24 @@ static bool read_input(struct bytes *input, struct error *error) {
     return input->size || FAIL(error, ERROR_USAGE, "standard input is empty (see onepass ask --help)");
 }
 
-static bool make_body(struct asking *asking, struct error *error) {
-    if (asking->draft.images.size && !asking->state) {
-        asking->state = "";
+static bool make_body(struct ask *task, struct error *error) {
+    if (task->draft.images.size && !task->state) {
+        task->state = "";
     }
-    if (asking->draft.question_count == 0) {
-        return asking->state
+    if (task->draft.question_count == 0) {
+        return task->state
                    ? FAIL(error, ERROR_USAGE, "--state or --image needs a question: --choice, --score or --noul")
-                   : read_input(&asking->body, error);
+                   : read_input(&task->body, error);
     }
     struct bytes input = {0};
-    const bool ok = draft_end(&asking->draft, error) && (asking->state || read_input(&input, error));
-    struct str state = asking->state ? str_of(asking->state) : bytes_str(&input);
-    while (!asking->state && state.size && state.data[state.size - 1] == '\n') { // as the shell's $(...) does
+    const bool ok = draft_end(&task->draft, error) && (task->state || read_input(&input, error));
+    struct str state = task->state ? str_of(task->state) : bytes_str(&input);
+    while (!task->state && state.size && state.data[state.size - 1] == '\n') { // as the shell's $(...) does
         state.size--;
     }
-    draft_print(&asking->body, &asking->draft, state);
+    draft_print(&task->body, &task->draft, state);
     bytes_free(&input);
-    return ok && (!asking->body.failed || FAIL_MEMORY(error));
+    return ok && (!task->body.failed || FAIL_MEMORY(error));
 }
 
 static void say_refusal(const struct json *response) {
@@ -72,72 +381,73 @@ static void say_refusal(const struct json *response) {
     bytes_free(&line);
 }
 
-static int show_response(struct asking *asking, int status, struct str json) {
+static int show_response(struct ask *task, int status, struct str json) {
     struct error error;
     const struct json_rules rules = {.max_values = 2 * (size_t)PROTOCOL_MAX_VALUES};
-    const struct json *response = json_parse(json, rules, &asking->arena, &error);
+    const struct json *response = json_parse(json, rules, &task->arena, &error);
     struct bytes out = {0};
-    // A legend nests deeper than in its request, and may be too deep to parse.
-    if (asking->as_json || !response || asking->request.dialect != DIALECT_STANDARD) {
+    // A score's legend nests deeper in the response than in the request, so the response may be too deep to parse.
+    if (task->as_json || !response || task->request.dialect != DIALECT_STANDARD) {
         bytes_append(&out, json);
         bytes_append_char(&out, '\n');
     } else if (status == 200) {
-        bars_print(&out, &asking->request, response);
+        bars_print(&out, &task->request, response);
     }
     if (status != 200) {
         say_refusal(response);
     }
-    say_uncalibrated(response);
+    const struct reporter reporter = reporter_of(&task->options);
+    report_uncalibrated(&reporter, response);
     fwrite(bytes_str(&out).data, 1, out.size, stdout);
     const bool printed = !out.failed || FAIL_MEMORY(&error);
     bytes_free(&out);
     return !printed ? say_error(&error) : status == 200 ? EXIT_OK : status < 500 ? EXIT_USAGE : EXIT_FAILED;
 }
 
-static int show_error(struct asking *asking, const struct error *error) {
+static int show_error(struct ask *task, const struct error *error) {
     struct bytes json = {0};
-    const int status = protocol_print_outcome(&json, &(struct outcome){&asking->request, .error = error});
-    const int exit_code = show_response(asking, status, bytes_str(&json));
+    const int status = protocol_print_outcome(&json, &(struct outcome){&task->request, .error = error});
+    const int exit_code = show_response(task, status, bytes_str(&json));
     bytes_free(&json);
     return exit_code;
 }
 
-static int ask(struct asking *asking) {
+static int ask(struct ask *task) {
     struct error error;
-    if (!make_body(asking, &error)) {
+    if (!make_body(task, &error)) {
         return say_error(&error);
     }
-    const unsigned dialects = asking->model ? ~0U : 0; // which one the model answers is known once it is open
-    if (!protocol_read_request(&asking->request, bytes_str(&asking->body), dialects, &asking->arena, &error)) {
+    const unsigned dialects = task->model ? ~0U : 0; // a named model's dialect is unknown until it is open
+    if (!protocol_read_request(&task->request, bytes_str(&task->body), dialects, &task->arena, &error)) {
         const char *cause = strstr(error.message, ": ");
-        if (asking->draft.question_count && !asking->request.fields && cause) { // the user never saw that JSON
+        if (task->draft.question_count && !task->request.fields && cause) { // the user never saw that JSON
             error_set(&error, ERROR_INVALID, "the state and the questions make no request%s", cause);
         }
-        return show_error(asking, &error);
+        return show_error(task, &error);
     }
-    if (!asking->model && !registry_means_default_model(asking->request.model)) {
-        asking->model = arena_copy(&asking->arena, asking->request.model);
+    if (!task->model && !registry_means_default_model(task->request.model)) {
+        task->model = arena_copy(&task->arena, task->request.model);
     }
-    asking->options.models = &asking->model;
-    asking->options.model_count = asking->model != NULL;
+    task->options.models = &task->model;
+    task->options.model_count = task->model != NULL;
     onepass_error open_error;
-    onepass *session = onepass_open(&asking->options, &open_error);
+    onepass *session = onepass_open(&task->options, &open_error);
     if (!session) {
         return say_open_error(&open_error);
     }
     struct bytes response = {0};
-    const int status = local_post(&response, session, bytes_str(&asking->body), NULL, &error);
-    const int exit_code = status ? show_response(asking, status, bytes_str(&response)) : say_error(&error);
+    const int status = local_post(&response, session, bytes_str(&task->body), NULL, &error);
+    const int exit_code = status ? show_response(task, status, bytes_str(&response)) : say_error(&error);
     bytes_free(&response);
     onepass_close(session);
     return exit_code;
 }
 
 static int run(const struct command *command, int argc, char **argv) {
-    struct asking asking = {.options = terminal_options(), .as_json = !isatty(STDOUT_FILENO)};
-    struct draft *draft = &asking.draft;
+    struct ask task = {.options = terminal_options(), .as_json = !isatty(STDOUT_FILENO)};
+    struct draft *draft = &task.draft;
     const struct flag flags[] = {
-        {"state", "TEXT", "what the questions are about (default: standard input)", take_text, &asking.state},
+        {"state", "TEXT", "what the questions are about (default: standard input)", take_text, &task.state},
         {"image", "FILE", "a PNG, JPEG or WebP before the state; may be repeated", take_image, draft},
         {"choice", "QUESTION", "ask which of its options fits", take_choice, draft},
         {"score", "QUESTION", "ask for a level; its options are the levels, lowest first", take_score, draft},
@@ -145,23 +455,22 @@ static int run(const struct command *command, int argc, char **argv) {
         {"options", "A,B,C", "options of the question before it", take_options, draft},
         {"option", "NAME[=TEXT]", "one option, which may hold commas, and its description", take_option, draft},
         {"id", "NAME", "the id of the question before it (default: q1, q2, ...)", take_id, draft},
-        {"json", NULL, "print JSON on a terminal too", take_switch, &asking.as_json},
-        DEVICE_FLAGS(asking.options),
-        LAYOUT_FLAGS(asking.options),
-        CACHE_FLAG(asking.options),
-        CALIBRATION_FLAG(asking.options),
-        DEADLINE_FLAG(asking.options),
+        {"json", NULL, "print JSON on a terminal too", take_switch, &task.as_json},
+        DEVICE_FLAGS(task.options),
+        LAYOUT_FLAGS(task.options),
+        CACHE_FLAG(task.options),
+        CALIBRATION_FLAG(task.options),
+        DEADLINE_FLAG(task.options),
         {0},
     };
-    struct operands models;
-    int exit_code;
-    if (parse_arguments(&models, &exit_code, command, flags, 1, argc, argv)) {
-        asking.model = models.count ? models.items[0] : NULL;
-        exit_code = finish_output(ask(&asking));
-    }
-    draft_free(draft);
-    bytes_free(&asking.body);
-    arena_free(&asking.arena);
+    const struct operands models = parse_arguments(command, flags, 1, argc, argv);
+    task.model = models.count ? models.items[0] : NULL;
+    const int exit_code = finish_output(ask(&task));
+    bytes_free(&draft->questions);
+    bytes_free(&draft->criteria);
+    bytes_free(&draft->images);
+    bytes_free(&task.body);
+    arena_free(&task.arena);
     return exit_code;
 }
 

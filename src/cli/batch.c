@@ -1,59 +1,37 @@
-// onepass batch: answers the same questions for every row of a file.
+// onepass batch: answers the same questions for every record of a file.
 #include <signal.h>
 
+#include "cli/dataset_flags.h"
 #include "dataset/output/output.h"
 #include "models/catalog.h"
 
-struct batch_run {
-    struct runner runner;
-    const char *format_name;
-    struct batch_format format;
-    struct batch_output output;
-};
-
-static bool choose_format(struct batch_run *batch, struct error *error) {
-    if (batch->output.path && strcmp(batch->output.path, "-") == 0) {
-        batch->output.path = NULL;
+static bool choose_format(struct batch_output *output, const char *name, struct error *error) {
+    if (output->path && strcmp(output->path, "-") == 0) {
+        output->path = NULL;
     }
-    if (batch->format_name) {
-        return batch_format_read(&batch->format, batch->format_name) ||
-               FAIL(error, ERROR_USAGE, "--format is csv, tsv or jsonl, not \"%s\"", batch->format_name);
+    if (name) {
+        return batch_format_read(&output->format, name) ||
+               FAIL(error, ERROR_USAGE, "--format is csv, tsv or jsonl, not \"%s\"", name);
     }
-    const char *dot = batch->output.path ? strrchr(batch->output.path, '.') : ".jsonl";
-    return (dot && batch_format_read(&batch->format, dot + 1)) ||
-           FAIL(error, ERROR_USAGE, "%s must end in .csv, .tsv or .jsonl, unless --format is given",
-                batch->output.path);
+    const char *dot = output->path ? strrchr(output->path, '.') : ".jsonl";
+    return (dot && batch_format_read(&output->format, dot + 1)) ||
+           FAIL(error, ERROR_USAGE, "%s must end in .csv, .tsv or .jsonl, unless --format is given", output->path);
 }
 
-static bool check_width(const struct batch_run *batch, struct error *error) {
-    size_t options = 0;
-    for (size_t i = 0; i < batch->runner.request.question_count; i++) {
-        options += batch->runner.request.questions[i].option_count;
-    }
-    return !batch->format.delimiter || !batch->format.has_probabilities || options <= MAX_COLUMNS ||
-           FAIL(error, ERROR_USAGE, "--probabilities would add %zu columns, over the limit of %d; write JSON Lines",
-                options, MAX_COLUMNS);
-}
-
-static bool write_row(void *context, const struct item *item, struct error *error) {
-    struct batch_run *batch = context;
-    batch_print_row(&batch->output.pending, &batch->format, &batch->runner, item);
-    return batch_output_flush(&batch->output, &batch->runner, false, error);
-}
-
-static int answer_rows(struct batch_run *batch, struct operands operands) {
-    struct runner *runner = &batch->runner;
-    struct batch_output *output = &batch->output;
+static int answer_records(struct runner *runner, struct batch_output *output, const char *format_name,
+                          struct operands operands) {
     struct error error;
-    if (!choose_format(batch, &error) || !runner_open_questions(runner, operands, &error) ||
-        !check_width(batch, &error) || !runner_open_table(runner, NULL, 0, &error) ||
-        !batch_output_open(output, runner, &batch->format, &error) || !runner_open_model(runner, &error) ||
-        !batch_output_start(output, runner, &batch->format, &error)) {
+    if (!choose_format(output, format_name, &error) || !open_questions(runner, operands, &error) ||
+        !batch_format_check(&output->format, &runner->dataset.request, &error) ||
+        !dataset_open_table(&runner->dataset, NULL, 0, &runner->reporter, &error) ||
+        !batch_output_open(output, runner, &error) || !runner_open_model(runner, &error) ||
+        !batch_output_start(output, &error)) {
         return say_error(&error);
     }
-    const bool is_whole = runner_run(runner, (struct runner_handler){.take = write_row, .context = batch}, &error);
-    const int exit_code = !is_whole ? say_error(&error) : runner->counts.refused ? EXIT_ROWS_REFUSED : EXIT_OK;
-    if (!output->is_broken && !batch_output_flush(output, runner, true, &error)) {
+    const bool is_whole =
+        runner_run(runner, (struct runner_handler){.take = batch_output_write, .context = output}, &error);
+    const int exit_code = !is_whole ? say_error(&error) : runner->counts.refused ? EXIT_RECORDS_REFUSED : EXIT_OK;
+    if (!batch_output_finish(output, &error)) {
         return say_error(&error);
     }
     if (!is_whole && output->path && exit_code != EXIT_USAGE) {
@@ -63,27 +41,23 @@ static int answer_rows(struct batch_run *batch, struct operands operands) {
 }
 
 static int run(const struct command *command, int argc, char **argv) {
-    struct batch_run batch = {.runner.options = terminal_options()};
+    struct runner runner = {.options = terminal_options(), .reporter = record_reporter};
+    struct batch_output output = {0};
+    const char *format_name = NULL;
     const struct flag flags[] = {
-        {"output", "FILE", "or -o: a .csv, .tsv or .jsonl file (default: standard output)", take_text,
-         &batch.output.path},
-        {"format", "NAME", "csv, tsv or jsonl (default: by the output's name, or jsonl)", take_text,
-         &batch.format_name},
-        {"probabilities", NULL, "in CSV, a column for every option", take_switch, &batch.format.has_probabilities},
-        {"excel", NULL, "start CSV with the mark by which Excel knows UTF-8", take_switch, &batch.format.has_mark},
-        {"overwrite", NULL, "replace the output, instead of going on where it ends", take_switch,
-         &batch.output.overwrites},
-        RUNNER_FLAGS(batch.runner),
+        {"output", "FILE", "or -o: a .csv, .tsv or .jsonl file (default: standard output)", take_text, &output.path},
+        {"format", "NAME", "csv, tsv or jsonl (default: by the output's name, or jsonl)", take_text, &format_name},
+        {"probabilities", NULL, "in CSV, a column for every option", take_switch, &output.format.has_probabilities},
+        {"excel", NULL, "start CSV with the mark by which Excel knows UTF-8", take_switch, &output.format.has_bom},
+        {"overwrite", NULL, "replace the output, instead of going on where it ends", take_switch, &output.overwrites},
+        DATASET_FLAGS(runner),
         {0},
     };
-    struct operands operands;
-    int exit_code;
-    if (parse_arguments(&operands, &exit_code, command, flags, 2, argc, argv)) {
-        signal(SIGXFSZ, SIG_IGN); // a limit on file size is then an error like a full disk
-        exit_code = answer_rows(&batch, operands);
-    }
-    batch_output_close(&batch.output);
-    runner_close(&batch.runner);
+    const struct operands operands = parse_arguments(command, flags, 2, argc, argv);
+    signal(SIGXFSZ, SIG_IGN); // a limit on file size is then an error like a full disk
+    const int exit_code = answer_records(&runner, &output, format_name, operands);
+    batch_output_close(&output);
+    runner_close(&runner);
     return exit_code;
 }
 

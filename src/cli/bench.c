@@ -1,13 +1,13 @@
-// onepass bench: measures any System One server under closed-loop load.
+// onepass bench: measures any System One server with the load generator of loadgen/.
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/os.h"
-#include "cli/bench/report.h"
 #include "cli/cli.h"
 #include "dataset/saving.h"
+#include "loadgen/report.h"
 #include "server/http/socket.h"
 #include "types/request.h"
 #include "json/print.h"
@@ -19,7 +19,7 @@ struct client_counts {
     size_t count;
 };
 
-// Zero or NULL where a flag that has no default here was not given.
+// A flag that was not given is zero or NULL, unless run() sets its default.
 struct bench_flags {
     const char *url;
     const char *api_key;
@@ -88,7 +88,7 @@ static bool make_inputs(struct bench *bench, struct error *error) {
     if (flags->requests_path) {
         return bench_inputs_read(&bench->inputs, flags->requests_path, error);
     }
-    // A new seed for each run, or a second run would be answered from a server's cache.
+    // Each run has a new seed, or a second run would be answered from the server's cache.
     struct bench_shape shape = {flags->model, flags->questions, flags->tokens, 0};
     if (!os_random(&shape.seed)) {
         return FAIL(error, ERROR_INTERNAL, "cannot draw a seed: %s", strerror(errno));
@@ -146,7 +146,7 @@ static bool save_samples(struct bench *bench, const struct bench_level *level, b
     return saved;
 }
 
-// A table grows row by row. JSON is written only when it is whole.
+// The table is written line by line, and JSON only when it is complete.
 static bool measure_level(struct bench *bench, size_t index, struct error *error) {
     const struct bench_flags *flags = &bench->flags;
     struct bench_level level = {.clients = flags->clients.items[index]};
@@ -159,7 +159,7 @@ static bool measure_level(struct bench *bench, size_t index, struct error *error
         bytes_append(&bench->out, index ? STR(",") : STR(""));
         bench_print_json(&bench->out, &level);
     } else if (ok) {
-        bench_print_table_row(&bench->out, &level);
+        bench_print_table_line(&bench->out, &level);
     }
     bytes_free(&level.samples);
     return ok;
@@ -170,7 +170,7 @@ static bool measure(struct bench *bench, struct error *error) {
     bench->lone_client.target = &bench->target;
     struct output_files outputs = standard_output_files();
     if (!settle_flags(flags, error) || !output_files_add(&outputs, flags->samples_path, error) ||
-        !output_files_spare(&outputs, flags->requests_path, error) ||
+        !output_files_check_input(&outputs, flags->requests_path, error) ||
         !bench_target_open(&bench->target, flags->url, flags->api_key, flags->timeout_seconds, error) ||
         !make_inputs(bench, error)) {
         return false;
@@ -226,14 +226,10 @@ static int run(const struct command *command, int argc, char **argv) {
         {"samples", "FILE", "save every timed request as CSV", take_text, &given->samples_path},
         {0},
     };
-    struct operands urls;
-    int exit_code = EXIT_OK;
-    if (!parse_arguments(&urls, &exit_code, command, flags, 1, argc, argv)) {
-        return exit_code;
-    }
+    const struct operands urls = parse_arguments(command, flags, 1, argc, argv);
     given->url = urls.count ? urls.items[0] : NULL;
     struct error error;
-    exit_code = measure(&bench, &error) ? EXIT_OK : say_error(&error);
+    const int exit_code = measure(&bench, &error) ? EXIT_OK : say_error(&error);
     bench_free(&bench);
     return exit_code;
 }

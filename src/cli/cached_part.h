@@ -1,8 +1,8 @@
-// Which of the cached files belong to a model with a short name.
+// Tells `models` and `rm` which cached files belong to a model of the catalog.
 #pragma once
 
 #include "checkpoint/hub/cleanup.h"
 #include "models/catalog.h"
 
-// Some models share a repository, each in a folder or at a revision. A model owns all but the others' own.
+// Models may share a repository, each in a folder or at a revision. A model owns every file that no other one does.
 struct cache_selection cached_part_of(const struct known_model *model);

@@ -1,12 +1,14 @@
-// What the subcommands share: flags, messages and exit codes.
+// What the commands share: flag parsing (flags.c), messages (terminal.c) and line filters (lines.c).
 #pragma once
 
+#include "base/bytes.h"
 #include "base/error.h"
+#include "base/reporter.h"
 #include "onepass.h"
 
-enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_HUB_REFUSED = 3, EXIT_ROWS_REFUSED = 4 };
+enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_HUB_REFUSED = 3, EXIT_RECORDS_REFUSED = 4 };
 
-// A subcommand. `argv[0]` is its name.
+// A command's `argv[0]` is its name.
 struct command {
     const char *name;
     const char *operands; // for the usage line, such as "[MODEL...]"
@@ -27,6 +29,7 @@ struct flag {
     void *target;
 };
 
+// Each of these functions parses a flag's value into a target of the type beside it.
 bool take_switch(void *target, const char *value, struct error *error);       // bool
 bool take_text(void *target, const char *value, struct error *error);         // const char *
 bool take_unsigned(void *target, const char *value, struct error *error);     // unsigned, from 0
@@ -38,13 +41,13 @@ bool take_calibration(void *target, const char *value, struct error *error);  //
 bool take_image_tokens(void *target, const char *value, struct error *error); // uint32_t
 bool take_api_key(void *target, const char *value, struct error *error);      // const char *
 
-// Sets a key that no flag gave from the environment's variable, unless that is empty.
+// Reads the key from the environment variable, unless a flag gave one or the variable is empty.
 bool default_api_key(const char **key, const char *variable, struct error *error);
 
-// Bytes, as a whole number that K, M or G may follow.
+// Parses a number of bytes, which K, M or G may follow.
 bool read_size(size_t *size, const char *value, size_t most);
 
-// Flags that fill an onepass_options, for a command's list.
+// These macros list the flags that fill an onepass_options.
 // clang-format off
 #define DEVICE_FLAGS(options) \
     {"device", "NAME", "auto (default), cpu, cuda, cuda:N, or a list such as cuda:0,cuda:1", take_text, &(options).device}, \
@@ -75,20 +78,32 @@ struct operands {
     size_t count;
 };
 
-// Flags and operands may come in any order. Returns false when the command should exit with `*exit_code`: after
-// --help, or after it has printed what is wrong.
-bool parse_arguments(struct operands *operands, int *exit_code, const struct command *command, const struct flag *flags,
-                     size_t max_operands, int argc, char **argv);
+// Returns the operands, which may be mixed with the flags. Exits after --help, or after reporting a bad argument.
+struct operands parse_arguments(const struct command *command, const struct flag *flags, size_t max_operands, int argc,
+                                char **argv);
 
-// Zeroed options whose notes and progress bar go to standard error.
+// Returns default options whose notes and progress bar go to standard error.
 onepass_options terminal_options(void);
 
-// Prints "onepass: <message>" on standard error, with control characters made harmless.
+// Shows a dataset runner's notes, and its progress in records.
+extern const struct reporter record_reporter;
+
+// Prints "onepass: <message>" on standard error, with control characters escaped.
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-// Say the message, and return the exit code that goes with it.
+// These functions print the error's message, and return its exit code.
 int say_error(const struct error *error);
 int say_open_error(const onepass_error *error);
+
+// Appends a size such as "843 MB".
+void append_size(struct bytes *out, double bytes);
+
+// Turns one input line into one output line. `arena` is emptied after each line.
+typedef bool line_function(struct bytes *out, struct str line, struct arena *arena, const void *context,
+                           struct error *error);
+
+// Filters the lines of standard input that are not blank, up to the first error. Returns the exit code.
+int map_lines(line_function *function, const void *context);
 
 // Flushes standard output. Returns `exit_code`, or EXIT_FAILED with a message if any output was lost.
 int finish_output(int exit_code);

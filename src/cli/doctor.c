@@ -1,4 +1,4 @@
-// onepass doctor: what this machine offers, and whether its kernels compute the right thing here.
+// onepass doctor: lists this machine's devices, and runs the kernels' self-test on each.
 #include <stdio.h>
 
 #include "backends/cpu/cpu.h"
@@ -6,15 +6,15 @@
 #include "backends/selftest/selftest.h"
 #include "cli/cli.h"
 
-struct checkup {
+struct test_run {
     bool verbose;
     size_t cases;
 };
 
 static void note_case(void *context, const struct selftest_result *result) {
-    struct checkup *checkup = context;
-    checkup->cases++;
-    if (result->fault || checkup->verbose) {
+    struct test_run *test_run = context;
+    test_run->cases++;
+    if (result->fault || test_run->verbose) {
         printf("          %-30s error %.1e of %.1e  %s\n", result->name, result->error, result->tolerance,
                result->fault ? result->fault : "ok");
     }
@@ -33,12 +33,12 @@ static bool check(const struct cuda_module *cuda, struct backend_options options
     memcpy(description, backend->description, sizeof description);
     backend->ops->close(backend);
 
-    struct checkup checkup = {.verbose = verbose};
-    const struct selftest_reporter reporter = {note_case, &checkup};
+    struct test_run test_run = {.verbose = verbose};
+    const struct selftest_reporter reporter = {note_case, &test_run};
     const bool passed =
         cuda ? backend_selftest(cuda->open, options, reporter, &error) : cpu_selftest(options, reporter, &error);
     if (passed) {
-        printf("Kernels   %s: all %zu checks passed\n", description, checkup.cases);
+        printf("Kernels   %s: all %zu checks passed\n", description, test_run.cases);
     } else {
         printf("Kernels   %s: FAILED: %s\n", description, error.message);
     }
@@ -62,7 +62,7 @@ static bool check_cpu(bool verbose) {
     return passed;
 }
 
-// Having no GPU is no fault.
+// A machine without a GPU passes, unless one is `required`.
 static bool check_gpus(bool verbose, bool required) {
     struct error error;
     char path[CUDA_MODULE_PATH_SIZE];
@@ -108,11 +108,7 @@ static int run(const struct command *command, int argc, char **argv) {
         {"verbose", NULL, "show every check with its error", take_switch, &verbose},
         {0},
     };
-    struct operands operands;
-    int exit_code;
-    if (!parse_arguments(&operands, &exit_code, command, flags, 0, argc, argv)) {
-        return exit_code;
-    }
+    parse_arguments(command, flags, 0, argc, argv);
     const bool only_cpu = device && strcmp(device, "cpu") == 0;
     const bool only_cuda = device && strcmp(device, "cuda") == 0;
     if (device && !only_cpu && !only_cuda) {

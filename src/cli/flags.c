@@ -1,4 +1,4 @@
-// Parses a subcommand's arguments, and prints its help from the same list.
+// Parses a command's arguments, and prints its help from the same list of flags.
 #include <errno.h>
 #include <limits.h>
 #include <math.h>
@@ -158,29 +158,28 @@ static bool take_flag(int *index, const struct flag *flags, int argc, char **arg
     return true;
 }
 
-bool parse_arguments(struct operands *operands, int *exit_code, const struct command *command, const struct flag *flags,
-                     size_t max_operands, int argc, char **argv) {
-    *operands = (struct operands){(const char *const *)argv + 1, 0};
+struct operands parse_arguments(const struct command *command, const struct flag *flags, size_t max_operands, int argc,
+                                char **argv) {
+    size_t count = 0;
     struct error error;
     bool ok = true;
     bool flags_ended = false;
     for (int i = 1; ok && i < argc; i++) {
         if (flags_ended || argv[i][0] != '-' || !argv[i][1]) {
-            ok = operands->count < max_operands || FAIL(&error, ERROR_USAGE, "unexpected argument \"%s\"", argv[i]);
-            argv[1 + operands->count++] = argv[i];
+            ok = count < max_operands || FAIL(&error, ERROR_USAGE, "unexpected argument \"%s\"", argv[i]);
+            argv[1 + count++] = argv[i];
         } else if (strcmp(argv[i], "--") == 0) {
             flags_ended = true;
         } else if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
             print_help(command, flags);
-            *exit_code = finish_output(EXIT_OK);
-            return false;
+            exit(finish_output(EXIT_OK));
         } else {
             ok = take_flag(&i, flags, argc, argv, &error);
         }
     }
     if (!ok) {
         say("%s (see onepass %s --help)", error.message, command->name);
-        *exit_code = EXIT_USAGE;
+        exit(EXIT_USAGE);
     }
-    return ok;
+    return (struct operands){(const char *const *)argv + 1, count};
 }

@@ -1,39 +1,288 @@
-// onepass inspect: what a model is and needs, or why it is refused; or the token rows that requests become.
+// onepass inspect: shows a model's structure, its tensors and the memory that it needs, or why it is refused. With
+// --rows it prints the token sequences that requests become.
 #include <stdio.h>
 
+#include "arch/adapter.h"
+#include "base/printable.h"
 #include "cli/cli.h"
-#include "cli/inspect/facts.h"
-#include "cli/inspect/rows.h"
 #include "models/catalog.h"
+#include "protocol/protocol.h"
+#include "runtime/devices.h"
+#include "runtime/memory.h"
 #include "runtime/options.h"
+#include "runtime/registry.h"
+
+enum { LABEL_COLUMNS = 10, NAME_COLUMNS = 52, VALUE_COLUMNS = 24 };
+
+static void append_cell(struct bytes *out, const char *text, size_t columns) {
+    const size_t start = out->size;
+    append_printable(out, str_of(text));
+    do {
+        bytes_append_char(out, ' ');
+    } while (out->size - start < columns && !out->failed);
+}
+
+static void append_fact(struct bytes *out, const char *label, const char *text) {
+    append_cell(out, label, LABEL_COLUMNS);
+    append_printable(out, str_of(text));
+    bytes_append_char(out, '\n');
+}
+
+static void append_structure(struct bytes *out, const struct model *model) {
+    if (model->description) {
+        append_fact(out, "Model", model->label ? model->label : model->name);
+        append_fact(out, "Profile", model->family->name);
+        append_fact(out, "About", model->description);
+    }
+    if (!model->settings.first) {
+        return;
+    }
+    append_fact(out, "Folder", source_folder(model->source));
+    if (model->layout.base) {
+        append_fact(out, "Base", source_folder(model->layout.base));
+    }
+    bytes_printf(out, "\n%-*s%-*sFrom\n", NAME_COLUMNS, "Setting", VALUE_COLUMNS, "Value");
+    for (const struct setting *setting = model->settings.first; setting; setting = setting->next) {
+        append_cell(out, setting->name, NAME_COLUMNS);
+        append_cell(out, setting->value, VALUE_COLUMNS);
+        append_printable(out, str_of(setting->origin));
+        bytes_append_char(out, '\n');
+    }
+    bytes_append_char(out, '\n');
+}
+
+static void append_tensor(struct bytes *out, const struct tensor *tensor) {
+    append_cell(out, tensor->name, NAME_COLUMNS);
+    append_cell(out, tensor->dtype == DTYPE_OTHER ? "other" : dtype_name(tensor->dtype), 6);
+    bytes_append_char(out, '[');
+    for (size_t axis = 0; axis < tensor->rank; axis++) {
+        bytes_printf(out, "%s%zu", axis ? ", " : "", tensor->shape[axis]);
+    }
+    bytes_append(out, STR("]\n"));
+}
+
+static void append_tensors(struct bytes *out, const char *label, const struct weights *weights, bool each) {
+    size_t counts[DTYPE_OTHER + 1] = {0};
+    size_t values = 0;
+    size_t size = 0;
+    for (size_t i = 0; i < weights_count(weights); i++) {
+        const struct tensor *tensor = weights_at(weights, i);
+        counts[tensor->dtype]++;
+        values += tensor_count(tensor);
+        size += tensor->size;
+        if (each) {
+            append_tensor(out, tensor);
+        }
+    }
+    bytes_printf(out, "%s%-*s%zu, with %zu values in ", each ? "\n" : "", LABEL_COLUMNS, label, weights_count(weights),
+                 values);
+    append_size(out, (double)size);
+    for (enum dtype dtype = DTYPE_F32; dtype <= DTYPE_OTHER; dtype++) {
+        if (counts[dtype]) {
+            bytes_printf(out, "; %zu in %s", counts[dtype], dtype_name(dtype));
+        }
+    }
+    bytes_append_char(out, '\n');
+}
+
+static void append_pools(struct bytes *out, const char *label, struct net_pools pools,
+                         const struct net_dry_run *dry_run) {
+    append_cell(out, label, LABEL_COLUMNS);
+    append_size(out, (double)memory_of_pools(pools, dry_run));
+    bytes_printf(out, " for %zu tokens and %zu snapshots\n", pools.kv_blocks * CHUNK_TOKENS, pools.states);
+}
+
+static void append_needs(struct bytes *out, const struct model *model, const struct memory_plan *plan,
+                         const struct backend *backend, size_t available) {
+    const struct net_dry_run dry_run = plan->dry_run;
+    append_cell(out, "Memory", LABEL_COLUMNS);
+    append_size(out, (double)dry_run.weight_bytes);
+    bytes_printf(out, " for the %zu tensors that are read, and up to ", dry_run.tensors_read);
+    append_size(out, (double)dry_run.buffer_bytes);
+    bytes_printf(out, " for a pass of %u tokens; ", backend->capacity.tokens);
+    append_size(out, (double)available);
+    bytes_append(out, STR(" are free\n"));
+    if (net_spec_is_decoder(&model->layout.net)) {
+        append_cell(out, "Prefixes", LABEL_COLUMNS);
+        append_size(out, (double)dry_run.kv_block_bytes);
+        bytes_printf(out, " for the keys of each %d tokens, and ", CHUNK_TOKENS);
+        append_size(out, (double)dry_run.state_bytes);
+        bytes_append(out, STR(" for each snapshot\n"));
+        append_pools(out, "Working", plan->working, &dry_run);
+        append_pools(out, "Cache", plan->cache, &dry_run);
+    }
+}
+
+static bool append_device(struct bytes *out, const struct registry *registry, struct backend *backend,
+                          uint64_t cache_bytes, struct error *error) {
+    const size_t available = backend->ops->free_memory(backend);
+    struct memory_plan plans[MAX_VARIANTS];
+    size_t needed;
+    append_fact(out, "Device", backend->description);
+    if (!memory_plan(plans, &needed, registry->networks, registry->network_count, backend, available, cache_bytes,
+                     error)) {
+        return false;
+    }
+    for (size_t i = 0; i < registry->network_count; i++) {
+        if (registry->network_count > 1) {
+            append_fact(out, "For", registry->networks[i]->label);
+        }
+        append_needs(out, registry->networks[i], &plans[i], backend, available);
+    }
+    if (registry->network_count > 1) {
+        append_cell(out, "In all", LABEL_COLUMNS);
+        append_size(out, (double)needed);
+        bytes_append_char(out, '\n');
+    }
+    return true;
+}
+
+static bool append_weights(struct bytes *out, struct model *model, bool each_tensor, struct error *error) {
+    if (!model_open_weights(model, error)) {
+        return false;
+    }
+    append_tensors(out, "Tensors", model->weights, each_tensor);
+    if (model->adapter) {
+        append_tensors(out, "Adapter", adapter_weights(model->adapter), each_tensor);
+    }
+    return true;
+}
+
+// A model that did not open shows as much as was read of it, and gives false.
+static bool append_facts(struct bytes *out, const struct registry *registry, bool is_open,
+                         const onepass_options *options, bool each_tensor, struct error *error) {
+    bool ok = is_open;
+    for (size_t i = 0; i < registry->network_count; i++) {
+        append_structure(out, registry->networks[i]);
+        ok = ok && append_weights(out, registry->networks[i], each_tensor, error);
+        bytes_append(out, ok && registry->network_count > 1 ? STR("\n") : STR(""));
+    }
+    if (!ok) {
+        return false;
+    }
+    struct devices devices;
+    ok = devices_open(&devices, options, (struct reporter){0}, error);
+    for (size_t i = 0; ok && i < devices.count; i++) {
+        ok = append_device(out, registry, devices.backends[i], options->cache_bytes, error);
+    }
+    devices_close(&devices);
+    return ok;
+}
+
+// Appends the token ids of the segment's ancestors, and then its own. Returns their count.
+static size_t append_path(struct bytes *out, const struct segment *segment, struct arena *arena) {
+    size_t length = 0;
+    for (const struct segment *part = segment; part; part = part->parent) {
+        length += part->length;
+    }
+    int32_t *ids = ARENA_NEW(arena, int32_t, length);
+    size_t end = length;
+    for (const struct segment *part = segment; ids && part; part = part->parent) {
+        for (size_t i = part->length; i > 0; i--) {
+            ids[--end] = part->ids[i - 1];
+        }
+    }
+    for (size_t i = 0; ids && i < length; i++) {
+        bytes_printf(out, "%s%d", i ? "," : "", ids[i]);
+    }
+    out->failed |= !ids;
+    return length;
+}
+
+static void append_picks(struct bytes *out, const struct segment *segment, const struct head_spec *head) {
+    for (size_t i = 0; i < segment->pick_count; i++) {
+        const uint32_t row = segment->picks[i].table_row;
+        bytes_printf(out, "%s%d", i ? "," : "", head->selection ? head->selection[row] : (int32_t)row);
+    }
+}
+
+// Appends the lengths of the sequence's prefixes that are worth caching, longest first.
+static void append_marks(struct bytes *out, const struct segment *segment, size_t length) {
+    const char *separator = "";
+    for (; segment; length -= segment->length, segment = segment->parent) {
+        if (segment->worth_keeping) {
+            bytes_printf(out, "%s%zu", separator, length);
+            separator = ",";
+        }
+    }
+}
+
+static void append_sequence(struct bytes *out, const struct segment *segment, const struct head_spec *head,
+                            struct arena *arena) {
+    bytes_append(out, STR("{\"ids\":["));
+    const size_t first = append_path(out, segment, arena) - segment->length;
+    bytes_append(out, STR("],\"reads\":["));
+    for (size_t i = 0; i < segment->read_count; i++) {
+        bytes_printf(out, "%s%zu", i ? "," : "", first + segment->reads[i]);
+    }
+    if (segment->causal) {
+        bytes_append(out, STR("],\"picks\":["));
+        append_picks(out, segment, head);
+        bytes_append(out, STR("],\"marks\":["));
+        append_marks(out, segment, first + segment->length);
+        bytes_append(out, STR("]}"));
+    } else {
+        bytes_printf(out, "],\"tag\":%u}", segment->tag);
+    }
+}
+
+// Prints the sequences of a request's first round, or its refusal.
+static bool print_sequences(struct bytes *out, struct str line, struct arena *arena, const void *context,
+                            struct error *error) {
+    const struct registry *registry = context;
+    const struct served_model *served = &registry->served[0];
+    struct request request;
+    struct route route = {0};
+    struct decision decision;
+    const bool is_routed = protocol_read_request(&request, line, DIALECT_BIT(served->family->dialect), arena, error) &&
+                           registry_route(&route, served, &request, error);
+    const struct model *model = registry->networks[served->networks[route.variant]];
+    if (!is_routed ||
+        !model_prepare(&decision, &(struct call_images){0}, model, &request, (struct attachments){0}, arena, error)) {
+        protocol_print_outcome(out, &(struct outcome){&request, .error = error, .model = served->name,
+                                                      .max_len = model->layout.net.max_path});
+        return true;
+    }
+    bytes_append_char(out, '{');
+    if (served->variants.count > 1) {
+        bytes_printf(out, "\"variant\":\"%s\",", served->variants.items[route.variant].name);
+    }
+    bytes_append(out, STR("\"rows\":["));
+    for (size_t i = 0, shown = 0; i < decision.plan.segment_count; i++) {
+        const struct segment *segment = &decision.plan.segments[i];
+        if (!segment->causal || segment->read_count > 0) { // other segments appear as prefixes
+            bytes_append(out, shown++ ? STR(",") : STR(""));
+            append_sequence(out, segment, &model->layout.net.head, arena);
+        }
+    }
+    bytes_append(out, STR("]}"));
+    return true;
+}
 
 static int run(const struct command *command, int argc, char **argv) {
     onepass_options options = terminal_options();
     bool each_tensor = false;
-    bool rows = false;
+    bool sequences = false;
     const struct flag flags[] = {
         {"tensors", NULL, "list every tensor", take_switch, &each_tensor},
         {"rows", NULL, "read requests, one a line, and print the token rows of each one's first round", take_switch,
-         &rows},
+         &sequences},
         DEVICE_FLAGS(options),
         LAYOUT_FLAGS(options),
         CACHE_FLAG(options),
         {0},
     };
-    struct operands operands;
+    const struct operands operands = parse_arguments(command, flags, 1, argc, argv);
     int exit_code;
-    if (!parse_arguments(&operands, &exit_code, command, flags, 1, argc, argv)) {
-        return exit_code;
-    }
     struct registry registry = {0};
     struct error error;
     bool ok = registry_add(&registry, operands.count ? operands.items[0] : DEFAULT_MODEL, layout_options_of(&options),
                            reporter_of(&options), &error);
-    if (rows) {
-        exit_code = ok ? inspect_rows(&registry) : say_error(&error);
+    if (sequences) {
+        exit_code = ok ? map_lines(print_sequences, &registry) : say_error(&error);
     } else {
         struct bytes out = {0};
-        ok = inspect_facts(&out, &registry, ok, &options, each_tensor, &error);
+        ok = append_facts(&out, &registry, ok, &options, each_tensor, &error);
         fputs(bytes_str(&out).data, stdout);
         bytes_free(&out);
         exit_code = finish_output(EXIT_OK);

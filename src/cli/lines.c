@@ -1,5 +1,4 @@
-#include "cli/lines.h"
-
+// Runs a command as a filter from lines of standard input to lines of standard output.
 #include <errno.h>
 #include <stdio.h>
 
@@ -30,7 +29,7 @@ int map_lines(line_function *function, const void *context) {
     struct bytes out = {0};
     struct error error;
     const struct output_files outputs = standard_output_files();
-    if (!output_files_spare_stdin(&outputs, &error)) {
+    if (!output_files_check_stdin(&outputs, &error)) {
         return say_error(&error);
     }
     bool ok = true;

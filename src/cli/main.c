@@ -1,4 +1,4 @@
-// Picks the subcommand.
+// The program's entry point, which picks the command.
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -12,13 +12,14 @@ static const struct command *const commands[] = {
     &models_command, &pull_command, &rm_command,    &inspect_command, &tokenize_command, &doctor_command,
 };
 
-// The flag for each option that a message of the layers below may name.
+// Messages from the layers below name an option through option_name(), which looks its flag up here.
 static const struct option_spelling flag_spellings[] = {
     {"ONEPASS_IMAGES_OFF", "--max-image-tokens 0"},
     {"allow_no_key", "--allow-no-key"},
     {"api_key", "--api-key"},
     {"cache_bytes", "--cache-size"},
     {"calibrations", "--calibration"},
+    {"clients", "--clients"},
     {"column", "--column"},
     {"concurrency", "--concurrency"},
     {"deadline_seconds", "--deadline"},
@@ -28,23 +29,24 @@ static const struct option_spelling flag_spellings[] = {
     {"isa", "--isa"},
     {"json", "--json"},
     {"keep_going", "--keep-going"},
+    {"label", "--label"},
     {"max_body", "--max-body"},
     {"max_connections", "--max-connections"},
     {"max_image_tokens", "--max-image-tokens"},
     {"max_len", "--max-len"},
     {"no_header", "--no-header"},
+    {"output", "-o"},
     {"overwrite", "--overwrite"},
     {"port", "--port"},
     {"precision", "--precision"},
     {"prepared_images", "--prepared-images"},
-    {"questions", "--questions"},
+    {"probabilities", "--probabilities"},
     {"quoting", "--quoting"},
     {"report", "--report"},
-    {"share", "--share"},
     {"template", "--template"},
+    {"tokens", "--tokens"},
     {"truncate", "--truncate"},
     {"upload_seconds", "--upload-timeout"},
-    {"url", "--url"},
     {"zero_shot", "--zero-shot"},
     {NULL, NULL},
 };
@@ -60,7 +62,7 @@ static void print_usage(FILE *stream) {
 }
 
 // The next file to be opened would take the number of a closed standard stream, and get what is meant for that stream.
-// The stand-in is opened the wrong way round, so that using it still fails.
+// /dev/null takes the number instead. It is opened in the wrong direction, so that using the stream still fails.
 static bool hold_closed_streams(void) {
     bool ok = true;
     for (int descriptor = STDIN_FILENO; ok && descriptor <= STDERR_FILENO; descriptor++) {

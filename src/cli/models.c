@@ -1,10 +1,9 @@
-// onepass models: the models that have short names, and those in the cache.
+// onepass models: lists the catalog's models, and the other models in the cache.
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "cli/cached_part.h"
 #include "cli/cli.h"
-#include "cli/terminal.h"
 #include "runtime/registry.h"
 #include "json/print.h"
 
@@ -21,7 +20,7 @@ struct entry {
     bool is_ready;
 };
 
-// As it would for a real run, with the hub off. Returns its family, or NULL if it is no model of ours.
+// Opens a model as a real run would, with the hub off. Returns its family, or NULL if no family knows it.
 static const struct family *open_offline(bool *is_ready, const char *name, bool zero_shot) {
     struct registry registry = {0};
     struct error ignored;
@@ -33,7 +32,7 @@ static const struct family *open_offline(bool *is_ready, const char *name, bool 
     return family;
 }
 
-// Returns its description, or NULL if it is no model of ours.
+// Returns the model's description, or NULL if no family knows it.
 static const char *try_to_open(bool *is_ready, const char *name) {
     const struct family *family = open_offline(is_ready, name, false);
     if (family && !*is_ready && open_offline(is_ready, name, true) && *is_ready) {
@@ -80,7 +79,7 @@ static void print_line(struct bytes *out, const struct entry *entry) {
     bytes_free(&cached);
 }
 
-// The first model with a short name in that repository, or NULL.
+// Returns the catalog's first model in a repository, or NULL.
 static const struct known_model *known_in(const char *repository) {
     size_t index = 0;
     while (catalog_at(index) && strcmp(catalog_at(index)->repository, repository) != 0) {
@@ -136,11 +135,7 @@ static int run(const struct command *command, int argc, char **argv) {
         {"json", NULL, "print JSON", take_switch, &as_json},
         {0},
     };
-    struct operands none;
-    int exit_code;
-    if (!parse_arguments(&none, &exit_code, command, flags, 0, argc, argv)) {
-        return exit_code;
-    }
+    parse_arguments(command, flags, 0, argc, argv);
     setenv("HF_HUB_OFFLINE", "1", 1);
     struct bytes out = {0};
     struct arena arena = {0};

@@ -21,11 +21,8 @@ static int pull(const char *argument, const onepass_options *options) {
 static int run(const struct command *command, int argc, char **argv) {
     onepass_options options = terminal_options();
     const struct flag flags[] = {ZERO_SHOT_FLAG(options), {0}};
-    struct operands models;
+    const struct operands models = parse_arguments(command, flags, MAX_MODELS, argc, argv);
     int exit_code = EXIT_OK;
-    if (!parse_arguments(&models, &exit_code, command, flags, MAX_MODELS, argc, argv)) {
-        return exit_code;
-    }
     if (models.count == 0) {
         exit_code = pull(DEFAULT_MODEL, &options);
     }

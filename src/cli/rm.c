@@ -4,7 +4,6 @@
 #include "checkpoint/names.h"
 #include "cli/cached_part.h"
 #include "cli/cli.h"
-#include "cli/terminal.h"
 
 static void say_who_needs(const char *repository) {
     for (size_t i = 0; catalog_at(i); i++) {
@@ -18,7 +17,7 @@ static void say_who_needs(const char *repository) {
     }
 }
 
-static bool remove_model(const char *name, bool is_trial, struct error *error) {
+static bool remove_model(const char *name, bool is_dry_run, struct error *error) {
     const struct known_model *known = catalog_find(name);
     if (!known && !(strchr(name, '/') && is_repository_id(str_of(name)))) {
         return FAIL(error, ERROR_USAGE, "\"%s\" is not a short name or a hub id without a revision; see onepass models",
@@ -27,19 +26,19 @@ static bool remove_model(const char *name, bool is_trial, struct error *error) {
     const struct cache_selection part = known ? cached_part_of(known) : (struct cache_selection){.repository = name};
     uint64_t bytes;
     if (!cleanup_measure(&bytes, part, error) || !(bytes || FAIL(error, ERROR_FILE, "%s is not in the cache", name)) ||
-        !(is_trial || cleanup_remove(part, error))) {
+        !(is_dry_run || cleanup_remove(part, error))) {
         return false;
     }
     struct bytes size = {0};
     append_size(&size, (double)bytes);
-    printf("%s %s: %s\n", is_trial ? "would remove" : "removed", name, bytes_str(&size).data);
+    printf("%s %s: %s\n", is_dry_run ? "would remove" : "removed", name, bytes_str(&size).data);
     bytes_free(&size);
     if (known && known->base) {
         say("its base stays; onepass rm %s removes that", known->base->repository);
     }
     for (size_t i = 0; known && catalog_at(i); i++) {
         const struct known_model *other = catalog_at(i);
-        const bool is_sibling = !is_trial && other != known && strcmp(other->repository, known->repository) == 0;
+        const bool is_sibling = !is_dry_run && other != known && strcmp(other->repository, known->repository) == 0;
         if (is_sibling && cleanup_measure(&bytes, cached_part_of(other), error) && bytes) {
             say("%s, of the same repository, stays", other->name);
         }
@@ -49,20 +48,17 @@ static bool remove_model(const char *name, bool is_trial, struct error *error) {
 }
 
 static int run(const struct command *command, int argc, char **argv) {
-    bool is_trial = false;
-    const struct flag flags[] = {{"dry-run", NULL, "only say how much would be freed", take_switch, &is_trial}, {0}};
-    struct operands models;
+    bool is_dry_run = false;
+    const struct flag flags[] = {{"dry-run", NULL, "only say how much would be freed", take_switch, &is_dry_run}, {0}};
+    const struct operands models = parse_arguments(command, flags, SIZE_MAX, argc, argv);
     int exit_code = EXIT_OK;
-    if (!parse_arguments(&models, &exit_code, command, flags, SIZE_MAX, argc, argv)) {
-        return exit_code;
-    }
     if (models.count == 0) {
         say("name a model; onepass models --cached lists them");
         return EXIT_USAGE;
     }
     for (size_t i = 0; i < models.count; i++) {
         struct error error;
-        exit_code = remove_model(models.items[i], is_trial, &error) ? exit_code : say_error(&error);
+        exit_code = remove_model(models.items[i], is_dry_run, &error) ? exit_code : say_error(&error);
     }
     return finish_output(exit_code);
 }

@@ -3,15 +3,65 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/os.h"
 #include "cli/cli.h"
-#include "cli/serve_flags.h"
 #include "models/catalog.h"
 #include "runtime/registry.h"
+#include "server/http/server.h"
+
+enum { MAX_BODY_SIZE = 1 << 30, PORT_NOT_SET = 1 << 16, HOST_SIZE = 256 };
+
+static bool take_port(void *target, const char *value, struct error *error) {
+    return (take_unsigned(target, value, error) && *(unsigned *)target <= UINT16_MAX) ||
+           FAIL(error, ERROR_USAGE, "\"%s\" is not a port from 0 to %d", value, UINT16_MAX);
+}
+
+static bool take_body_size(void *target, const char *value, struct error *error) {
+    size_t *size = target;
+    return (read_size(size, value, MAX_BODY_SIZE) && *size > 0) ||
+           FAIL(error, ERROR_USAGE, "\"%s\" is not a size from 1 to 1G, such as 65536, 512K or 64M", value);
+}
+
+static bool take_log_format(void *target, const char *value, struct error *error) {
+    static const char *const names[] = {[LOG_OFF] = "off", [LOG_TEXT] = "text", [LOG_JSON] = "json"};
+    for (enum log_format format = LOG_OFF; format <= LOG_JSON; format++) {
+        if (strcmp(value, names[format]) == 0) {
+            *(enum log_format *)target = format;
+            return true;
+        }
+    }
+    return FAIL(error, ERROR_USAGE, "\"%s\" is not text, json or off", value);
+}
+
+// Takes the host and the port that no flag gave from OMNI_JEV_BIND, or else 127.0.0.1:8080. `host` is storage.
+static bool default_address(struct http_options *options, char host[HOST_SIZE], struct error *error) {
+    if (options->host && options->port != PORT_NOT_SET) {
+        return true;
+    }
+    const char *address = getenv("OMNI_JEV_BIND");
+    if (!address || !*address) {
+        address = "127.0.0.1:8080";
+    }
+    const char *colon = strrchr(address, ':');
+    struct str name = {address, colon ? (size_t)(colon - address) : 0};
+    if (name.size >= 2 && name.data[0] == '[' && name.data[name.size - 1] == ']') {
+        name = (struct str){name.data + 1, name.size - 2};
+    }
+    unsigned port;
+    if (name.size == 0 || name.size >= HOST_SIZE || !take_port(&port, colon + 1, error)) {
+        return FAIL(error, ERROR_USAGE, "OMNI_JEV_BIND: \"%s\" is not HOST:PORT, such as 127.0.0.1:8080 or [::1]:8080",
+                    address);
+    }
+    snprintf(host, HOST_SIZE, "%.*s", (int)name.size, name.data);
+    options->host = options->host ? options->host : host;
+    options->port = options->port != PORT_NOT_SET ? options->port : port;
+    return true;
+}
 
 struct loader {
     const onepass_options *options;
@@ -135,11 +185,7 @@ static int run(const struct command *command, int argc, char **argv) {
          &http.upload_seconds},
         {0},
     };
-    struct operands models;
-    int exit_code;
-    if (!parse_arguments(&models, &exit_code, command, flags, MAX_MODELS, argc, argv)) {
-        return exit_code;
-    }
+    const struct operands models = parse_arguments(command, flags, MAX_MODELS, argc, argv);
     options.models = models.items;
     options.model_count = models.count;
     options.max_queued_tokens = max_queued_tokens;

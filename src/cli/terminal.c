@@ -1,6 +1,4 @@
-// Messages and the progress bar, on standard error.
-#include "cli/terminal.h"
-
+// Prints messages and the progress bar on standard error.
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -9,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "base/utf8.h"
+#include "base/printable.h"
 #include "cli/cli.h"
 #include "runtime/options.h"
 
@@ -26,19 +24,6 @@ static struct {
     double next_time;
     uint64_t start_count;
 } bar;
-
-void append_harmless(struct bytes *out, struct str text) {
-    for (size_t at = 0; at < text.size;) {
-        uint32_t code_point;
-        const size_t length = utf8_decode(&code_point, text.data + at, text.size - at);
-        if (length == 0 || code_point < 0x20 || (code_point >= 0x7F && code_point < 0xA0)) {
-            bytes_printf(out, "\\x%02x", code_point);
-        } else {
-            bytes_append(out, (struct str){text.data + at, length});
-        }
-        at += max_size(length, 1);
-    }
-}
 
 void append_size(struct bytes *out, double bytes) {
     static const char *const units[] = {"B", "kB", "MB", "GB", "TB"};
@@ -64,7 +49,7 @@ void say(const char *format, ...) {
     va_end(arguments);
 
     struct bytes line = {0};
-    append_harmless(&line, str_of(message));
+    append_printable(&line, str_of(message));
     flockfile(stderr);
     erase_bar();
     fprintf(stderr, "onepass: %s\n", bytes_str(&line).data);
@@ -77,10 +62,10 @@ static void show_note(void *context, const char *message) {
     say("%s", message);
 }
 
-static void describe_progress(struct bytes *line, uint64_t done, uint64_t total, bool in_rows, double now) {
+static void describe_progress(struct bytes *line, uint64_t done, uint64_t total, bool in_records, double now) {
     const double rate = (double)(done - bar.start_count) / (now - bar.start_time);
     bytes_printf(line, "%3.0f%% of ", 100.0 * (double)done / (double)total);
-    if (in_rows) {
+    if (in_records) {
         bytes_printf(line, "%zu rows, %.*f rows", (size_t)total, rate < 1 ? 2 : rate < 100, rate);
     } else {
         append_size(line, (double)total);
@@ -103,7 +88,7 @@ static void draw_bar(const char *task, const struct bytes *figures, double share
         bytes_append_char(&line, (double)cell < share * BAR_CELLS ? '#' : ' ');
     }
     bytes_printf(&line, "] %s  ", bytes_str(figures).data);
-    append_harmless(&line, str_of(task));
+    append_printable(&line, str_of(task));
     struct winsize window = {0};
     const int columns = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
     fprintf(stderr, "\r%.*s\033[K", columns - 1, bytes_str(&line).data); // a line that wraps cannot be redrawn
@@ -111,7 +96,7 @@ static void draw_bar(const char *task, const struct bytes *figures, double share
     bytes_free(&line);
 }
 
-static void update_bar(const char *task, uint64_t done, uint64_t total, bool in_rows) {
+static void update_bar(const char *task, uint64_t done, uint64_t total, bool in_records) {
     const bool on_terminal = isatty(STDERR_FILENO);
     const double now = clock_now();
     flockfile(stderr);
@@ -126,7 +111,7 @@ static void update_bar(const char *task, uint64_t done, uint64_t total, bool in_
     } else if (now >= bar.next_time) {
         bar.next_time = now + (on_terminal ? terminal_interval : log_interval);
         struct bytes figures = {0};
-        describe_progress(&figures, done, total, in_rows, now);
+        describe_progress(&figures, done, total, in_records, now);
         if (on_terminal) {
             draw_bar(task, &figures, (double)done / (double)total);
         } else {
@@ -142,9 +127,12 @@ static void show_progress(void *context, const char *task, uint64_t done, uint64
     update_bar(task, done, total, false);
 }
 
-void show_row_progress(const char *task, size_t done, size_t total) {
+static void show_record_progress(void *context, const char *task, uint64_t done, uint64_t total) {
+    (void)context;
     update_bar(task, done, total, true);
 }
+
+const struct reporter record_reporter = {.note = show_note, .progress = show_record_progress};
 
 onepass_options terminal_options(void) {
     return (onepass_options){.size = sizeof(onepass_options), .on_note = show_note, .on_progress = show_progress};

@@ -1,14 +1,13 @@
-// onepass tokenize: JSON strings in, lists of ids out.
+// onepass tokenize: turns JSON strings into lists of token ids.
 #include <sys/stat.h>
 
 #include "base/utf8.h"
 #include "cli/cli.h"
-#include "cli/lines.h"
 #include "models/catalog.h"
 #include "runtime/model.h"
 #include "runtime/options.h"
 
-struct tokenizing {
+struct tokenize_task {
     const struct tokenizer *tokenizer;
     bool offsets;
     bool keeps_control_as_text;
@@ -34,7 +33,7 @@ static bool print_offsets(struct bytes *out, const struct tokens *tokens, struct
 
 static bool tokenize_line(struct bytes *out, struct str line, struct arena *arena, const void *context,
                           struct error *error) {
-    const struct tokenizing *task = context;
+    const struct tokenize_task *task = context;
     const struct json *value = json_parse(line, (struct json_rules){.max_values = 1024}, arena, error);
     if (!value) {
         error_prefix(error, "each line must be a JSON string, in quotes");
@@ -58,7 +57,7 @@ static bool tokenize_line(struct bytes *out, struct str line, struct arena *aren
 }
 
 static int run(const struct command *command, int argc, char **argv) {
-    struct tokenizing task = {0};
+    struct tokenize_task task = {0};
     onepass_options options = terminal_options();
     const struct flag flags[] = {
         {"offsets", NULL, "print {\"ids\":[...],\"offsets\":[[start,end],...]}, in code points", take_switch,
@@ -68,11 +67,7 @@ static int run(const struct command *command, int argc, char **argv) {
         ZERO_SHOT_FLAG(options),
         {0},
     };
-    struct operands operands;
-    int exit_code;
-    if (!parse_arguments(&operands, &exit_code, command, flags, 1, argc, argv)) {
-        return exit_code;
-    }
+    const struct operands operands = parse_arguments(command, flags, 1, argc, argv);
     const char *argument = operands.count ? operands.items[0] : DEFAULT_MODEL;
     struct model model = {0};
     struct error error;
@@ -82,7 +77,7 @@ static int run(const struct command *command, int argc, char **argv) {
                             ? (model.layout.tokenizer = tokenizer_open(argument, &error)) != NULL
                             : model_open(&model, argument, layout_options_of(&options), reporter_of(&options), &error);
     task.tokenizer = model.layout.tokenizer;
-    exit_code = opened ? map_lines(tokenize_line, &task) : say_error(&error);
+    const int exit_code = opened ? map_lines(tokenize_line, &task) : say_error(&error);
     model_close(&model);
     return exit_code;
 }

@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 
-enum { MAX_LINKS = 40, MAX_DRAFT_NAMES = 1000 };
+enum { MAX_LINKS = 40, MAX_TEMP_NAMES = 1000 };
 
 static bool fail_to_write(const char *path, struct error *error) {
     return FAIL(error, ERROR_FILE, "cannot write %s: %s", path, strerror(errno));
@@ -25,37 +25,36 @@ bool write_all(int descriptor, struct str bytes) {
     return true;
 }
 
-// Such as /dev/stdout or a link, which a rename would replace.
+// A special file is a device or a link, such as /dev/stdout, which a rename would replace.
 static bool is_special(const char *path) {
     struct stat status;
     return lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
 }
 
-// With its last slash.
+// The size includes the folder's last slash.
 static size_t folder_size(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? (size_t)(slash - path) + 1 : 0;
 }
 
 // Creates a file in the folder of `path`, under a name that no file has.
-static int open_draft(char draft[PATH_MAX], const char *path) {
+static int open_temp(char temp[PATH_MAX], const char *path) {
     int descriptor = -1;
     errno = EEXIST;
-    for (int number = 0; descriptor < 0 && errno == EEXIST && number < MAX_DRAFT_NAMES; number++) {
+    for (int number = 0; descriptor < 0 && errno == EEXIST && number < MAX_TEMP_NAMES; number++) {
         errno = ENAMETOOLONG;
-        if (snprintf(draft, PATH_MAX, "%.*s.onepass-%d-%d", (int)folder_size(path), path, getpid(), number) <
-            PATH_MAX) {
-            descriptor = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (snprintf(temp, PATH_MAX, "%.*s.onepass-%d-%d", (int)folder_size(path), path, getpid(), number) < PATH_MAX) {
+            descriptor = open(temp, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         }
     }
     return descriptor;
 }
 
 bool save_file(const char *path, struct str contents, struct error *error) {
-    char draft[PATH_MAX];
+    char temp[PATH_MAX];
     const bool is_in_place = is_special(path);
     const int descriptor =
-        is_in_place ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : open_draft(draft, path);
+        is_in_place ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : open_temp(temp, path);
     if (descriptor < 0) {
         return fail_to_write(path, error);
     }
@@ -63,17 +62,17 @@ bool save_file(const char *path, struct str contents, struct error *error) {
     if (!is_in_place && stat(path, &old) == 0) {
         fchmod(descriptor, old.st_mode & 0777); // a private file stays private, where the file system has modes
     }
-    const bool ok = (write_all(descriptor, contents) &&
-                     (is_in_place || (fdatasync(descriptor) == 0 && rename(draft, path) == 0))) ||
-                    fail_to_write(path, error);
+    const bool ok =
+        (write_all(descriptor, contents) && (is_in_place || (fdatasync(descriptor) == 0 && rename(temp, path) == 0))) ||
+        fail_to_write(path, error);
     close(descriptor);
     if (!ok && !is_in_place) {
-        unlink(draft);
+        unlink(temp);
     }
     return ok;
 }
 
-// False for a terminal, a pipe or a device, which can be shared without loss.
+// Returns false for a terminal, a pipe or a device, which can be shared without loss.
 static bool id_of_status(struct file_id *id, const struct stat *status) {
     *id = (struct file_id){.device = status->st_dev, .inode = status->st_ino};
     return S_ISREG(status->st_mode);
@@ -84,7 +83,7 @@ static bool id_of_descriptor(struct file_id *id, int descriptor) {
     return fstat(descriptor, &status) == 0 && id_of_status(id, &status);
 }
 
-// Where opening `path` would create a file: a link that leads nowhere is followed to its end. Sets errno on failure.
+// Finds where opening `path` would create a file, following a dangling link to its end. Sets errno on failure.
 static bool id_of_absent(struct file_id *id, const char *path) {
     char place[2 * PATH_MAX];
     char target[PATH_MAX];
@@ -106,7 +105,7 @@ static bool id_of_absent(struct file_id *id, const char *path) {
     return true;
 }
 
-// The name of the output that is this file, or NULL.
+// Returns the name of the output that is this file, or NULL.
 static const char *find_output(const struct output_files *outputs, const struct file_id *id) {
     for (size_t i = 0; i < outputs->count; i++) {
         const struct file_id *other = &outputs->ids[i];
@@ -159,29 +158,30 @@ bool check_savable(const char *path, struct error *error) {
     if (!path || is_special(path)) {
         return true;
     }
-    char draft[PATH_MAX];
-    const int descriptor = open_draft(draft, path);
+    char temp[PATH_MAX];
+    const int descriptor = open_temp(temp, path);
     if (descriptor < 0) {
         return fail_to_write(path, error);
     }
     close(descriptor);
-    unlink(draft);
+    unlink(temp);
     return true;
 }
 
-static bool spare(const struct output_files *outputs, const struct file_id *id, const char *input,
-                  struct error *error) {
+static bool check_input(const struct output_files *outputs, const struct file_id *id, const char *input,
+                        struct error *error) {
     const char *output = find_output(outputs, id);
     return !output || FAIL(error, ERROR_USAGE, "%s is an input, read as %s; write to another file", output, input);
 }
 
-bool output_files_spare(const struct output_files *outputs, const char *input, struct error *error) {
+bool output_files_check_input(const struct output_files *outputs, const char *input, struct error *error) {
     struct stat status;
     struct file_id id;
-    return !input || stat(input, &status) != 0 || !id_of_status(&id, &status) || spare(outputs, &id, input, error);
+    return !input || stat(input, &status) != 0 || !id_of_status(&id, &status) ||
+           check_input(outputs, &id, input, error);
 }
 
-bool output_files_spare_stdin(const struct output_files *outputs, struct error *error) {
+bool output_files_check_stdin(const struct output_files *outputs, struct error *error) {
     struct file_id id;
-    return !id_of_descriptor(&id, STDIN_FILENO) || spare(outputs, &id, "standard input", error);
+    return !id_of_descriptor(&id, STDIN_FILENO) || check_input(outputs, &id, "standard input", error);
 }

@@ -1,16 +1,11 @@
-// An input is a byte of options and a CSV, TSV or JSON file. If the table opens, no row of the file vanishes: each line
-// with data lies in a row, and an array has a row for each item.
+// An input is a byte of options and a CSV, TSV or JSON file. If the table opens, no record of the file vanishes: each
+// line with data lies in a record, and an array has a record for each item.
 #include <ctype.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cli/cli.h"
 #include "dataset/table/table.h"
 #include "fuzz.h"
-
-void say(const char *format, ...) {
-    (void)format;
-}
 
 // The file as the readers see it. The last byte is a line feed.
 static struct str decode(struct table *table, struct arena *arena) {
@@ -38,40 +33,42 @@ static bool is_at_line_end(const struct text_file *file) {
     return window.size == 0 || window.data[0] == '\n';
 }
 
-// Marks the lines that each row covers. In delimited text, a row covers a further line for each line end in its cells.
-static void read_rows(bool *is_covered, size_t line_count, struct table *table) {
-    for (size_t number = 1, previous = 0; number <= table->row_count + 1; number++) {
+// Marks the lines that each record covers. In delimited text, a record covers a further line for each line end in its
+// cells.
+static void read_records(bool *is_covered, size_t line_count, struct table *table) {
+    for (size_t number = 1, previous = 0; number <= table->record_count + 1; number++) {
         struct arena arena = {0};
         struct error error;
-        struct row row;
-        REQUIRE(table_next(&row, table, &arena, &error) && (row.line == 0) == (number > table->row_count));
-        REQUIRE(row.line == 0 || row.line >= previous + (table->kind != TABLE_JSON_VALUES));
-        previous = row.line;
-        for (size_t i = 0; table->kind == TABLE_CSV && i < row.fields.count; i++) {
+        struct record record;
+        REQUIRE(table_next(&record, table, &arena, &error) && (record.line == 0) == (number > table->record_count));
+        REQUIRE(record.line == 0 || record.line >= previous + (table->kind != TABLE_JSON_VALUES));
+        previous = record.line;
+        for (size_t i = 0; table->kind == TABLE_CSV && i < record.fields.count; i++) {
             struct bytes quoted = {0};
-            json_print(&quoted, &row.fields.members[i].value);
+            json_print(&quoted, &record.fields.members[i].value);
             require_json(bytes_str(&quoted));
             bytes_free(&quoted);
-            previous += line_ends_in(json_string(&row.fields.members[i].value));
+            previous += line_ends_in(json_string(&record.fields.members[i].value));
         }
-        if (row.fault && table->kind == TABLE_CSV && is_at_line_end(&table->file)) {
-            previous = table->file.line; // a row that is refused for its width does not keep all of its cells
+        if (record.fault && table->kind == TABLE_CSV && is_at_line_end(&table->file)) {
+            previous = table->file.line; // a record that is refused for its width does not keep all of its cells
         }
         REQUIRE(previous <= line_count);
-        for (size_t line = row.line; line <= previous; line++) {
+        for (size_t line = record.line; line <= previous; line++) {
             is_covered[line] = true;
         }
         arena_free(&arena);
     }
 }
 
-// A line below the header that no row covers is blank or repeats the header, so it has no letter that the header lacks.
+// A line below the header that no record covers is blank or repeats the header, so it has no letter that the header
+// lacks.
 static void require_covered(const bool *is_covered, struct str text, const struct table *table) {
     bool is_in_header[256] = {0};
-    size_t header_end = table->header_line;
-    for (size_t i = 0; table->header_line && i < table->column_count; i++) {
-        for (size_t at = 0; at < table->headings[i].size; at++) {
-            is_in_header[(uint8_t)table->headings[i].data[at]] = true;
+    size_t header_end = table->csv.header_line;
+    for (size_t i = 0; table->csv.header_line && i < table->columns.count; i++) {
+        for (size_t at = 0; at < table->columns.headings[i].size; at++) {
+            is_in_header[(uint8_t)table->columns.headings[i].data[at]] = true;
         }
     }
     for (size_t at = 0, line = 1; at < text.size; line += text.data[at++] == '\n') {
@@ -88,22 +85,22 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     REQUIRE(descriptor >= 0 && write(descriptor, data + 1, size - 1) == (ssize_t)size - 1);
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
-    const struct table_options options = {.quoting = (enum quoting)((data[0] & 3) % 3),
-                                          .has_no_header = data[0] & 4,
+    const struct table_options options = {.csv.quoting = (enum quoting)((data[0] & 3) % 3),
+                                          .csv.has_no_header = data[0] & 4,
                                           .encoding = data[0] & 8 ? "shift_jis" : NULL,
-                                          .needed = &STR("text"),
-                                          .needed_count = 1};
+                                          .csv.needed = &STR("text"),
+                                          .csv.needed_count = 1};
     struct table table = {0};
     struct error error;
-    if (table_open(&table, path, &options, &error)) {
+    if (table_open(&table, path, &options, &(struct reporter){0}, &error)) {
         struct arena arena = {0};
         const struct str text = decode(&table, &arena);
         const size_t line_count = line_ends_in(text);
         bool *is_covered = ARENA_NEW(&arena, bool, line_count + 1);
-        read_rows(is_covered, line_count, &table);
+        read_records(is_covered, line_count, &table);
         if (table.kind == TABLE_JSON_VALUES) {
             const struct json *whole = json_parse(text, (struct json_rules){0}, &arena, &error);
-            REQUIRE(!whole || table.row_count == (whole->type == JSON_ARRAY ? whole->count : 1));
+            REQUIRE(!whole || table.record_count == (whole->type == JSON_ARRAY ? whole->count : 1));
         } else {
             require_covered(is_covered, text, &table);
         }

@@ -3,12 +3,23 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "cli/terminal.h"
-#include "dataset/answer.h"
+#include "base/printable.h"
+#include "client/client.h"
 
 const char *const view_titles[VIEW_COUNT] = {"All rows", "Held out", "Held out, fitted"};
 
-enum figure { ROWS, ACCURACY, INTERVAL, BASELINE, BRIER, LOG_LOSS, CALIBRATION_ERROR, THRESHOLD, COVERAGE, AT_LEAST };
+enum figure {
+    RECORDS,
+    ACCURACY,
+    INTERVAL,
+    BASELINE,
+    BRIER,
+    LOG_LOSS,
+    CALIBRATION_ERROR,
+    THRESHOLD,
+    COVERAGE,
+    AT_LEAST
+};
 
 void figure_title(char text[FIGURE_SIZE], size_t figure, double precision) {
     static const char *const titles[FIGURE_COUNT] = {
@@ -22,8 +33,8 @@ void figure_title(char text[FIGURE_SIZE], size_t figure, double precision) {
     }
 }
 
-void threshold_text(char text[FIGURE_SIZE], struct cut cut) {
-    snprintf(text, FIGURE_SIZE, cut.count ? "%.6f" : "none", floor(cut.threshold * 1e6) / 1e6);
+void threshold_text(char text[FIGURE_SIZE], struct cutoff cutoff) {
+    snprintf(text, FIGURE_SIZE, cutoff.count ? "%.6f" : "none", floor(cutoff.threshold * 1e6) / 1e6);
 }
 
 void share_text(char text[FIGURE_SIZE], size_t part, size_t whole) {
@@ -31,9 +42,9 @@ void share_text(char text[FIGURE_SIZE], size_t part, size_t whole) {
 }
 
 void figure_text(char text[FIGURE_SIZE], size_t figure, const struct metrics *metrics) {
-    const struct cut cut = metrics->cut;
+    const struct cutoff cutoff = metrics->cutoff;
     switch (figure) {
-    case ROWS:
+    case RECORDS:
         snprintf(text, FIGURE_SIZE, "%zu", metrics->count);
         break;
     case ACCURACY:
@@ -45,14 +56,14 @@ void figure_text(char text[FIGURE_SIZE], size_t figure, const struct metrics *me
                  100 * wilson_bound(metrics->right, metrics->count, 1));
         break;
     case THRESHOLD:
-        threshold_text(text, cut);
+        threshold_text(text, cutoff);
         break;
     case COVERAGE:
-        snprintf(text, FIGURE_SIZE, "%zu (%.1f%%)", cut.count, 100 * share_of(cut.count, metrics->count));
+        snprintf(text, FIGURE_SIZE, "%zu (%.1f%%)", cutoff.count, 100 * share_of(cutoff.count, metrics->count));
         break;
     case AT_LEAST:
-        snprintf(text, FIGURE_SIZE, cut.count ? "%.1f%% (>%.0f%%)" : "-", 100 * share_of(cut.right, cut.count),
-                 floor(100 * wilson_bound(cut.right, cut.count, -1)));
+        snprintf(text, FIGURE_SIZE, cutoff.count ? "%.1f%% (>%.0f%%)" : "-", 100 * share_of(cutoff.right, cutoff.count),
+                 floor(100 * wilson_bound(cutoff.right, cutoff.count, -1)));
         break;
     default:
         snprintf(text, FIGURE_SIZE, "%.4f",
@@ -62,25 +73,26 @@ void figure_text(char text[FIGURE_SIZE], size_t figure, const struct metrics *me
     }
 }
 
-void describe_fit(struct bytes *out, const struct results *results, const struct finding *finding, unsigned network) {
-    const struct fit *fit = &finding->fits[network];
+void describe_fit(struct bytes *out, const struct results *results, const struct question_result *result,
+                  unsigned network) {
+    const struct fit *fit = &result->fits[network];
     if (results->networks[network].variant.size > 0) {
         bytes_append(out, STR("The "));
-        append_harmless(out, results->networks[network].variant);
+        append_printable(out, results->networks[network].variant);
         bytes_append(out, STR(" weights: "));
     }
     if (!has_adjustment(fit)) {
-        bytes_printf(out, "A fit needs %d rows and there were %zu, so these answers are left as they were.", LEAST_ROWS,
-                     fit->row_count);
+        bytes_printf(out, "A fit needs %d rows and there were %zu, so these answers are left as they were.",
+                     MIN_RECORDS, fit->record_count);
         return;
     }
     bytes_printf(out, "A temperature of %.3g and the options' biases were fitted on %zu rows.",
-                 fit->adjustment.temperature, fit->row_count);
+                 fit->adjustment.temperature, fit->record_count);
     size_t unlabelled = 0;
-    for (size_t option = 0; option < finding->question->option_count; option++) {
+    for (size_t option = 0; option < result->question->option_count; option++) {
         if (fit->adjustment.is_unlabelled[option]) {
             bytes_append(out, unlabelled++ ? STR(", \"") : STR(" No labelled row among them has \""));
-            append_harmless(out, answer_name(finding->question, option));
+            append_printable(out, answer_name(result->question, option));
             bytes_append_char(out, '"');
         }
     }

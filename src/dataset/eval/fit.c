@@ -1,18 +1,18 @@
 // The logits are slope * log(p) + bias, so the loss is convex in (biases, slope), and Newton's method finds its
-// minimum. Only options that some row is labelled with take part: the rows say of any other just that it is rare in
-// this file, and a fit would erase a catch-all such as "other".
+// minimum. Only options that some record is labelled with take part. Of any other option the records say only that it
+// is rare in this file, and a fit would erase a catch-all such as "other".
 #include "dataset/eval/fit.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "dataset/answer.h"
+#include "client/client.h"
 #include "models/common/softmax.h"
 
 enum { MAX_STEPS = 100, MAX_HALVINGS = 40, SEARCH_STEPS = 30, MAX_SIZE = QUESTION_MAX_OPTIONS + 1 };
 
-// A Gaussian prior around "no change", of this inverse variance. Without it, labels that are all right would send a
+// The inverse variance of a Gaussian prior around "no change". Without it, labels that are all right would send a
 // value to infinity.
 static const double prior_weight = 0.25;
 static const double least_slope = 1e-3; // a model that is worse than chance is flattened, never reversed
@@ -25,7 +25,7 @@ struct problem {
     struct fold fold;
     bool is_labelled[QUESTION_MAX_OPTIONS];
     size_t size;       // the labelled options' biases, then the slope
-    size_t free_count; // of those, from the first
+    size_t free_count; // how many of those values, from the first, may change
     double gradient[MAX_SIZE];
     double hessian[MAX_SIZE][MAX_SIZE]; // its lower triangle
 };
@@ -60,8 +60,8 @@ static double loss_at(struct problem *problem, const double *point, bool with_de
             problem->hessian[i][i] = prior_weight;
         }
     }
-    for (size_t row = 0; row < problem->samples->count; row++) {
-        const struct sample *sample = sample_at(problem->samples, row);
+    for (size_t index = 0; index < problem->samples->count; index++) {
+        const struct sample *sample = sample_at(problem->samples, index);
         if (!is_fitted_on(sample, problem->fold)) {
             continue;
         }
@@ -129,7 +129,7 @@ static void minimise(double *point, struct problem *problem) {
     }
 }
 
-// With every logit scaled by `factor`.
+// Every logit is scaled by `factor`.
 static void make_adjustment(struct adjustment *adjustment, const struct problem *problem, const double *point,
                             double factor) {
     adjustment->temperature = 1 / (factor * point[problem->size - 1]);
@@ -139,14 +139,14 @@ static void make_adjustment(struct adjustment *adjustment, const struct problem 
     }
 }
 
-// How badly the answer's own probability tells whether it is right, with every logit scaled by exp(sharpening).
+// Returns the log loss of the answer's own probability, with every logit scaled by exp(sharpening).
 static double answer_loss(const struct problem *problem, const double *point, double sharpening) {
     const struct samples *samples = problem->samples;
     struct adjustment adjustment;
     make_adjustment(&adjustment, problem, point, exp(sharpening));
     double loss = sharpening_prior_weight * sharpening * sharpening / 2;
-    for (size_t row = 0; row < samples->count; row++) {
-        const struct sample *sample = sample_at(samples, row);
+    for (size_t index = 0; index < samples->count; index++) {
+        const struct sample *sample = sample_at(samples, index);
         if (!is_fitted_on(sample, problem->fold)) {
             continue;
         }
@@ -159,9 +159,8 @@ static double answer_loss(const struct problem *problem, const double *point, do
     return loss;
 }
 
-// Among many options, the few rows whose label is far down the ranking flatten the likeliest fit, and the answer's
-// probability, which thresholds are put on, comes out too low. One factor on all logits mends that, and keeps their
-// ranking.
+// Among many options, the few records whose label is far down the ranking flatten the fit. The answer's probability,
+// which thresholds are put on, then comes out too low. One factor on all logits corrects that, and keeps their ranking.
 static double find_sharpening(const struct problem *problem, const double *point) {
     double low = -log(most_sharpening);
     double high = log(most_sharpening);
@@ -183,8 +182,8 @@ bool fit_adjustment(struct adjustment *adjustment, const struct samples *samples
         return FAIL_MEMORY(error);
     }
     size_t slope = 0;
-    for (size_t row = 0; row < samples->count; row++) {
-        const struct sample *sample = sample_at(samples, row);
+    for (size_t index = 0; index < samples->count; index++) {
+        const struct sample *sample = sample_at(samples, index);
         if (is_fitted_on(sample, fold) && !problem->is_labelled[sample->label]) {
             problem->is_labelled[sample->label] = true;
             slope++;
@@ -200,7 +199,7 @@ bool fit_adjustment(struct adjustment *adjustment, const struct samples *samples
         problem->free_count--;
         minimise(point, problem);
     }
-    const double sharpening = slope > 2 ? find_sharpening(problem, point) : 1; // with two, the losses are the same
+    const double sharpening = slope > 2 ? find_sharpening(problem, point) : 1; // two options need none
     make_adjustment(adjustment, problem, point, sharpening);
     free(problem);
     return true;

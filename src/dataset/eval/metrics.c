@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "dataset/answer.h"
+#include "client/client.h"
 
 struct outcome {
     double probability;
@@ -17,19 +17,19 @@ static int likeliest_first(const void *left, const void *right) {
     return (a < b) - (a > b);
 }
 
-// Sorts the outcomes. Draws the curve too, if given `metrics`. A threshold cannot part equal probabilities.
-static struct cut find_cut(struct outcome *outcomes, size_t count, double precision, struct metrics *metrics) {
+// Sorts the outcomes, and also fills the curve if given `metrics`. A threshold cannot part equal probabilities.
+static struct cutoff find_cutoff(struct outcome *outcomes, size_t count, double precision, struct metrics *metrics) {
     qsort(outcomes, count, sizeof *outcomes, likeliest_first);
-    struct cut best = {0};
-    struct cut cut = {0};
+    struct cutoff best = {0};
+    struct cutoff cutoff = {0};
     for (size_t i = 0; i < count; i++) {
-        cut = (struct cut){outcomes[i].probability, i + 1, cut.right + outcomes[i].is_right};
-        if (i + 1 < count && outcomes[i + 1].probability == cut.threshold) {
+        cutoff = (struct cutoff){outcomes[i].probability, i + 1, cutoff.right + outcomes[i].is_right};
+        if (i + 1 < count && outcomes[i + 1].probability == cutoff.threshold) {
             continue;
         }
-        best = share_of(cut.right, cut.count) >= precision ? cut : best;
-        if (metrics && cut.count * COVERAGE_POINTS >= metrics->curve_count * count) {
-            metrics->curve[metrics->curve_count++] = cut;
+        best = share_of(cutoff.right, cutoff.count) >= precision ? cutoff : best;
+        if (metrics && cutoff.count * COVERAGE_POINTS >= metrics->curve_count * count) {
+            metrics->curve[metrics->curve_count++] = cutoff;
         }
     }
     return best;
@@ -72,22 +72,22 @@ bool metrics_measure(struct metrics *metrics, const struct samples *samples, boo
     *metrics = (struct metrics){.count = samples->count,
                                 .option_count = options,
                                 .confusion = ARENA_NEW(arena, size_t, options * options),
-                                .option_cuts = ARENA_NEW(arena, struct cut, options)};
+                                .option_cutoffs = ARENA_NEW(arena, struct cutoff, options)};
     struct outcome *outcomes = calloc(samples->count + 1, sizeof *outcomes);
-    const bool ok = (outcomes && metrics->confusion && metrics->option_cuts) || FAIL_MEMORY(error);
+    const bool ok = (outcomes && metrics->confusion && metrics->option_cutoffs) || FAIL_MEMORY(error);
     for (size_t i = 0; ok && i < samples->count; i++) {
         add_sample(metrics, &outcomes[i], sample_at(samples, i));
     }
     if (ok) {
         take_means(metrics, is_noul);
-        metrics->cut = find_cut(outcomes, samples->count, precision, metrics);
+        metrics->cutoff = find_cutoff(outcomes, samples->count, precision, metrics);
     }
     for (size_t option = 0; ok && option < options; option++) {
         for (size_t i = 0; i < samples->count; i++) {
             const struct sample *sample = sample_at(samples, i);
             outcomes[i] = (struct outcome){sample->probabilities[option], sample->label == option};
         }
-        metrics->option_cuts[option] = find_cut(outcomes, samples->count, precision, NULL);
+        metrics->option_cutoffs[option] = find_cutoff(outcomes, samples->count, precision, NULL);
     }
     free(outcomes);
     return ok;

@@ -1,4 +1,4 @@
-// How good a question's answers are. docs/eval.md defines each figure.
+// Measures one question's answers: accuracy, losses, reliability, thresholds and the confusion matrix.
 #pragma once
 
 #include "dataset/eval/samples.h"
@@ -8,12 +8,12 @@ enum { RELIABILITY_BINS = 10, COVERAGE_POINTS = 200 };
 
 struct bin {
     size_t count;
-    double probability; // the mean, of the answers
+    double probability; // the mean of the answers' probabilities
     double accuracy;
 };
 
-// The rows whose probability is at least the threshold. Where no threshold will do, count is 0.
-struct cut {
+// A threshold, and the records whose probability reaches it. Where no threshold will do, count is 0.
+struct cutoff {
     double threshold;
     size_t count;
     size_t right;
@@ -22,18 +22,18 @@ struct cut {
 struct metrics {
     size_t count;
     size_t right;
-    size_t commonest; // rows of the commonest label
+    size_t commonest; // records with the commonest label
     double brier;
     double log_loss;
     double calibration_error;
     struct bin bins[RELIABILITY_BINS];
-    struct cut cut;                        // on the answer's probability: the lowest that reaches the precision
-    struct cut curve[COVERAGE_POINTS + 1]; // from the highest threshold to the lowest
+    struct cutoff cutoff; // the lowest threshold on the answer's probability that reaches the precision
+    struct cutoff curve[COVERAGE_POINTS + 1]; // from the highest threshold to the lowest
     size_t curve_count;
 
     size_t option_count;
-    size_t *confusion;       // [label][answer]
-    struct cut *option_cuts; // the same as `cut`, on each option's own probability
+    size_t *confusion;             // [label][answer]
+    struct cutoff *option_cutoffs; // the same, on each option's own probability
 };
 
 // A noul's Brier score counts one side.
@@ -50,10 +50,10 @@ struct mistake {
     size_t count;
 };
 
-// The commonest first. Returns how many there are, up to `most`.
+// Finds up to `most` mistakes, commonest first. Returns their count.
 size_t metrics_mistakes(struct mistake *mistakes, size_t most, const struct metrics *metrics);
 
-// The ends of Wilson's 95% interval for a share: `side` is -1 or 1.
+// Returns an end of Wilson's 95% interval for a share: `side` is -1 or 1.
 double wilson_bound(size_t right, size_t count, int side);
 
 static inline double share_of(size_t part, size_t whole) {

@@ -1,10 +1,54 @@
-// Fits and scores, so that no row is scored by a fit that saw it.
 #include "dataset/eval/results.h"
 
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "base/option_names.h"
+#include "client/client.h"
 #include "dataset/eval/fit.h"
+
+// Spreadsheets and pandas turn 1 into 1.0, or 1,0.
+static struct str without_zero_decimals(struct str text) {
+    size_t end = text.size;
+    while (end > 0 && text.data[end - 1] == '0') {
+        end--;
+    }
+    const bool has_them =
+        end >= 2 && end < text.size && text.size - end < 3 && (text.data[end - 1] == '.' || text.data[end - 1] == ',');
+    return has_them ? (struct str){text.data, end - 1} : text;
+}
+
+static size_t side_of(struct str label) {
+    static const char *const words[] = {"no", "yes", "false", "true", "0", "1", "n", "y", "f", "t"};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (str_is_any_case(label, words[i])) {
+            return i % 2;
+        }
+    }
+    return NAME_ABSENT;
+}
+
+// Returns the option that a label names, as people write labels, or else NAME_ABSENT or NAME_AMBIGUOUS.
+static size_t label_option(const struct question *question, struct str label) {
+    const struct str number = without_zero_decimals(label);
+    if (question->kind == QUESTION_NOUL) {
+        return side_of(number);
+    }
+    struct str names[QUESTION_MAX_OPTIONS];
+    bool has_numeric_name = false;
+    for (size_t i = 0; i < question->option_count; i++) {
+        names[i] = answer_name(question, i);
+        has_numeric_name |= names[i].size == 1 && names[i].data[0] >= '0' && names[i].data[0] <= '9' &&
+                            !str_equal(names[i], question->options[i].name);
+    }
+    size_t option = names_find(names, question->option_count, label);
+    option = option == NAME_ABSENT ? names_find(names, question->option_count, number) : option;
+    // Where levels are called "1" to "5", a 0 is a mistake and not an index.
+    for (size_t i = 0; option >= question->option_count && !has_numeric_name && i < question->option_count; i++) {
+        option = question->kind == QUESTION_SCORE && str_equal(question->options[i].name, number) ? i : option;
+    }
+    return option;
+}
 
 enum { FOLD_PERCENT = 20 };
 
@@ -24,11 +68,13 @@ static uint32_t bucket_of(struct str state) {
     return (uint32_t)(strtoul(digest, NULL, 16) % 100);
 }
 
-bool results_place(struct sample *sample, struct results *results, const struct item *item, struct arena *arena,
-                   struct error *error) {
+// Sets the network and the bucket of a sample that is to be fitted on. The bucket depends on the state alone, so equal
+// states are held out together, in any order of the records.
+static bool place_sample(struct sample *sample, struct results *results, const struct item *item, struct arena *arena,
+                         struct error *error) {
     const struct json *told = json_get(item->response, "x_network");
     const struct str fingerprint =
-        told ? json_string(json_get(told, "fingerprint")) : results->runner->answerer.fingerprint;
+        told ? json_string(json_get(told, "fingerprint")) : results->runner->identity.fingerprint;
     unsigned index = 0;
     while (index < results->network_count && !str_equal(results->networks[index].fingerprint, fingerprint)) {
         index++;
@@ -55,18 +101,18 @@ bool results_place(struct sample *sample, struct results *results, const struct 
     return true;
 }
 
-static bool refuse_count(const struct finding *finding, size_t count, const char *purpose, struct error *error) {
+static bool refuse_count(const struct question_result *result, size_t count, const char *purpose, struct error *error) {
     return FAIL(error, ERROR_USAGE, "\"%.*s\" has %zu rows %s, and needs %d; label more rows",
-                STR_SHOWN(finding->question->id), count, purpose, LEAST_ROWS);
+                STR_SHOWN(result->question->id), count, purpose, MIN_RECORDS);
 }
 
-// Leaves that fit in the finding. Where a network has too few rows for one, its held-out rows stay as they are.
-static bool fit_network(struct held_out *held, struct finding *finding, struct fold fold, struct error *error) {
-    const struct samples *samples = &finding->samples;
-    struct fit *fit = &finding->fits[fold.network];
-    fit->row_count = 0;
+// Stores the fit, and adds the held-out samples to `held`. With too few records for a fit, those stay as they are.
+static bool fit_network(struct held_out *held, struct question_result *result, struct fold fold, struct error *error) {
+    const struct samples *samples = &result->samples;
+    struct fit *fit = &result->fits[fold.network];
+    fit->record_count = 0;
     for (size_t i = 0; i < samples->count; i++) {
-        fit->row_count += is_fitted_on(sample_at(samples, i), fold);
+        fit->record_count += is_fitted_on(sample_at(samples, i), fold);
     }
     if (has_adjustment(fit) && !fit_adjustment(&fit->adjustment, samples, fold, error)) {
         return false;
@@ -89,57 +135,182 @@ static bool fit_network(struct held_out *held, struct finding *finding, struct f
     return true;
 }
 
-// Fits every network without the buckets from `start` to before `end`. At least one needs enough rows.
-static bool fit_without(struct held_out *held, struct finding *finding, unsigned network_count, unsigned start,
+// Fits every network without the buckets from `start` to before `end`. At least one network needs enough records.
+static bool fit_without(struct held_out *held, struct question_result *result, unsigned network_count, unsigned start,
                         unsigned end, struct error *error) {
-    size_t most_rows = 0;
+    size_t most_records = 0;
     for (unsigned network = 0; network < network_count; network++) {
-        if (!fit_network(held, finding, (struct fold){network, start, end}, error)) {
+        if (!fit_network(held, result, (struct fold){network, start, end}, error)) {
             return false;
         }
-        most_rows = max_size(most_rows, finding->fits[network].row_count);
+        most_records = max_size(most_records, result->fits[network].record_count);
     }
-    return most_rows >= LEAST_ROWS ||
-           refuse_count(finding, most_rows, network_count > 1 ? "of one set of weights to fit on" : "to fit on", error);
+    return most_records >= MIN_RECORDS ||
+           refuse_count(result, most_records, network_count > 1 ? "of one set of weights to fit on" : "to fit on",
+                        error);
 }
 
-static bool fit(struct held_out *held, struct finding *finding, const struct results *results, struct error *error) {
+static bool fit(struct held_out *held, struct question_result *result, const struct results *results,
+                struct error *error) {
     bool ok = true;
     for (unsigned start = 0; ok && !results->hold_out && start < 100; start += FOLD_PERCENT) {
-        ok = fit_without(held, finding, results->network_count, start, start + FOLD_PERCENT, error);
+        ok = fit_without(held, result, results->network_count, start, start + FOLD_PERCENT, error);
     }
-    return ok && fit_without(held, finding, results->network_count, 0, results->hold_out, error) &&
-           (held->after.count >= LEAST_ROWS || refuse_count(finding, held->after.count, "held out", error));
+    return ok && fit_without(held, result, results->network_count, 0, results->hold_out, error) &&
+           (held->after.count >= MIN_RECORDS || refuse_count(result, held->after.count, "held out", error));
 }
 
-static void warn_unless_better(const struct finding *finding) {
-    const struct metrics *before = &finding->views[VIEW_BEFORE];
-    const struct metrics *after = &finding->views[VIEW_AFTER];
+static void warn_unless_better(const struct question_result *result, const struct reporter *reporter) {
+    const struct metrics *before = &result->views[VIEW_BEFORE];
+    const struct metrics *after = &result->views[VIEW_AFTER];
     if (after->log_loss > before->log_loss) {
-        say("the fit of \"%.*s\" does worse on the held-out rows than no fit; label more rows, or do without it",
-            STR_SHOWN(finding->question->id));
+        report_note(
+            reporter,
+            "the fit of \"%.*s\" does worse on the held-out rows than no fit; label more rows, or do without it",
+            STR_SHOWN(result->question->id));
     } else if (after->calibration_error > before->calibration_error) {
-        say("the fit of \"%.*s\" does not lower the calibration error on the held-out rows",
-            STR_SHOWN(finding->question->id));
+        report_note(reporter, "the fit of \"%.*s\" does not lower the calibration error on the held-out rows",
+                    STR_SHOWN(result->question->id));
     }
 }
 
-bool finding_measure(struct finding *finding, const struct results *results, struct arena *arena, struct error *error) {
-    if (finding->samples.count == 0) {
-        return FAIL(error, ERROR_USAGE, "no row could be scored for \"%.*s\"", STR_SHOWN(finding->question->id));
+static bool measure_question(struct question_result *result, const struct results *results, struct arena *arena,
+                             struct error *error) {
+    if (result->samples.count == 0) {
+        return FAIL(error, ERROR_USAGE, "no row could be scored for \"%.*s\"", STR_SHOWN(result->question->id));
     }
-    const struct samples none = {.option_count = finding->samples.option_count};
+    const struct samples none = {.option_count = result->samples.option_count};
     struct held_out held = {none, none};
-    const struct samples *const rows[VIEW_COUNT] = {&finding->samples, &held.before, &held.after};
-    bool ok = !results->fit_path || fit(&held, finding, results, error);
+    const struct samples *const viewed[VIEW_COUNT] = {&result->samples, &held.before, &held.after};
+    bool ok = !results->fit_path || fit(&held, result, results, error);
     for (size_t view = 0; ok && view < view_count(results); view++) {
-        ok = metrics_measure(&finding->views[view], rows[view], finding->question->kind == QUESTION_NOUL,
+        ok = metrics_measure(&result->views[view], viewed[view], result->question->kind == QUESTION_NOUL,
                              results->precision, arena, error);
     }
     if (ok && results->fit_path) {
-        warn_unless_better(finding);
+        warn_unless_better(result, &results->runner->reporter);
     }
     bytes_free(&held.before.data);
     bytes_free(&held.after.data);
     return ok;
+}
+
+// A bare column belongs to the only question, or to the question of its name.
+static bool match_label(struct question_result *result, const char *label, const struct request *request,
+                        struct error *error) {
+    const char *equals = strchr(label, '=');
+    const struct str id = equals ? (struct str){label, (size_t)(equals - label)} : str_of(label);
+    result->column = str_of(equals ? equals + 1 : label);
+    for (size_t i = 0; i < request->question_count; i++) {
+        if (str_equal(request->questions[i].id, id) || (!equals && request->question_count == 1)) {
+            result->question = &request->questions[i];
+            result->samples.option_count = result->question->option_count;
+            return !question_has_labels(result->question) ||
+                   FAIL(error, ERROR_USAGE, "\"%.*s\" is a %s; eval scores a choice, a score or a noul",
+                        STR_SHOWN(result->question->id), question_kind_name(result->question->kind));
+        }
+    }
+    return FAIL(error, ERROR_USAGE, "%s %s names no question; write it as ID=COLUMN, such as %.*s=%s",
+                option_name("label"), label, STR_SHOWN(request->questions[0].id), result->column.data);
+}
+
+bool results_open(struct results *results, const char *const *labels, size_t count, struct error *error) {
+    struct runner *runner = results->runner;
+    struct str *columns = ARENA_NEW(&runner->arena, struct str, count);
+    results->items = ARENA_NEW(&runner->arena, struct question_result, count);
+    bool ok = (columns && results->items) || FAIL_MEMORY(error);
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = match_label(&results->items[i], labels[i], &runner->dataset.request, error);
+        columns[i] = results->items[i].column;
+        for (size_t j = 0; ok && j < i; j++) {
+            ok = results->items[j].question != results->items[i].question ||
+                 FAIL(error, ERROR_USAGE, "\"%.*s\" has two %s", STR_SHOWN(results->items[i].question->id),
+                      option_name("label"));
+        }
+    }
+    ok = ok && dataset_open_table(&runner->dataset, columns, count, &runner->reporter, error);
+    for (; ok && results->count < count; results->count++) {
+        results->items[results->count].column = columns[results->count];
+    }
+    return ok;
+}
+
+// Returns an empty text for no label.
+static struct str label_text(const struct json *value) {
+    switch (value ? value->type : JSON_NULL) {
+    case JSON_NUMBER:
+        return (struct str){value->text, value->count};
+    case JSON_TRUE:
+        return STR("true");
+    case JSON_FALSE:
+        return STR("false");
+    case JSON_ARRAY:
+    case JSON_OBJECT:
+        return str_of(json_type_name(value));
+    default:
+        return str_trim(json_string(value));
+    }
+}
+
+// Sets `label` to the record's label, and returns the option that the label names.
+static size_t read_label(struct str *label, const struct question_result *result, const struct record *record,
+                         struct arena *arena) {
+    *label = label_text(record_get(record, result->column, arena));
+    return label->size ? label_option(result->question, *label) : NAME_ABSENT;
+}
+
+// Refuses a record with a bad label or with none. Any other counts for the questions that it has a label for.
+static void filter_record(void *context, struct item *item) {
+    const struct results *results = context;
+    bool has_label = false;
+    for (const struct question_result *result = results->items; result < results->items + results->count; result++) {
+        struct str label;
+        const size_t option = read_label(&label, result, &item->record, &item->arena);
+        has_label |= label.size > 0;
+        if (label.size && option >= result->question->option_count) {
+            const char *refusal =
+                arena_printf(&item->arena, "its label \"%.*s\" names %s option of \"%.*s\"", STR_SHOWN(label),
+                             option == NAME_ABSENT ? "no" : "more than one", STR_SHOWN(result->question->id));
+            item->refusal = refusal ? refusal : "its label is not an option";
+        }
+    }
+    item->refusal = has_label ? item->refusal : "it has no label";
+}
+
+static bool keep_record(void *context, const struct item *item, struct error *error) {
+    struct results *results = context;
+    struct arena arena = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && item->response && i < results->count; i++) {
+        struct question_result *result = &results->items[i];
+        struct str label;
+        const size_t option = read_label(&label, result, &item->record, &arena);
+        struct sample *sample = option < result->question->option_count ? samples_add(&result->samples) : NULL;
+        if (sample) {
+            sample->label = (uint32_t)option;
+            ok = !results->fit_path || place_sample(sample, results, item, &results->runner->arena, error);
+            answer_read(sample->probabilities, item->response, result->question);
+        }
+        const struct json *mark = json_find(json_get(item->response, "x_calibrated"), result->question->id);
+        ok = ok && (!result->samples.data.failed || FAIL_MEMORY(error)) &&
+             (!results->fit_path || !json_is(mark, JSON_TRUE) ||
+              FAIL(error, ERROR_USAGE, "the server calibrates \"%.*s\" already; fit through one without %s",
+                   STR_SHOWN(result->question->id), option_name("calibrations")));
+    }
+    arena_free(&arena);
+    return ok;
+}
+
+bool results_collect(struct results *results, struct error *error) {
+    bool ok = runner_run(results->runner, (struct runner_handler){filter_record, keep_record, results}, error);
+    for (size_t i = 0; ok && i < results->count; i++) {
+        ok = measure_question(&results->items[i], results, &results->runner->arena, error);
+    }
+    return ok;
+}
+
+void results_free(struct results *results) {
+    for (size_t i = 0; i < results->count; i++) {
+        bytes_free(&results->items[i].samples.data);
+    }
 }

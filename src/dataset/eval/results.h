@@ -1,15 +1,16 @@
-// What an evaluation found, and its three printed forms.
+// An evaluation's results. This module matches label columns to questions, collects a sample from each labelled record
+// of a run, and fits and scores the samples so that no record is scored by a fit that saw it.
 #pragma once
 
 #include "dataset/eval/metrics.h"
-#include "dataset/runner/runner.h"
+#include "dataset/runner.h"
 
-// All scored rows; and after a fit the held-out rows, without it and with it.
+// The views are all scored records and, after a fit, the held-out records without it and with it.
 enum view { VIEW_ALL, VIEW_BEFORE, VIEW_AFTER, VIEW_COUNT };
 
-enum { LEAST_ROWS = 10 }; // for a fit, and to score one
+enum { MIN_RECORDS = 10 }; // to make a fit, and to score one
 
-// Weights that answered rows. A model that routes has several, and each gets its own fits.
+// A set of weights that answered records. A model that routes has several, and each gets its own fits.
 struct network {
     struct str variant; // empty where the model has only one
     struct str fingerprint;
@@ -17,25 +18,25 @@ struct network {
 };
 
 struct fit {
-    size_t row_count; // that it rests on; with fewer than LEAST_ROWS there is no adjustment
+    size_t record_count; // with fewer than MIN_RECORDS there is no adjustment
     struct adjustment adjustment;
 };
 
 static inline bool has_adjustment(const struct fit *fit) {
-    return fit->row_count >= LEAST_ROWS;
+    return fit->record_count >= MIN_RECORDS;
 }
 
-struct finding {
+struct question_result {
     const struct question *question;
     struct str column; // of its labels
     struct samples samples;
-    struct fit fits[MAX_VARIANTS]; // for each of the findings' networks
+    struct fit fits[MAX_VARIANTS]; // one for each network
     struct metrics views[VIEW_COUNT];
 };
 
 struct results {
-    const struct runner *runner;
-    struct finding *items;
+    struct runner *runner;
+    struct question_result *items;
     size_t count;
     double precision;
     const char *fit_path; // NULL if nothing was fitted
@@ -45,7 +46,7 @@ struct results {
     unsigned main_network; // the one with the most answers
 };
 
-// Where every row is held out in its turn, all rows and the held-out rows are the same.
+// Where every record is held out in turn, VIEW_ALL equals VIEW_BEFORE and is left out.
 static inline size_t first_view_shown(const struct results *results) {
     return results->fit_path && !results->hold_out ? VIEW_BEFORE : VIEW_ALL;
 }
@@ -54,20 +55,20 @@ static inline size_t view_count(const struct results *results) {
     return results->fit_path ? VIEW_COUNT : 1;
 }
 
-// The one that tells how the model will do in use.
-static inline const struct metrics *final_view(const struct results *results, const struct finding *finding) {
-    return &finding->views[view_count(results) - 1];
+// Returns the view that tells how the model will do in use.
+static inline const struct metrics *final_view(const struct results *results, const struct question_result *result) {
+    return &result->views[view_count(results) - 1];
 }
 
-// Sets the bucket and the network of a row that is to be fitted on. The bucket depends on the state alone, so equal
-// states are held out together, in any order of the rows.
-bool results_place(struct sample *sample, struct results *results, const struct item *item, struct arena *arena,
-                   struct error *error);
+// Matches each label, COLUMN or ID=COLUMN, to one of the dataset's questions, and opens the dataset's table.
+bool results_open(struct results *results, const char *const *labels, size_t count, struct error *error);
 
-// Fits the adjustments if that is asked for, and fills the views.
-bool finding_measure(struct finding *finding, const struct results *results, struct arena *arena, struct error *error);
+// Runs the dataset, fits the calibration if `fit_path` is set, and measures each question.
+bool results_collect(struct results *results, struct error *error);
+
+void results_free(struct results *results);
 
 void results_print_text(struct bytes *out, const struct results *results);
 void results_print_json(struct bytes *out, const struct results *results);
-void results_print_page(struct bytes *out, const struct results *results);
+void results_print_html(struct bytes *out, const struct results *results);
 void results_print_calibration(struct bytes *out, const struct results *results);

@@ -1,4 +1,4 @@
-// One question's labelled rows, with the model's probabilities.
+// A sample is one labelled record's probabilities for one question.
 #pragma once
 
 #include <stdint.h>
@@ -8,11 +8,11 @@
 struct sample {
     uint32_t label;   // the right option
     uint32_t bucket;  // of its state, from 0 to 99
-    uint32_t network; // which of the findings' answered it
+    uint32_t network; // the index of the network that answered
     double probabilities[];
 };
 
-// The rows of one network, and the buckets of those that a fit does not see.
+// A fold selects one network's samples, and holds out the buckets from `start` to before `end`.
 struct fold {
     unsigned network;
     unsigned start;
@@ -27,7 +27,7 @@ static inline bool is_fitted_on(const struct sample *sample, struct fold fold) {
     return sample->network == fold.network && !is_held_out(sample, fold);
 }
 
-// Zeroed but for its option count, it is empty.
+// An array of samples. It is empty once its option count is set.
 struct samples {
     size_t option_count;
     size_t count;
@@ -42,7 +42,7 @@ static inline struct sample *sample_at(const struct samples *samples, size_t ind
     return (struct sample *)(samples->data.data + index * sample_size(samples));
 }
 
-// Room for one more. NULL when out of memory.
+// Appends a sample for the caller to fill. Returns NULL when out of memory.
 static inline struct sample *samples_add(struct samples *samples) {
     if (!bytes_reserve(&samples->data, sample_size(samples))) {
         return NULL;

@@ -1,6 +1,7 @@
 #include "dataset/output/format.h"
 
-#include "dataset/answer.h"
+#include "base/option_names.h"
+#include "client/client.h"
 #include "dataset/table/csv.h"
 #include "protocol/printing.h"
 
@@ -10,14 +11,24 @@ bool batch_format_read(struct batch_format *format, const char *name) {
     return format->delimiter || str_is_any_case(text, "jsonl") || str_is_any_case(text, "ndjson");
 }
 
-// One walk over the columns gives either the header or a row, so that the two cannot drift apart.
+bool batch_format_check(const struct batch_format *format, const struct request *request, struct error *error) {
+    size_t options = 0;
+    for (size_t i = 0; i < request->question_count; i++) {
+        options += request->questions[i].option_count;
+    }
+    return !format->delimiter || !format->has_probabilities || options <= MAX_COLUMNS ||
+           FAIL(error, ERROR_USAGE, "%s would add %zu columns, over the limit of %d; write JSON Lines",
+                option_name("probabilities"), options, MAX_COLUMNS);
+}
+
+// The same loop over the columns prints the header and each record, so that the two cannot drift apart.
 struct line {
     struct bytes *out;
     const struct batch_format *format;
-    struct bytes cell; // the next one's text
+    struct bytes cell; // the next cell's text
     size_t count;
     struct arena *arena;   // for the header only
-    struct bytes headings; // an array of those printed so far
+    struct bytes headings; // an array of the headings printed so far
 };
 
 // Ends the cell of the column "<group>.<part><option>", or of the input's column `group` if `part` is NULL.
@@ -28,7 +39,7 @@ static void end_cell(struct line *line, struct str group, const char *part, stru
         bytes_append(&line->cell, group);
         bytes_printf(&line->cell, "%s%s", part ? "." : "", part ? part : "");
         bytes_append(&line->cell, option);
-        text = name_unlike(bytes_str(&line->cell), (const struct str *)line->headings.data,
+        text = unique_name(bytes_str(&line->cell), (const struct str *)line->headings.data,
                            line->headings.size / sizeof text, line->arena);
         line->out->failed |= !text.data;
         text = text.data ? text : STR("");
@@ -94,18 +105,18 @@ static void put_spans(struct line *line, const struct question *question, const 
 }
 
 static const char *status_of_item(const struct item *item) {
-    return item->refusal ? "refused" : item->is_cut ? "cut" : "answered";
+    return item->refusal ? "refused" : item->is_truncated ? "cut" : "answered";
 }
 
-static void print_cells(struct line *line, const struct runner *runner, const struct item *item) {
-    const struct json *fields = &item->row.fields;
-    for (size_t i = 0; i < runner->table.column_count; i++) {
-        const struct str name = runner->table.columns[i];
+static void print_cells(struct line *line, const struct dataset *dataset, const struct item *item) {
+    const struct json *fields = &item->record.fields;
+    for (size_t i = 0; i < dataset->table.columns.count; i++) {
+        const struct str name = dataset->table.columns.names[i];
         const bool is_in_place = i < fields->count && str_equal(fields->members[i].name, name);
         put_value(line, is_in_place ? &fields->members[i].value : json_find(fields, name), name, NULL, STR(""));
     }
-    for (size_t i = 0; i < runner->request.question_count; i++) {
-        const struct question *question = &runner->request.questions[i];
+    for (size_t i = 0; i < dataset->request.question_count; i++) {
+        const struct question *question = &dataset->request.questions[i];
         if (question->kind == QUESTION_SET) {
             put_set(line, question, item->response);
         } else if (question->kind == QUESTION_SPAN) {
@@ -116,8 +127,8 @@ static void print_cells(struct line *line, const struct runner *runner, const st
     }
     bytes_append(&line->cell, str_of(status_of_item(item)));
     end_cell(line, STR("onepass"), "status", STR(""));
-    if (item->refusal && runner->table.kind != TABLE_IMAGES) {
-        bytes_printf(&line->cell, "line %zu: ", item->row.line);
+    if (item->refusal && dataset->table.kind != TABLE_IMAGES) {
+        bytes_printf(&line->cell, "line %zu: ", item->record.line);
     }
     bytes_append(&line->cell, str_of(item->refusal ? item->refusal : ""));
     end_cell(line, STR("onepass"), "error", STR(""));
@@ -147,7 +158,7 @@ static void print_strictly(struct bytes *out, const struct json *value) {
 }
 
 static void print_json_line(struct bytes *out, const struct item *item) {
-    const struct json *fields = &item->row.fields;
+    const struct json *fields = &item->record.fields;
     print_strictly(out, fields);
     reopen_object(out);
     char name[32] = "onepass";
@@ -157,7 +168,7 @@ static void print_json_line(struct bytes *out, const struct item *item) {
     bytes_printf(out, "%s\"%s\":{\"version\":%d,\"status\":\"%s\"", fields->count ? "," : "", name, BATCH_VERSION,
                  status_of_item(item));
     if (item->refusal) {
-        bytes_printf(out, ",\"line\":%zu,\"error\":", item->row.line);
+        bytes_printf(out, ",\"line\":%zu,\"error\":", item->record.line);
         json_print_string(out, str_of(item->refusal));
     } else {
         bytes_append(out, STR(",\"response\":"));
@@ -166,17 +177,19 @@ static void print_json_line(struct bytes *out, const struct item *item) {
     bytes_append(out, STR("}}\n"));
 }
 
-void batch_print_header(struct bytes *out, const struct batch_format *format, struct runner *runner) {
+void batch_print_header(struct bytes *out, const struct batch_format *format, const struct dataset *dataset) {
     if (format->delimiter) {
-        bytes_append(out, format->has_mark ? STR("\xEF\xBB\xBF") : STR(""));
-        print_cells(&(struct line){out, format, .arena = &runner->arena}, runner, &(struct item){0});
+        struct arena arena = {0};
+        bytes_append(out, format->has_bom ? STR("\xEF\xBB\xBF") : STR(""));
+        print_cells(&(struct line){out, format, .arena = &arena}, dataset, &(struct item){0});
+        arena_free(&arena);
     }
 }
 
-void batch_print_row(struct bytes *out, const struct batch_format *format, const struct runner *runner,
-                     const struct item *item) {
+void batch_print_record(struct bytes *out, const struct batch_format *format, const struct dataset *dataset,
+                        const struct item *item) {
     if (format->delimiter) {
-        print_cells(&(struct line){.out = out, .format = format}, runner, item);
+        print_cells(&(struct line){.out = out, .format = format}, dataset, item);
     } else {
         print_json_line(out, item);
     }

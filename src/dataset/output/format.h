@@ -1,19 +1,22 @@
-// A row and its answers as a line of CSV, TSV or JSON Lines (docs/batch.md).
+// Prints a record and its answers as a line of CSV, TSV or JSON Lines.
 #pragma once
 
-#include "dataset/runner/runner.h"
+#include "dataset/runner.h"
 
-enum { BATCH_VERSION = 1 }; // of the output's layout, and of its record
+enum { BATCH_VERSION = 1 }; // of the output's layout, and of its resume file
 
 struct batch_format {
     char delimiter; // 0 for JSON Lines
     bool has_probabilities;
-    bool has_mark; // a byte-order mark, without which Excel does not take UTF-8
+    bool has_bom; // without a byte-order mark, Excel does not read UTF-8
 };
 
 // `name` is "csv", "tsv", "jsonl" or "ndjson", in any case.
 bool batch_format_read(struct batch_format *format, const char *name);
 
-void batch_print_header(struct bytes *out, const struct batch_format *format, struct runner *runner);
-void batch_print_row(struct bytes *out, const struct batch_format *format, const struct runner *runner,
-                     const struct item *item);
+// Fails if the questions would need too many columns.
+bool batch_format_check(const struct batch_format *format, const struct request *request, struct error *error);
+
+void batch_print_header(struct bytes *out, const struct batch_format *format, const struct dataset *dataset);
+void batch_print_record(struct bytes *out, const struct batch_format *format, const struct dataset *dataset,
+                        const struct item *item);

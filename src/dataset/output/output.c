@@ -9,12 +9,14 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/numbers.h"
+#include "base/option_names.h"
 #include "dataset/saving.h"
 #include "runtime/calibration.h"
 #include "json/print.h"
 
-#define RECORD_FORMAT "onepass-batch"
-static const double record_interval = 1;
+#define RESUME_FORMAT "onepass-batch"
+#define RESUME_SUFFIX ".onepass"
+static const double save_interval = 1;
 
 static bool fail_to_write(struct batch_output *output, struct error *error) {
     output->is_broken = true;
@@ -22,32 +24,35 @@ static bool fail_to_write(struct batch_output *output, struct error *error) {
 }
 
 static bool refuse_existing(const struct batch_output *output, const char *reason, struct error *error) {
-    return FAIL(error, ERROR_USAGE, "%s %s; name another file, or give --overwrite", output->path, reason);
+    return FAIL(error, ERROR_USAGE, "%s %s; name another file, or give %s", output->path, reason,
+                option_name("overwrite"));
 }
 
-static bool hash_settings(char digest[SHA256_TEXT_SIZE], struct runner *runner, const struct batch_format *format,
-                          const char *encoding, struct error *error) {
-    const struct state_rule *rule = &runner->rule;
-    const onepass_options *options = &runner->options;
+static bool hash_settings(char digest[SHA256_TEXT_SIZE], struct batch_output *output, const char *encoding,
+                          struct error *error) {
+    const struct batch_format *format = &output->format;
+    const struct dataset *dataset = &output->runner->dataset;
+    const struct state_rule *rule = &dataset->rule;
+    const onepass_options *options = &output->runner->options;
     struct bytes text = {0};
-    bytes_printf(&text, "%d %d %d %d %zu %s %d %u %s\n", format->delimiter, format->has_probabilities, format->has_mark,
-                 runner->table.delimiter, runner->table.header_line, encoding ? encoding : "", options->truncate,
-                 options->max_len, options->precision ? options->precision : "default");
+    bytes_printf(&text, "%d %d %d %d %zu %s %d %u %s\n", format->delimiter, format->has_probabilities, format->has_bom,
+                 dataset->table.csv.dialect.delimiter, dataset->table.csv.header_line, encoding ? encoding : "",
+                 options->truncate, options->max_len, options->precision ? options->precision : "default");
     if (options->max_image_tokens || options->unmerged_adapters || options->extras) {
         bytes_printf(&text, "%u %d %d\n", options->max_image_tokens, options->unmerged_adapters, options->extras);
     }
-    bytes_append(&text, runner->reading.quoting == QUOTING_NONE ? STR("no quoting\n") : STR(""));
-    bytes_append(&text, bytes_str(&runner->body_start));
-    json_print_string(&text, runner->image.data ? runner->image : STR(""));
-    json_print_string(&text, bytes_str(&rule->words));
+    bytes_append(&text, dataset->reading.csv.quoting == QUOTING_NONE ? STR("no quoting\n") : STR(""));
+    bytes_append(&text, bytes_str(&dataset->body_start));
+    json_print_string(&text, dataset->image.data ? dataset->image : STR(""));
+    json_print_string(&text, bytes_str(&rule->text));
     for (size_t i = 0; i < rule->column_count; i++) {
         json_print_string(&text, rule->columns[i]);
-        bytes_printf(&text, "%d %zu", rule->is_template, rule->word_ends[i]);
+        bytes_printf(&text, "%d %zu", rule->is_template, rule->text_ends[i]);
     }
     bool ok = true;
     for (size_t i = 0; ok && i < options->calibration_count; i++) {
         struct str file;
-        ok = file_read(&file, options->calibrations[i], CALIBRATION_MAX_FILE_SIZE, &runner->arena, error);
+        ok = file_read(&file, options->calibrations[i], CALIBRATION_MAX_FILE_SIZE, &output->arena, error);
         bytes_append(&text, ok ? file : STR(""));
     }
     struct sha256 hash = {0};
@@ -58,17 +63,17 @@ static bool hash_settings(char digest[SHA256_TEXT_SIZE], struct runner *runner, 
     return ok;
 }
 
-static size_t count_in(const struct json *record, const char *name) {
+static size_t count_in(const struct json *saved, const char *name) {
     int64_t count;
-    return json_integer(&count, json_get(record, name)) && count > 0 ? (size_t)count : 0;
+    return json_integer(&count, json_get(saved, name)) && count > 0 ? (size_t)count : 0;
 }
 
-static bool has_text(const struct json *record, const char *name, struct str text) {
-    return str_equal(json_string(json_get(record, name)), text);
+static bool has_text(const struct json *saved, const char *name, struct str text) {
+    return str_equal(json_string(json_get(saved, name)), text);
 }
 
-static bool is_as_recorded(struct batch_output *output, const struct json *record) {
-    const size_t size = count_in(record, "output_bytes");
+static bool is_as_saved(struct batch_output *output, const struct json *saved) {
+    const size_t size = count_in(saved, "output_bytes");
     char piece[TEXT_PIECE_SIZE];
     for (ssize_t got = 1; output->size < size && got > 0;) {
         got = read(output->descriptor, piece, min_size(sizeof piece, size - output->size));
@@ -78,72 +83,66 @@ static bool is_as_recorded(struct batch_output *output, const struct json *recor
     }
     char digest[SHA256_TEXT_SIZE];
     struct error ignored;
-    return sha256_peek(digest, &output->hash, &ignored) && has_text(record, "output_sha256", str_of(digest));
+    return sha256_peek(digest, &output->hash, &ignored) && has_text(saved, "output_sha256", str_of(digest));
 }
 
-// A record without "encoding" is from a release that read these encodings without being told, and so hashed no name.
-static bool has_settings_of_unnamed_encoding(const struct json *record, struct runner *runner,
-                                             const struct batch_format *format) {
+// A resume file without "encoding" is from a release that detected these encodings, and so hashed no name for them.
+static bool has_settings_of_unnamed_encoding(struct batch_output *output, const struct json *saved) {
     static const char *const unnamed[] = {"windows-1252", "cp1252", "utf-16le", "utf-16be", NULL};
+    const char *encoding = output->runner->dataset.reading.encoding;
     char settings[SHA256_TEXT_SIZE];
     struct error ignored;
-    return !json_get(record, "encoding") && runner->reading.encoding &&
-           str_is_among_any_case(str_of(runner->reading.encoding), unnamed) &&
-           hash_settings(settings, runner, format, NULL, &ignored) &&
-           has_text(record, "settings_sha256", str_of(settings));
+    return !json_get(saved, "encoding") && encoding && str_is_among_any_case(str_of(encoding), unnamed) &&
+           hash_settings(settings, output, NULL, &ignored) && has_text(saved, "settings_sha256", str_of(settings));
 }
 
-// Sets `*record` to NULL if there is no file in the record's place, and fails if the file there is not a record.
-static bool read_record(const struct json **record, const char *path, struct arena *arena, struct error *error) {
+// Sets `*saved` to NULL if there is no such file, and fails if the file is not a resume file.
+static bool read_resume_file(const struct json **saved, const char *path, struct arena *arena, struct error *error) {
     struct stat status;
     const bool exists = lstat(path, &status) == 0;
-    *record = exists ? json_parse_file(path, arena, error) : NULL;
-    return !exists || has_text(*record, "format", STR(RECORD_FORMAT)) ||
+    *saved = exists ? json_parse_file(path, arena, error) : NULL;
+    return !exists || has_text(*saved, "format", STR(RESUME_FORMAT)) ||
            FAIL(error, ERROR_USAGE,
-                "%s is not the record of a run, and would be replaced by one; move it, or name "
-                "another output",
-                path);
+                "%s is not the record of a run, and would be replaced by one; move it, or name another output", path);
 }
 
-static bool resume(struct batch_output *output, const struct json *record, struct runner *runner,
-                   const struct batch_format *format, size_t file_size, struct error *error) {
-    if (!record) {
+static bool resume(struct batch_output *output, const struct json *saved, size_t file_size, struct error *error) {
+    const struct table *table = &output->runner->dataset.table;
+    if (!saved) {
         return refuse_existing(output, "exists, with no record of a run to go on from", error);
     }
-    if (count_in(record, "version") > BATCH_VERSION) {
+    if (count_in(saved, "version") > BATCH_VERSION) {
         return refuse_existing(output, "was written by a later release", error);
     }
-    if (!has_text(record, "input_sha256", str_of(runner->table.digest))) {
+    if (!has_text(saved, "input_sha256", str_of(table->digest))) {
         return refuse_existing(output, "was written from another input", error);
     }
-    if (!has_text(record, "settings_sha256", str_of(output->settings)) &&
-        !has_settings_of_unnamed_encoding(record, runner, format)) {
+    if (!has_text(saved, "settings_sha256", str_of(output->settings)) &&
+        !has_settings_of_unnamed_encoding(output, saved)) {
         return refuse_existing(output, "was written with other questions or flags", error);
     }
-    if (count_in(record, "rows") != runner->table.row_count) {
+    if (count_in(saved, "rows") != table->record_count) {
         return refuse_existing(output, "was written by a release that found other rows in the input", error);
     }
-    runner->counts =
-        (struct runner_counts){count_in(record, "answered"), count_in(record, "refused"), count_in(record, "cut")};
-    const size_t done = runner->counts.answered + runner->counts.refused;
-    if (!is_as_recorded(output, record) || done > runner->table.row_count ||
-        (done == runner->table.row_count && file_size != output->size)) {
+    const size_t done = count_in(saved, "answered") + count_in(saved, "refused");
+    if (!is_as_saved(output, saved) || done > table->record_count ||
+        (done == table->record_count && file_size != output->size)) {
         return refuse_existing(output, "has changed since it was written", error);
     }
-    output->earlier = record;
+    output->earlier = saved;
     return true;
 }
 
-bool batch_output_open(struct batch_output *output, struct runner *runner, const struct batch_format *format,
-                       struct error *error) {
+bool batch_output_open(struct batch_output *output, struct runner *runner, struct error *error) {
+    output->runner = runner;
     output->descriptor = output->path ? -1 : STDOUT_FILENO;
     if (!output->path) {
         return runner_check_outputs(runner, NULL, NULL, error);
     }
-    output->record_path = arena_printf(&runner->arena, "%s" RECORD_SUFFIX, output->path);
-    if (!(output->record_path || FAIL_MEMORY(error)) ||
-        !runner_check_outputs(runner, output->path, output->record_path, error) ||
-        !hash_settings(output->settings, runner, format, runner->reading.encoding, error)) {
+    output->resume_path = arena_printf(&output->arena, "%s" RESUME_SUFFIX, output->path);
+    if (!(output->resume_path || FAIL_MEMORY(error)) ||
+        !runner_check_outputs(runner, output->path, output->resume_path, error) ||
+        !hash_settings(output->settings, output, runner->dataset.reading.encoding, error)) {
         return false;
     }
     struct stat status;
@@ -153,21 +152,22 @@ bool batch_output_open(struct batch_output *output, struct runner *runner, const
         return fail_to_write(output, error);
     }
     if (!S_ISREG(status.st_mode)) {
-        return FAIL(error, ERROR_USAGE, "%s is not a plain file; leave -o out to write to standard output",
-                    output->path);
+        return FAIL(error, ERROR_USAGE, "%s is not a plain file; leave %s out to write to standard output",
+                    output->path, option_name("output"));
     }
     if (flock(output->descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         return FAIL(error, ERROR_USAGE, "another run is writing %s", output->path);
     }
     output->is_new = was_absent && status.st_size == 0;
-    const struct json *record;
-    return read_record(&record, output->record_path, &runner->arena, error) &&
-           check_savable(output->record_path, error) &&
-           (status.st_size == 0 || output->overwrites ||
-            resume(output, record, runner, format, (size_t)status.st_size, error));
+    const struct json *saved;
+    return read_resume_file(&saved, output->resume_path, &output->arena, error) &&
+           check_savable(output->resume_path, error) &&
+           (status.st_size == 0 || output->overwrites || resume(output, saved, (size_t)status.st_size, error));
 }
 
-static bool write_record(struct batch_output *output, const struct runner *runner, struct error *error) {
+static bool write_resume_file(struct batch_output *output, struct error *error) {
+    const struct runner *runner = output->runner;
+    const struct table *table = &runner->dataset.table;
     char digest[SHA256_TEXT_SIZE];
     if (!sha256_peek(digest, &output->hash, error)) {
         return false;
@@ -176,51 +176,26 @@ static bool write_record(struct batch_output *output, const struct runner *runne
         return fail_to_write(output, error);
     }
     struct bytes text = {0};
-    bytes_printf(&text, "{\"format\":\"" RECORD_FORMAT "\",\"version\":%d,\"model\":", BATCH_VERSION);
-    json_print_string(&text, runner->answerer.name);
+    bytes_printf(&text, "{\"format\":\"" RESUME_FORMAT "\",\"version\":%d,\"model\":", BATCH_VERSION);
+    json_print_string(&text, runner->identity.name);
     bytes_append(&text, STR(",\"fingerprint\":"));
-    json_print_string(&text, runner->answerer.fingerprint);
+    json_print_string(&text, runner->identity.fingerprint);
     bytes_append(&text, STR(",\"encoding\":"));
-    json_print_string(&text, str_of(runner->table.file.encoding ? runner->table.file.encoding : ""));
+    json_print_string(&text, str_of(table->file.encoding ? table->file.encoding : ""));
     bytes_printf(
         &text,
         ",\n\"input_sha256\":\"%s\",\n\"settings_sha256\":\"%s\",\n"
         "\"output_sha256\":\"%s\",\"output_bytes\":%zu,\n\"rows\":%zu,\"answered\":%zu,\"refused\":%zu,\"cut\":%zu}\n",
-        runner->table.digest, output->settings, digest, output->size, runner->table.row_count, runner->counts.answered,
-        runner->counts.refused, runner->counts.cut);
-    const bool ok = (!text.failed || FAIL_MEMORY(error)) && save_file(output->record_path, bytes_str(&text), error);
+        table->digest, output->settings, digest, output->size, table->record_count, runner->counts.answered,
+        runner->counts.refused, runner->counts.truncated);
+    const bool ok = (!text.failed || FAIL_MEMORY(error)) && save_file(output->resume_path, bytes_str(&text), error);
     bytes_free(&text);
-    output->next_record_time = clock_now() + record_interval;
+    output->next_save_time = clock_now() + save_interval;
     return ok;
 }
 
-bool batch_output_start(struct batch_output *output, struct runner *runner, const struct batch_format *format,
-                        struct error *error) {
-    const struct model_identity earlier_model = {json_string(json_get(output->earlier, "model")),
-                                                 json_string(json_get(output->earlier, "fingerprint"))};
-    if (!runner_admit_model(runner, earlier_model)) {
-        return refuse_existing(output, "was written by another model", error);
-    }
-    if (output->path && (ftruncate(output->descriptor, (off_t)output->size) != 0 ||
-                         lseek(output->descriptor, (off_t)output->size, SEEK_SET) < 0)) {
-        return fail_to_write(output, error);
-    }
-    if (output->earlier) {
-        say("%s has %zu of the %zu rows already", output->path, runner->counts.answered + runner->counts.refused,
-            runner->table.row_count);
-    }
-    output->is_new = false;
-    // The record comes first, so that the file never holds a byte without one.
-    if (output->path && !write_record(output, runner, error)) {
-        return false;
-    }
-    if (output->size == 0) {
-        batch_print_header(&output->pending, format, runner);
-    }
-    return batch_output_flush(output, runner, false, error);
-}
-
-bool batch_output_flush(struct batch_output *output, const struct runner *runner, bool is_last, struct error *error) {
+// The pending bytes must hold every record that the runner has counted.
+static bool flush(struct batch_output *output, bool is_last, struct error *error) {
     const struct str pending = bytes_str(&output->pending);
     if (output->pending.failed) {
         output->is_broken = true;
@@ -232,10 +207,50 @@ bool batch_output_flush(struct batch_output *output, const struct runner *runner
     sha256_add(&output->hash, pending);
     output->size += pending.size;
     bytes_clear(&output->pending);
-    return !output->path || (!is_last && clock_now() < output->next_record_time) || write_record(output, runner, error);
+    return !output->path || (!is_last && clock_now() < output->next_save_time) || write_resume_file(output, error);
+}
+
+bool batch_output_start(struct batch_output *output, struct error *error) {
+    struct runner *runner = output->runner;
+    const struct json *earlier = output->earlier;
+    const struct model_identity model = {json_string(json_get(earlier, "model")),
+                                         json_string(json_get(earlier, "fingerprint"))};
+    const struct runner_counts counts = {count_in(earlier, "answered"), count_in(earlier, "refused"),
+                                         count_in(earlier, "cut")};
+    if (!runner_resume(runner, model, counts)) {
+        return refuse_existing(output, "was written by another model", error);
+    }
+    if (output->path && (ftruncate(output->descriptor, (off_t)output->size) != 0 ||
+                         lseek(output->descriptor, (off_t)output->size, SEEK_SET) < 0)) {
+        return fail_to_write(output, error);
+    }
+    if (earlier) {
+        report_note(&runner->reporter, "%s has %zu of the %zu rows already", output->path,
+                    counts.answered + counts.refused, runner->dataset.table.record_count);
+    }
+    output->is_new = false;
+    // The resume file comes first, so that the output never holds a byte without one.
+    if (output->path && !write_resume_file(output, error)) {
+        return false;
+    }
+    if (output->size == 0) {
+        batch_print_header(&output->pending, &output->format, &runner->dataset);
+    }
+    return flush(output, false, error);
+}
+
+bool batch_output_write(void *context, const struct item *item, struct error *error) {
+    struct batch_output *output = context;
+    batch_print_record(&output->pending, &output->format, &output->runner->dataset, item);
+    return flush(output, false, error);
+}
+
+bool batch_output_finish(struct batch_output *output, struct error *error) {
+    return output->is_broken || flush(output, true, error);
 }
 
 void batch_output_close(struct batch_output *output) {
+    arena_free(&output->arena);
     if (output->path && output->is_new) {
         unlink(output->path);
     }

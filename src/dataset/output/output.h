@@ -1,36 +1,39 @@
-// A batch's output file, and the record beside it from which a killed run goes on. The record says how much of the
-// output is whole, and is replaced only after those bytes are on the disk.
+// Writes a batch's output, and beside it the resume file from which a killed run continues. The resume file says how
+// much of the output is complete, and is replaced only after those bytes are on the disk.
 #pragma once
 
 #include "dataset/output/format.h"
 
-#define RECORD_SUFFIX ".onepass"
-
 struct batch_output {
-    const char *path; // NULL for standard output, which has no record
+    // The caller sets these three.
+    const char *path; // NULL for standard output, which has no resume file
+    struct batch_format format;
     bool overwrites;
 
+    struct runner *runner;
+    struct arena arena;
     int descriptor;
-    bool is_new; // made by this run, which has not started yet
-    const char *record_path;
+    bool is_new; // this run created the file, and has not started yet
+    const char *resume_path;
     char settings[SHA256_TEXT_SIZE]; // a hash of whatever shapes a line, but for the input and the model
-    const struct json *earlier;      // the record that this run goes on from, or NULL
+    const struct json *earlier;      // the resume file that this run continues from, or NULL
     struct bytes pending;
-    size_t size; // written
+    size_t size; // bytes written
     struct sha256 hash;
     bool is_broken; // a write failed
-    double next_record_time;
+    double next_save_time;
 };
 
-// Locks the file. If an earlier run of the same work wrote it, sets the sweep's counts; if anything else did, fails.
-bool batch_output_open(struct batch_output *output, struct runner *runner, const struct batch_format *format,
-                       struct error *error);
+// Locks the output. Fails if it has contents that are not from an earlier run of the same work.
+bool batch_output_open(struct batch_output *output, struct runner *runner, struct error *error);
 
-// Once the model is known. Drops what the record does not cover, or starts with the header.
-bool batch_output_start(struct batch_output *output, struct runner *runner, const struct batch_format *format,
-                        struct error *error);
+// Call after runner_open_model. Drops what the resume file does not cover, or starts with the header.
+bool batch_output_start(struct batch_output *output, struct error *error);
 
-// Writes `pending`, which must hold every row that the sweep has counted, and at times or if `is_last` the record.
-bool batch_output_flush(struct batch_output *output, const struct runner *runner, bool is_last, struct error *error);
+// Writes one record, and now and then the resume file. This is a runner_handler's `take`.
+bool batch_output_write(void *context, const struct item *item, struct error *error);
+
+// Writes the last resume file, unless a write has failed.
+bool batch_output_finish(struct batch_output *output, struct error *error);
 
 void batch_output_close(struct batch_output *output);

@@ -1,7 +1,7 @@
 #include "dataset/table/csv.h"
 
 #include "base/numbers.h"
-#include "dataset/table/names.h"
+#include "dataset/table/record.h"
 
 enum scan { SCAN_DONE, SCAN_NEEDS_MORE, SCAN_STRAY_QUOTE };
 
@@ -23,7 +23,7 @@ static bool is_at_cell_end(const struct cursor *cursor) {
            cursor->text.data[cursor->at] == '\n';
 }
 
-// From an opening quote to the end of its cell. False if the quotes do not enclose the cell.
+// Scans from an opening quote to the end of its cell. Returns false if the quotes do not enclose the cell.
 static bool scan_quoted(struct str *inside, struct cursor *cursor) {
     const struct str text = cursor->text;
     const size_t start = ++cursor->at;
@@ -57,7 +57,7 @@ static enum scan scan_cell(struct str *cell, bool *is_quoted, struct cursor *cur
     if (cursor->at == cursor->text.size && !cursor->is_whole) {
         return SCAN_NEEDS_MORE;
     }
-    // Text such as: "Urgent" it says. Most programs write tabs with no quoting at all.
+    // A cell may start with a quotation, as in: "Urgent" it says. Most programs write TSV with no quoting at all.
     return opens && quotes % 2 && cursor->dialect.delimiter != '\t' ? SCAN_STRAY_QUOTE : SCAN_DONE;
 }
 
@@ -104,13 +104,13 @@ static bool read_record(struct csv_record *record, struct text_file *file, struc
         if (scan == SCAN_DONE && record->width <= MAX_COLUMNS) {
             const bool ok = copy_cells(record, start, arena) || FAIL_MEMORY(error);
             text_file_skip(file, end.at);
-            if (end.at > MAX_ROW_SIZE) {
+            if (end.at > MAX_RECORD_SIZE) {
                 record->count = 0;
                 record->fault = "it is over the limit of 16 MiB";
             }
             return ok;
         }
-        if (scan != SCAN_NEEDS_MORE || start.text.size > MAX_ROW_SIZE) {
+        if (scan != SCAN_NEEDS_MORE || start.text.size > MAX_RECORD_SIZE) {
             record->width = 0;
             record->fault = scan == SCAN_DONE          ? "it has more than 16,384 cells"
                             : scan == SCAN_STRAY_QUOTE ? "a cell opens with a quote that does not close it"

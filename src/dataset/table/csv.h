@@ -1,10 +1,11 @@
-// Records of delimited text, quoted as in RFC 4180. A quote that opens a cell and does not close one costs its line.
+// Reads and prints the records of delimited text, quoted as in RFC 4180. A quote that opens a cell and never closes
+// makes only its own line a faulty record.
 #pragma once
 
 #include "base/arena.h"
 #include "dataset/table/text_file.h"
 
-#define CSV_NO_DELIMITER '\n' // one column
+#define CSV_NO_DELIMITER '\n' // the file has one column
 
 struct csv_dialect {
     char delimiter;
@@ -14,15 +15,15 @@ struct csv_dialect {
 struct csv_record {
     size_t line; // 0 at the end of the file
     struct str *cells;
-    size_t count;      // up to the last that is not blank; 0 for a record that is too long
-    size_t width;      // with the blank ones
-    bool has_raw_cell; // an unquoted one that a CSV writer would have quoted
+    size_t count;      // of cells, up to the last that is not blank; 0 for a record that is too long
+    size_t width;      // of cells, including the blank ones
+    bool has_raw_cell; // an unquoted cell that a CSV writer would have quoted
     const char *fault; // or NULL
 };
 
-// The next record that is not blank. Its cells are UTF-8, and live in `arena`.
+// Reads the next record that is not blank. Its cells are UTF-8, and live in `arena`.
 bool csv_next(struct csv_record *record, struct text_file *file, struct csv_dialect dialect, struct arena *arena,
               struct error *error);
 
-// Quoted where need be. A cell that a spreadsheet would run as a formula gets an apostrophe before it.
+// Quotes the cell if need be. A cell that a spreadsheet would run as a formula gets an apostrophe before it.
 void csv_print_cell(struct bytes *out, struct str text);

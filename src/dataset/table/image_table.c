@@ -1,4 +1,5 @@
-// A folder of images as a table, with the columns "file" and "folder", in the order of their paths.
+#include "dataset/table/image_table.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -6,28 +7,23 @@
 
 #include "base/numbers.h"
 #include "base/utf8.h"
-#include "cli/cli.h"
-#include "dataset/table/table.h"
 
 enum { MAX_DEPTH = 32 };
 
-struct walk {
-    struct table *table;
+struct scan {
+    struct image_table *table;
+    const char *root;
     struct sha256 hash;
     size_t others; // files that are not images
 };
 
 static bool is_image_name(const char *name) {
-    static const char *const suffixes[] = {".png", ".jpg", ".jpeg", ".jfif", ".webp"};
+    static const char *const suffixes[] = {".png", ".jpg", ".jpeg", ".jfif", ".webp", NULL};
     const char *suffix = strrchr(name, '.');
-    bool found = false;
-    for (size_t i = 0; suffix && i < COUNT_OF(suffixes); i++) {
-        found |= str_is_any_case(str_of(suffix), suffixes[i]);
-    }
-    return found;
+    return suffix && str_is_among_any_case(str_of(suffix), suffixes);
 }
 
-// Hidden files include the "._" twins that macOS leaves.
+// Hidden files include the "._" files that macOS leaves beside images.
 static int is_visible(const struct dirent *entry) {
     return entry->d_name[0] != '.';
 }
@@ -36,18 +32,18 @@ static int compare_entries(const struct dirent **a, const struct dirent **b) {
     return strcmp((*a)->d_name, (*b)->d_name);
 }
 
-static bool add_image(struct walk *walk, const char *inner, const struct stat *status, struct error *error) {
+static bool add_image(struct scan *scan, const char *inner, const struct stat *status, struct error *error) {
     const int64_t facts[] = {status->st_size, status->st_mtime};
-    sha256_add(&walk->hash, (struct str){inner, strlen(inner) + 1});
-    sha256_add(&walk->hash, (struct str){(const char *)facts, sizeof facts});
-    const char *copy = arena_copy(&walk->table->arena, str_of(inner));
-    bytes_append(&walk->table->images, (struct str){(const char *)&copy, sizeof copy});
-    walk->table->row_count++;
-    return (copy && !walk->table->images.failed) || FAIL_MEMORY(error);
+    sha256_add(&scan->hash, (struct str){inner, strlen(inner) + 1});
+    sha256_add(&scan->hash, (struct str){(const char *)facts, sizeof facts});
+    const char *copy = arena_copy(&scan->table->arena, str_of(inner));
+    bytes_append(&scan->table->paths, (struct str){(const char *)&copy, sizeof copy});
+    scan->table->count++;
+    return (copy && !scan->table->paths.failed) || FAIL_MEMORY(error);
 }
 
 // Links to files are followed, and links to folders are not.
-static bool walk_folder(struct walk *walk, const char *path, size_t depth, struct error *error) {
+static bool scan_folder(struct scan *scan, const char *path, size_t depth, struct error *error) {
     if (depth > MAX_DEPTH) {
         return FAIL(error, ERROR_USAGE, "its folders nest more than %d deep", MAX_DEPTH);
     }
@@ -64,11 +60,11 @@ static bool walk_folder(struct walk *walk, const char *path, size_t depth, struc
         ok = ok && (!child.failed || FAIL_MEMORY(error));
         struct stat status = {0};
         if (ok && lstat(child.data, &status) == 0 && S_ISDIR(status.st_mode)) {
-            ok = walk_folder(walk, child.data, depth + 1, error);
+            ok = scan_folder(scan, child.data, depth + 1, error);
         } else if (ok && is_image_name(entries[i]->d_name)) {
-            ok = add_image(walk, child.data + strlen(walk->table->path) + 1, &status, error);
+            ok = add_image(scan, child.data + strlen(scan->root) + 1, &status, error);
         } else {
-            walk->others++;
+            scan->others++;
         }
         free(entries[i]);
     }
@@ -77,20 +73,21 @@ static bool walk_folder(struct walk *walk, const char *path, size_t depth, struc
     return ok;
 }
 
-bool image_table_open(struct table *table, struct error *error) {
-    table->kind = TABLE_IMAGES;
-    struct walk walk = {.table = table};
-    const bool ok = table_add_column(table, STR("file"), error) && table_add_column(table, STR("folder"), error) &&
-                    walk_folder(&walk, table->path, 0, error) && sha256_peek(table->digest, &walk.hash, error) &&
-                    (table->row_count || FAIL(error, ERROR_USAGE, "the folder has no .png, .jpg or .webp file"));
-    sha256_free(&walk.hash);
-    if (ok && walk.others) {
-        say("%s: left out %zu files that are not .png, .jpg or .webp", table->path, walk.others);
+bool image_table_open(struct image_table *table, char digest[SHA256_TEXT_SIZE], const char *path,
+                      const struct reporter *reporter, struct error *error) {
+    struct scan scan = {.table = table, .root = path};
+    const bool ok = columns_add(table->columns, STR("file"), false, error) &&
+                    columns_add(table->columns, STR("folder"), false, error) && scan_folder(&scan, path, 0, error) &&
+                    sha256_peek(digest, &scan.hash, error) &&
+                    (table->count || FAIL(error, ERROR_USAGE, "the folder has no .png, .jpg or .webp file"));
+    sha256_free(&scan.hash);
+    if (ok && scan.others) {
+        report_note(reporter, "%s: left out %zu files that are not .png, .jpg or .webp", path, scan.others);
     }
     return ok;
 }
 
-// A copy with U+FFFD for each byte that is not UTF-8, or the text itself if there is none. No data if memory is out.
+// Returns valid UTF-8 as it is, or else a copy with U+FFFD for each bad byte. The copy has no data when out of memory.
 static struct str mend_utf8(struct str text, struct arena *arena) {
     struct bytes mended = {0};
     size_t copied = 0;
@@ -111,18 +108,24 @@ static struct str mend_utf8(struct str text, struct arena *arena) {
     return bytes_move_to_arena(&mended, arena);
 }
 
-bool image_table_next(struct row *row, struct table *table, struct arena *arena, struct error *error) {
-    if (row->number > table->row_count) {
+bool image_table_next(struct record *record, const struct image_table *table, struct arena *arena,
+                      struct error *error) {
+    if (record->number > table->count) {
         return true;
     }
-    const char *path = ((const char **)table->images.data)[row->number - 1];
+    const char *path = ((const char **)table->paths.data)[record->number - 1];
     const struct str file = mend_utf8(str_of(path), arena);
     if (!file.data) {
         return FAIL_MEMORY(error);
     }
     const char *slash = memrchr(file.data, '/', file.size);
     const struct str cells[] = {file, {file.data, slash ? (size_t)(slash - file.data) : 0}};
-    row->line = row->number;
-    row->fault = file.data == path ? NULL : "its name is not UTF-8";
-    return row_of_cells(row, table, cells, COUNT_OF(cells), arena, error);
+    record->line = record->number;
+    record->fault = file.data == path ? NULL : "its name is not UTF-8";
+    return record_of_cells(record, table->columns, cells, COUNT_OF(cells), arena, error);
+}
+
+void image_table_close(struct image_table *table) {
+    bytes_free(&table->paths);
+    arena_free(&table->arena);
 }

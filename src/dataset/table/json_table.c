@@ -1,13 +1,11 @@
-// JSON as a table: an object on each line, or objects over several lines each, as in an indented array. A broken line
-// costs one row. Any other broken value ends the reading, since nothing then tells where the next row starts.
-#include "dataset/table/table.h"
+#include "dataset/table/json_table.h"
 
 struct extent {
     size_t size;    // 0 if the text ends first
     size_t members; // of an object, as they are written: a repeated key counts again
 };
 
-// Measures the value that starts the text. Whatever it is, json_parse judges it.
+// Finds the end of the value that starts the text. Only json_parse checks the value.
 static struct extent measure_value(struct str text) {
     size_t depth = 0;
     size_t members = 0;
@@ -37,7 +35,8 @@ static size_t line_size(struct str text) {
     return end ? (size_t)(end - text.data) : 0;
 }
 
-static bool parse_row(struct row *row, struct str text, bool by_lines, struct arena *arena, struct error *error) {
+static bool parse_record(struct record *record, struct str text, bool by_lines, struct arena *arena,
+                         struct error *error) {
     const struct str copy = {arena_copy(arena, text), text.size};
     if (!copy.data) {
         return FAIL_MEMORY(error);
@@ -48,55 +47,55 @@ static bool parse_row(struct row *row, struct str text, bool by_lines, struct ar
         return FAIL_MEMORY(error);
     }
     if (!value && !by_lines) {
-        return FAIL(error, ERROR_USAGE, "row %zu, which starts on line %zu, is broken; within the row: %s", row->number,
-                    row->line, fault.message);
+        return FAIL(error, ERROR_USAGE, "row %zu, which starts on line %zu, is broken; within the row: %s",
+                    record->number, record->line, fault.message);
     }
     if (json_is(value, JSON_OBJECT)) {
-        row->fields = *value;
-        row->fault = measure_value(copy).members > value->count ? "it has a key twice, as two joined rows would" : NULL;
+        record->fields = *value;
+        record->fault =
+            measure_value(copy).members > value->count ? "it has a key twice, as two joined rows would" : NULL;
         return true;
     }
-    row->fault = value ? arena_printf(arena, "it is %s, not an object", json_type_name(value))
-                       : arena_printf(arena, "within the row: %s", fault.message);
-    return row->fault || FAIL_MEMORY(error);
+    record->fault = value ? arena_printf(arena, "it is %s, not an object", json_type_name(value))
+                          : arena_printf(arena, "within the row: %s", fault.message);
+    return record->fault || FAIL_MEMORY(error);
 }
 
-// Past commas, and the brackets of the arrays that hold the rows.
-static bool skip_to_value(struct table *table, struct error *error) {
-    struct text_file *file = &table->file;
+// Skips commas, and the brackets of the arrays that hold the records.
+static bool skip_to_value(struct text_file *file, bool *is_in_array, struct error *error) {
     while (text_file_skip_blanks(file, "\t,", error)) {
         const struct str window = text_file_window(file);
-        if (!str_starts_with(window, table->is_in_array ? "]" : "[")) {
-            return window.size || !table->is_in_array ||
+        if (!str_starts_with(window, *is_in_array ? "]" : "[")) {
+            return window.size || !*is_in_array ||
                    FAIL(error, ERROR_USAGE, "it ends on line %zu without the array's \"]\", so rows may be missing",
                         file->line);
         }
-        table->is_in_array = !table->is_in_array;
+        *is_in_array = !*is_in_array;
         text_file_skip(file, 1);
     }
     return false;
 }
 
-bool json_table_next(struct row *row, struct table *table, struct arena *arena, struct error *error) {
-    struct text_file *file = &table->file;
-    const bool by_lines = table->kind == TABLE_JSON_LINES;
-    if (!(by_lines ? text_file_skip_blanks(file, "\t", error) : skip_to_value(table, error))) {
+bool json_table_next(struct record *record, struct text_file *file, bool by_lines, bool *is_in_array,
+                     struct arena *arena, struct error *error) {
+    if (!(by_lines ? text_file_skip_blanks(file, "\t", error) : skip_to_value(file, is_in_array, error))) {
         return false;
     }
-    row->line = text_file_window(file).size ? file->line : 0;
-    while (row->line) {
+    record->line = text_file_window(file).size ? file->line : 0;
+    while (record->line) {
         const struct str window = text_file_window(file);
         size_t size = by_lines ? line_size(window) : measure_value(window).size;
         size = size == 0 && file->ended ? window.size : size;
-        if (size > MAX_ROW_SIZE || (size == 0 && window.size > MAX_ROW_SIZE)) {
-            row->fault = "it is over the limit of 16 MiB";
-            return by_lines ? text_file_skip_line(file, error)
-                            : FAIL(error, ERROR_USAGE,
-                                   "the value on line %zu is over the limit of 16 MiB, or is never closed", row->line);
+        if (size > MAX_RECORD_SIZE || (size == 0 && window.size > MAX_RECORD_SIZE)) {
+            record->fault = "it is over the limit of 16 MiB";
+            return by_lines
+                       ? text_file_skip_line(file, error)
+                       : FAIL(error, ERROR_USAGE,
+                              "the value on line %zu is over the limit of 16 MiB, or is never closed", record->line);
         }
         if (size) {
             text_file_skip(file, size);
-            return parse_row(row, (struct str){window.data, size}, by_lines, arena, error);
+            return parse_record(record, (struct str){window.data, size}, by_lines, arena, error);
         }
         if (!text_file_extend(file, error)) {
             return false;

@@ -1,37 +1,9 @@
 #include "dataset/table/table.h"
 
 #include "base/file.h"
-#include "cli/cli.h"
-#include "json/build.h"
+#include "dataset/table/json_table.h"
 
-bool table_add_column(struct table *table, struct str heading, struct error *error) {
-    const size_t index = table->column_count;
-    if (index == MAX_COLUMNS) {
-        return FAIL(error, ERROR_USAGE, "it has more than %d columns", MAX_COLUMNS);
-    }
-    const char *stand_in = heading.size ? "" : arena_printf(&table->arena, "column %zu", index + 1);
-    table->headings[index] = (struct str){arena_copy(&table->arena, heading), heading.size};
-    if (!stand_in || !table->headings[index].data) {
-        return FAIL_MEMORY(error);
-    }
-    const bool keeps_name = heading.size || table->kind != TABLE_CSV;
-    table->columns[index] = name_unlike(keeps_name ? heading : str_of(stand_in), table->columns, index, &table->arena);
-    table->column_count++;
-    return table->columns[index].data || FAIL_MEMORY(error);
-}
-
-bool row_of_cells(struct row *row, const struct table *table, const struct str *cells, size_t count,
-                  struct arena *arena, struct error *error) {
-    struct json_member *members = ARENA_NEW(arena, struct json_member, table->column_count);
-    for (size_t i = 0; members && i < table->column_count; i++) {
-        const struct str cell = i < count ? cells[i] : STR("");
-        members[i] = (struct json_member){table->columns[i], json_of_string(cell)};
-    }
-    row->fields = json_of_members(members, table->column_count);
-    return members || FAIL_MEMORY(error);
-}
-
-// By the content, since names mislead: Excel saves tabs as .txt, and JSON Lines come as .json.
+// The content decides the format, since names mislead: Excel saves tabs as .txt, and JSON Lines come as .json.
 static bool find_kind(struct table *table, struct error *error) {
     struct text_file *file = &table->file;
     if (!text_file_skip_blanks(file, "\t", error)) {
@@ -56,108 +28,100 @@ static bool find_kind(struct table *table, struct error *error) {
 static bool add_new_members(struct table *table, const struct json *fields, struct error *error) {
     bool ok = true;
     for (size_t i = 0, column = 0; ok && i < fields->count; i++) {
-        size_t tried = 0; // from the last match, since rows mostly keep their order
-        for (; tried < table->column_count && !str_equal(table->columns[column], fields->members[i].name); tried++) {
-            column = (column + 1) % table->column_count;
+        size_t tried = 0; // the search starts at the last match, since records mostly keep their order
+        for (; tried < table->columns.count && !str_equal(table->columns.names[column], fields->members[i].name);
+             tried++) {
+            column = (column + 1) % table->columns.count;
         }
-        ok = tried < table->column_count || table_add_column(table, fields->members[i].name, error);
+        ok = tried < table->columns.count || columns_add(&table->columns, fields->members[i].name, false, error);
     }
     return ok;
 }
 
-static bool count_rows(struct table *table, struct error *error) {
+static bool count_records(struct table *table, struct error *error) {
     struct error first_fault = {0};
     for (bool more = true; more;) {
         struct arena arena = {0};
-        struct row row;
-        const bool ok = table_next(&row, table, &arena, error) &&
-                        (table->kind == TABLE_CSV || add_new_members(table, &row.fields, error));
-        if (ok && row.fault && !first_fault.kind) {
-            error_set(&first_fault, ERROR_USAGE, "line %zu: %s", row.line, row.fault);
+        struct record record;
+        const bool ok = table_next(&record, table, &arena, error) &&
+                        (table->kind == TABLE_CSV || add_new_members(table, &record.fields, error));
+        if (ok && record.fault && !first_fault.kind) {
+            error_set(&first_fault, ERROR_USAGE, "line %zu: %s", record.line, record.fault);
         }
         arena_free(&arena);
         if (!ok) {
             return false;
         }
-        more = row.line > 0;
-        table->row_count += more;
+        more = record.line > 0;
+        table->record_count += more;
     }
-    if (table->kind == TABLE_CSV && !csv_table_check_quotes(table, error)) {
-        return false;
-    }
-    if (table->column_count == 0) {
+    if (table->columns.count == 0) {
         return FAIL(error, ERROR_USAGE, "no row can be read%s%s", first_fault.kind ? ": " : "", first_fault.message);
-    }
-    return table_rewind(table, error);
-}
-
-static bool open_file(struct table *table, const struct table_options *options, struct error *error) {
-    table->file.has_encoding_flag = true;
-    if (!text_file_open(&table->file, table->path, options->encoding, error) || !find_kind(table, error) ||
-        (table->kind == TABLE_CSV && !csv_table_open(table, options, error)) || !count_rows(table, error)) {
-        return false;
-    }
-    memcpy(table->digest, table->file.digest, sizeof table->digest);
-    if (table->short_rows) {
-        say("%s: %zu rows, the first on line %zu, have fewer cells than the header; the rest are taken as empty",
-            table->path, table->short_rows, table->first_short_line);
     }
     return true;
 }
 
-bool table_open(struct table *table, const char *path, const struct table_options *options, struct error *error) {
-    table->path = path;
-    table->columns = ARENA_NEW(&table->arena, struct str, MAX_COLUMNS);
-    table->headings = ARENA_NEW(&table->arena, struct str, MAX_COLUMNS);
-    if (!table->columns || !table->headings) {
-        return FAIL_MEMORY(error);
+static bool open_file(struct table *table, const struct table_options *options, const struct reporter *reporter,
+                      struct error *error) {
+    table->file.has_encoding_option = true;
+    if (!text_file_open(&table->file, table->path, options->encoding, error) || !find_kind(table, error)) {
+        return false;
     }
-    const bool ok = file_is_folder(path) ? image_table_open(table, error) : open_file(table, options, error);
+    memcpy(table->digest, table->file.digest, sizeof table->digest);
+    const bool is_csv = table->kind == TABLE_CSV;
+    return (!is_csv || csv_table_open(&table->csv, &options->csv, reporter, error)) && count_records(table, error) &&
+           (!is_csv || csv_table_check(&table->csv, reporter, error)) && table_rewind(table, error);
+}
+
+bool table_open(struct table *table, const char *path, const struct table_options *options,
+                const struct reporter *reporter, struct error *error) {
+    table->path = path;
+    table->csv = (struct csv_table){.path = path, .file = &table->file, .columns = &table->columns};
+    table->images.columns = &table->columns;
+    bool ok;
+    if (file_is_folder(path)) {
+        table->kind = TABLE_IMAGES;
+        ok = image_table_open(&table->images, table->digest, path, reporter, error);
+        table->record_count = table->images.count;
+    } else {
+        ok = open_file(table, options, reporter, error);
+    }
     if (!ok) {
         error_prefix(error, "%s", path);
     }
     return ok;
 }
 
-bool table_next(struct row *row, struct table *table, struct arena *arena, struct error *error) {
-    *row = (struct row){.number = ++table->rows_read, .fields.type = JSON_OBJECT};
-    return table->kind == TABLE_CSV      ? csv_table_next(row, table, arena, error)
-           : table->kind == TABLE_IMAGES ? image_table_next(row, table, arena, error)
-                                         : json_table_next(row, table, arena, error);
+bool table_next(struct record *record, struct table *table, struct arena *arena, struct error *error) {
+    *record = (struct record){.number = ++table->records_read, .fields.type = JSON_OBJECT};
+    return table->kind == TABLE_CSV      ? csv_table_next(record, &table->csv, arena, error)
+           : table->kind == TABLE_IMAGES ? image_table_next(record, &table->images, arena, error)
+                                         : json_table_next(record, &table->file, table->kind == TABLE_JSON_LINES,
+                                                           &table->is_in_array, arena, error);
 }
 
 bool table_rewind(struct table *table, struct error *error) {
-    table->rows_read = 0;
+    table->records_read = 0;
     table->is_in_array = false;
     return table->kind == TABLE_IMAGES || text_file_rewind(&table->file, error);
 }
 
 bool table_find_column(struct str *name, struct table *table, struct error *error) {
-    size_t index = names_find(table->headings, table->column_count, *name);
+    size_t index = names_find(table->columns.headings, table->columns.count, *name);
     if (index == NAME_ABSENT) {
-        index = names_find(table->columns, table->column_count, *name);
+        index = names_find(table->columns.names, table->columns.count, *name);
     }
-    if (index >= table->column_count) {
+    if (index >= table->columns.count) {
         return FAIL(error, ERROR_USAGE, "%s has %s column \"%.*s\"; it has %s", table->path,
                     index == NAME_ABSENT ? "no" : "more than one", STR_SHOWN(*name),
-                    names_list(table->columns, table->column_count, &table->arena));
+                    names_list(table->columns.names, table->columns.count, &table->columns.arena));
     }
-    *name = table->columns[index];
+    *name = table->columns.names[index];
     return true;
-}
-
-const struct json *row_get(const struct row *row, struct str column, struct arena *arena) {
-    const struct json *value = json_find(&row->fields, column);
-    struct str *names = value ? NULL : ARENA_NEW(arena, struct str, row->fields.count);
-    for (size_t i = 0; names && i < row->fields.count; i++) {
-        names[i] = row->fields.members[i].name;
-    }
-    const size_t index = names ? names_find(names, row->fields.count, column) : NAME_ABSENT;
-    return index < row->fields.count ? &row->fields.members[index].value : value;
 }
 
 void table_close(struct table *table) {
     text_file_close(&table->file);
-    bytes_free(&table->images);
-    arena_free(&table->arena);
+    image_table_close(&table->images);
+    arena_free(&table->columns.arena);
 }

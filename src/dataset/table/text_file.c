@@ -7,8 +7,51 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/numbers.h"
+#include "base/option_names.h"
 #include "base/utf8.h"
-#include "dataset/table/encoding.h"
+
+struct signature {
+    const char *bytes;
+    size_t size;
+    const char *meaning;
+};
+
+#define SIGNATURE(bytes, meaning)                                                                                      \
+    { bytes, sizeof(bytes) - 1, meaning }
+
+static const char *meaning_of(struct str start, const struct signature *signatures, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (start.size >= signatures[i].size && memcmp(start.data, signatures[i].bytes, signatures[i].size) == 0) {
+            return signatures[i].meaning;
+        }
+    }
+    return NULL;
+}
+
+// Returns iconv's name for the encoding that a byte-order mark declares, or NULL.
+static const char *encoding_of_bom(struct str start) {
+    static const struct signature marks[] = {
+        SIGNATURE("\xFF\xFE\0\0", "UTF-32LE"), SIGNATURE("\0\0\xFE\xFF", "UTF-32BE"), SIGNATURE("\xFF\xFE", "UTF-16LE"),
+        SIGNATURE("\xFE\xFF", "UTF-16BE"),     SIGNATURE("\xEF\xBB\xBF", "UTF-8"),
+    };
+    return meaning_of(start, marks, COUNT_OF(marks));
+}
+
+static bool refuse_binary(struct str start, struct error *error) {
+    static const struct signature kinds[] = {
+        SIGNATURE("PK\3\4", "a workbook or a ZIP archive; save the sheet as CSV"),
+        SIGNATURE("\xD0\xCF\x11\xE0", "an Excel 97 workbook; save the sheet as CSV"),
+        SIGNATURE("\x1F\x8B", "compressed with gzip; unpack it, or pipe it through zcat and give - as the input"),
+        SIGNATURE("\x28\xB5\x2F\xFD", "compressed with zstd; unpack it first"),
+        SIGNATURE("PAR1\x15", "a Parquet file; export it as CSV or JSON Lines"),
+        SIGNATURE("%PDF-", "a PDF, not a table"),
+        SIGNATURE("\x89PNG", "an image; give its folder"),
+        SIGNATURE("\xFF\xD8\xFF", "an image; give its folder"),
+    };
+    const char *kind = meaning_of(start, kinds, COUNT_OF(kinds));
+    return !kind || FAIL(error, ERROR_USAGE, "it is %s", kind);
+}
 
 enum { MAX_GROWTH = 12 }; // bytes of UTF-8 for one byte of any encoding: TSCII has up to four letters in one
 
@@ -16,7 +59,7 @@ static bool fail_to_read(struct error *error) {
     return FAIL(error, ERROR_FILE, "cannot read it: %s", strerror(errno));
 }
 
-// Rows are read twice, which a pipe does not allow.
+// Records are read twice, which a pipe does not allow.
 static bool copy_to_temporary(struct text_file *file, struct error *error) {
     const char *folder = getenv("TMPDIR");
     char path[PATH_MAX];
@@ -55,7 +98,7 @@ static void drop_start(struct bytes *bytes, size_t size) {
 
 static bool read_mark_and_digest(struct text_file *file, struct error *error) {
     bool ok = read_piece(file, error) && refuse_binary(bytes_str(&file->undecoded), error);
-    const char *marked = encoding_of_mark(bytes_str(&file->undecoded));
+    const char *marked = encoding_of_bom(bytes_str(&file->undecoded));
     file->encoding = marked ? marked : file->encoding;
     struct sha256 hash = {0};
     while (ok && file->undecoded.size) {
@@ -117,7 +160,7 @@ static void unify_line_ends(struct text_file *file, size_t start) {
     file->window.data[kept] = '\0';
 }
 
-// How much of the text, which iconv wrote, is Unicode. glibc lets code points above U+10FFFF through.
+// Returns how much of iconv's output is Unicode, since glibc lets code points above U+10FFFF through.
 static size_t valid_size(struct str text) {
     size_t at = 0;
     uint32_t code_point;
@@ -130,11 +173,11 @@ static size_t valid_size(struct str text) {
 // The fault lies at the window's end.
 static bool fail_to_decode(struct text_file *file, struct error *error) {
     text_file_skip(file, text_file_window(file).size);
-    return FAIL(
-        error, ERROR_USAGE, "line %zu is not %s text; %s", file->line, file->encoding,
-        file->has_encoding_flag
-            ? "name the file's encoding with --encoding, such as windows-1252, windows-1250, shift_jis or utf-16le"
-            : "save the file as UTF-8");
+    return FAIL(error, ERROR_USAGE,
+                file->has_encoding_option ? "line %zu is not %s text; name the file's encoding with %s, such as "
+                                            "windows-1252, windows-1250, shift_jis or utf-16le"
+                                          : "line %zu is not %s text; save the file as UTF-8",
+                file->line, file->encoding, option_name("encoding"));
 }
 
 static bool decode_piece(struct text_file *file, struct error *error) {
@@ -201,7 +244,7 @@ bool text_file_skip_line(struct text_file *file, struct error *error) {
 }
 
 bool text_file_skip_blanks(struct text_file *file, const char *also, struct error *error) {
-    static const char mark[] = "\xEF\xBB\xBF"; // also where files were joined
+    static const char mark[] = "\xEF\xBB\xBF"; // joined files have one in the middle too
     for (;;) {
         const struct str window = text_file_window(file);
         if (window.size < sizeof mark && !file->ended) {

@@ -8,12 +8,12 @@
 #include "base/bytes.h"
 #include "checkpoint/sha256.h"
 
-enum { TEXT_PIECE_SIZE = 64 << 10, MAX_ROW_SIZE = 16 << 20 };
+enum { TEXT_PIECE_SIZE = 64 << 10, MAX_RECORD_SIZE = 16 << 20 };
 
 struct text_file {
     FILE *stream;
     const char *encoding;
-    bool has_encoding_flag; // set before opening, if --encoding applies to this file
+    bool has_encoding_option; // set before opening, if the user can name this file's encoding
     char digest[SHA256_TEXT_SIZE];
     size_t line; // of the window's start, from 1
     bool ended;  // the window reaches the end of the file
@@ -26,24 +26,24 @@ struct text_file {
     size_t window_start;
 };
 
-// Reads it through once. "-" is standard input, and a pipe is first copied to a temporary file. `encoding` may be
-// NULL, and a byte-order mark overrides it. Takes a zeroed struct, which must be closed even if this fails.
+// Reads the file through once, for its digest. "-" is standard input. `encoding` may be NULL, and a byte-order mark
+// overrides it. Takes a zeroed struct, which must be closed even if this fails.
 bool text_file_open(struct text_file *file, const char *path, const char *encoding, struct error *error);
 
 bool text_file_rewind(struct text_file *file, struct error *error);
 
-// Valid until the next text_file_extend.
+// The text is valid until the next text_file_extend.
 struct str text_file_window(const struct text_file *file);
 
-// About doubles the window, or reaches the end.
+// Reads until the window has about doubled, or reaches the end of the file.
 bool text_file_extend(struct text_file *file, struct error *error);
 
 void text_file_skip(struct text_file *file, size_t size);
 
-// Past the next line end, however far that is.
+// Skips past the next line end, however far away that is.
 bool text_file_skip_line(struct text_file *file, struct error *error);
 
-// Past white space, byte-order marks and any of the characters of `also`. The window is then empty only at the end.
+// Skips white space, byte-order marks and the characters of `also`. The window is then empty only at the file's end.
 bool text_file_skip_blanks(struct text_file *file, const char *also, struct error *error);
 
 void text_file_close(struct text_file *file);

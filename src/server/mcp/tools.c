@@ -1,8 +1,6 @@
 #include "server/mcp/tools.h"
 
-#include "server/client/image_file.h"
-#include "server/client/local_post.h"
-#include "server/client/refusal.h"
+#include "client/client.h"
 #include "types/request.h"
 #include "json/print.h"
 
@@ -30,7 +28,7 @@ static void print_content(struct bytes *out, struct str text) {
     bytes_append(out, STR("}]"));
 }
 
-// As a result, not a protocol error, so that the agent reads it and can mend its call.
+// A failure is a result and not a protocol error, so that the agent reads it and can correct its call.
 void tool_print_failure(struct bytes *out, const char *message) {
     print_content(out, str_of(message));
     bytes_append(out, STR(",\"isError\":true"));

@@ -9,10 +9,10 @@
 
 bool is_tool(struct str name);
 
-// These append the members of a result, with no braces around them.
+// These functions append the members of a result, with no braces around them.
 void tools_print_list(struct bytes *out);
 void tool_print_failure(struct bytes *out, const char *message);
 
-// Gives up soon after `*is_cancelled` is set.
+// The call gives up soon after `*is_cancelled` is set.
 void tool_run(struct bytes *out, onepass *session, struct str name, const struct json *arguments,
               const atomic_bool *is_cancelled);

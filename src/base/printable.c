@@ -1,0 +1,17 @@
+#include "base/printable.h"
+
+#include "base/numbers.h"
+#include "base/utf8.h"
+
+void append_printable(struct bytes *out, struct str text) {
+    for (size_t at = 0; at < text.size;) {
+        uint32_t code_point;
+        const size_t length = utf8_decode(&code_point, text.data + at, text.size - at);
+        if (length == 0 || code_point < 0x20 || (code_point >= 0x7F && code_point < 0xA0)) {
+            bytes_printf(out, "\\x%02x", code_point);
+        } else {
+            bytes_append(out, (struct str){text.data + at, length});
+        }
+        at += max_size(length, 1);
+    }
+}

@@ -1,0 +1,47 @@
+// Posts requests to one server or several in turn, and retries while they are busy or unreachable.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/arena.h"
+#include "base/bytes.h"
+#include "base/error.h"
+#include "checkpoint/sha256.h"
+
+enum { MAX_URLS = 64, ANY_SERVER = MAX_URLS };
+
+struct remote {
+    const char *urls[MAX_URLS]; // base URLs, or ending in /v1/systemone
+    size_t url_count;
+    const char *api_key;    // or NULL
+    double timeout_seconds; // for one response, and for a silence of all servers; 0 for the default
+
+    const char *endpoints[MAX_URLS];
+    struct curl_slist *headers;
+    _Atomic double last_answer_time; // 0 until a server has answered
+    _Atomic double backoff_until[MAX_URLS];
+    atomic_size_t turn;
+    const atomic_bool *is_stopping;
+};
+
+struct remote_reply {
+    struct bytes body;
+    size_t server;                      // its index among the URLs
+    char fingerprint[SHA256_TEXT_SIZE]; // of the model's weights; empty if the server does not tell
+};
+
+bool remote_add_url(struct remote *remote, const char *value, struct error *error);
+
+// Once `*is_stopping` is set, every post gives up.
+bool remote_open(struct remote *remote, const atomic_bool *is_stopping, struct arena *arena, struct error *error);
+
+// Raises the limit on open files for `wanted` posting threads. Returns how many threads fit, and at least 1.
+size_t remote_allow_threads(const struct remote *remote, size_t wanted);
+
+// Posts to `server`, or to ANY_SERVER. Returns the status, or 0 after giving up. The only 5xx statuses returned are a
+// 500 or a 504 that every retry got. Each thread has its own `*connection`, which starts as NULL.
+int remote_post(struct remote_reply *reply, struct remote *remote, size_t server, void **connection, struct str body,
+                struct error *error);
+
+void remote_disconnect(void *connection);
+void remote_close(struct remote *remote);

@@ -1,0 +1,118 @@
+#include "dataset/table/record.h"
+
+#include <stdlib.h>
+#include <utf8proc.h>
+
+#include "base/bytes.h"
+#include "json/build.h"
+
+enum { MAX_FOLDED_SIZE = 1024, MAX_LIST_SIZE = 400 };
+
+// Returns the folded name, which the caller frees, or NULL if the name is too long or is not UTF-8.
+static char *fold(struct str name) {
+    utf8proc_uint8_t *mapped = NULL;
+    const utf8proc_option_t options = UTF8PROC_COMPAT | UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE;
+    if (name.size > MAX_FOLDED_SIZE ||
+        utf8proc_map((const utf8proc_uint8_t *)name.data, (utf8proc_ssize_t)name.size, &mapped, options) < 0) {
+        return NULL;
+    }
+    char *text = (char *)mapped;
+    size_t kept = 0;
+    for (size_t at = 0; text[at]; at++) {
+        const bool is_sign = text[at] == '-' && kept == 0;
+        if (is_sign || !strchr(" \t\n_-", text[at])) {
+            text[kept++] = text[at];
+        }
+    }
+    text[kept] = '\0';
+    return text;
+}
+
+size_t names_find(const struct str *names, size_t count, struct str wanted) {
+    size_t found = NAME_ABSENT;
+    for (size_t i = 0; i < count; i++) {
+        if (str_equal(names[i], wanted)) {
+            found = found == NAME_ABSENT ? i : NAME_AMBIGUOUS;
+        }
+    }
+    char *key = found == NAME_ABSENT ? fold(wanted) : NULL;
+    for (size_t i = 0; key && *key && i < count; i++) {
+        char *folded = fold(names[i]);
+        if (folded && strcmp(folded, key) == 0) {
+            found = found == NAME_ABSENT ? i : NAME_AMBIGUOUS;
+        }
+        free(folded);
+    }
+    free(key);
+    return found;
+}
+
+struct str unique_name(struct str name, const struct str *others, size_t count, struct arena *arena) {
+    struct bytes numbered = {0};
+    size_t number = 1;
+    for (size_t tried = 0; tried != number && !numbered.failed;) {
+        tried = number;
+        for (size_t i = 0; i < count; i++) {
+            if (str_equal(others[i], number > 1 ? bytes_str(&numbered) : name)) {
+                bytes_clear(&numbered);
+                bytes_append(&numbered, name);
+                bytes_printf(&numbered, " (%zu)", ++number);
+            }
+        }
+    }
+    return number > 1 ? bytes_move_to_arena(&numbered, arena) : (struct str){arena_copy(arena, name), name.size};
+}
+
+const char *names_list(const struct str *names, size_t count, struct arena *arena) {
+    struct bytes list = {0};
+    size_t shown = 0;
+    for (; shown < count && list.size < MAX_LIST_SIZE; shown++) {
+        bytes_printf(&list, "%s\"%.*s\"", shown ? ", " : "", STR_SHOWN(names[shown]));
+    }
+    if (shown < count) {
+        bytes_printf(&list, " and %zu more", count - shown);
+    }
+    const char *copy = bytes_move_to_arena(&list, arena).data;
+    return copy ? copy : "";
+}
+
+bool columns_add(struct columns *columns, struct str heading, bool names_blank, struct error *error) {
+    const size_t index = columns->count;
+    if (index == MAX_COLUMNS) {
+        return FAIL(error, ERROR_USAGE, "it has more than %d columns", MAX_COLUMNS);
+    }
+    if (index == 0) {
+        columns->names = ARENA_NEW(&columns->arena, struct str, MAX_COLUMNS);
+        columns->headings = ARENA_NEW(&columns->arena, struct str, MAX_COLUMNS);
+    }
+    const char *stand_in = heading.size || !names_blank ? "" : arena_printf(&columns->arena, "column %zu", index + 1);
+    const char *copy = arena_copy(&columns->arena, heading);
+    if (!columns->names || !columns->headings || !stand_in || !copy) {
+        return FAIL_MEMORY(error);
+    }
+    columns->headings[index] = (struct str){copy, heading.size};
+    columns->names[index] =
+        unique_name(heading.size ? heading : str_of(stand_in), columns->names, index, &columns->arena);
+    columns->count++;
+    return columns->names[index].data || FAIL_MEMORY(error);
+}
+
+bool record_of_cells(struct record *record, const struct columns *columns, const struct str *cells, size_t count,
+                     struct arena *arena, struct error *error) {
+    struct json_member *members = ARENA_NEW(arena, struct json_member, columns->count);
+    for (size_t i = 0; members && i < columns->count; i++) {
+        members[i] = (struct json_member){columns->names[i], json_of_string(i < count ? cells[i] : STR(""))};
+    }
+    record->fields = json_of_members(members, columns->count);
+    return members || FAIL_MEMORY(error);
+}
+
+const struct json *record_get(const struct record *record, struct str column, struct arena *arena) {
+    const struct json *value = json_find(&record->fields, column);
+    struct str *names = value ? NULL : ARENA_NEW(arena, struct str, record->fields.count);
+    for (size_t i = 0; names && i < record->fields.count; i++) {
+        names[i] = record->fields.members[i].name;
+    }
+    const size_t index = names ? names_find(names, record->fields.count, column) : NAME_ABSENT;
+    return index < record->fields.count ? &record->fields.members[index].value : value;
+}

@@ -1,0 +1,306 @@
+// Each line is one JSON-RPC message. The server speaks the protocol's revisions that begin with `initialize`, and the
+// one in which every request names its version. The models load on a thread of their own, since a client gives a
+// server only seconds to greet it. Each tool call also has a thread, and all other messages are answered at once.
+#include "server/mcp/server.h"
+
+#include <pthread.h>
+#include <stdio.h>
+
+#include "base/numbers.h"
+#include "protocol/protocol.h"
+#include "runtime/options.h"
+#include "server/mcp/tools.h"
+#include "json/print.h"
+
+#define STATELESS_VERSION "2026-07-28"
+#define SERVER_INFO "{\"name\":\"onepass\",\"version\":\"" ONEPASS_VERSION "\"}"
+#define CAPABILITIES "\"capabilities\":{\"tools\":{}}"
+#define CACHING ",\"ttlMs\":0,\"cacheScope\":\"private\""
+
+enum rpc_code {
+    RPC_NOT_JSON = -32700,
+    RPC_BAD_REQUEST = -32600,
+    RPC_NO_METHOD = -32601,
+    RPC_BAD_PARAMETERS = -32602,
+    RPC_INTERNAL = -32603,
+    RPC_BAD_VERSION = -32022,
+};
+
+static const char *const handshake_versions[] = {"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"};
+
+static const struct json *named_version(const struct json *message) {
+    return json_get(json_get(json_get(message, "params"), "_meta"), "io.modelcontextprotocol/protocolVersion");
+}
+
+static const struct json *id_of(const struct json *message) {
+    const struct json *id = json_get(message, "id");
+    return json_is(id, JSON_STRING) || json_is(id, JSON_NUMBER) ? id : NULL;
+}
+
+static void begin_line(struct bytes *line, const struct json *message) {
+    bytes_append(line, STR("{\"jsonrpc\":\"2.0\",\"id\":"));
+    json_print(line, id_of(message));
+}
+
+// Writes and frees the line, from any thread. Returns false if memory ran out while the line was made.
+static bool send_line(struct bytes *line) {
+    bytes_append(line, STR("}}\n"));
+    const bool is_whole = !line->failed;
+    if (is_whole) {
+        fwrite(line->data, 1, line->size, stdout);
+        fflush(stdout);
+    }
+    bytes_free(line);
+    return is_whole;
+}
+
+// `message` is the request, or NULL if it is unreadable.
+static void rpc_send_error(const struct json *message, enum rpc_code code, const char *text) {
+    struct bytes line = {0};
+    begin_line(&line, message);
+    bytes_printf(&line, ",\"error\":{\"code\":%d,\"message\":", code);
+    json_print_string(&line, str_of(text));
+    if (code == RPC_BAD_VERSION) {
+        bytes_append(&line, STR(",\"data\":{\"supported\":[\"" STATELESS_VERSION "\"],\"requested\":"));
+        json_print_string(&line, json_string(named_version(message)));
+        bytes_append_char(&line, '}');
+    }
+    send_line(&line);
+}
+
+static void rpc_send_result(const struct json *message, const struct bytes *members) {
+    struct bytes line = {.failed = members->failed};
+    begin_line(&line, message);
+    bytes_append(&line, STR(",\"result\":{"));
+    bytes_append(&line, bytes_str(members));
+    if (named_version(message)) {
+        bytes_printf(&line,
+                     "%s\"resultType\":\"complete\",\"_meta\":{\"io.modelcontextprotocol/serverInfo\":" SERVER_INFO "}",
+                     members->size ? "," : "");
+    }
+    if (!send_line(&line)) {
+        rpc_send_error(message, RPC_INTERNAL, "out of memory");
+    }
+}
+
+// Returns the client's version if the server knows it, or else the latest.
+static const char *agreed_version(const struct json *parameters) {
+    const char *version = handshake_versions[0];
+    for (size_t i = 0; i < COUNT_OF(handshake_versions); i++) {
+        version = str_is(json_string(json_get(parameters, "protocolVersion")), handshake_versions[i])
+                      ? handshake_versions[i]
+                      : version;
+    }
+    return version;
+}
+
+static bool print_result(struct bytes *members, struct str method, const struct json *message) {
+    if (str_is(method, "initialize")) {
+        bytes_printf(members, "\"protocolVersion\":\"%s\",\"serverInfo\":" SERVER_INFO "," CAPABILITIES,
+                     agreed_version(json_get(message, "params")));
+    } else if (str_is(method, "server/discover")) {
+        bytes_append(members, STR("\"supportedVersions\":[\"" STATELESS_VERSION "\"]," CAPABILITIES CACHING));
+    } else if (str_is(method, "tools/list")) {
+        tools_print_list(members);
+        bytes_append(members, named_version(message) ? STR(CACHING) : STR(""));
+    } else {
+        return str_is(method, "ping");
+    }
+    return true;
+}
+
+// Answers any message but a valid tool call, for which it returns true.
+static bool mcp_answer(const struct json *message) {
+    const struct str method = json_string(json_get(message, "method"));
+    if (method.size ? !json_get(message, "id") : json_get(message, "result") || json_get(message, "error")) {
+        return false; // a notification, or a response
+    }
+    struct bytes members = {0};
+    if (!method.size || !id_of(message) || !str_is(json_string(json_get(message, "jsonrpc")), "2.0")) {
+        rpc_send_error(message, RPC_BAD_REQUEST, "A request is one JSON-RPC 2.0 object, with an id and a method");
+    } else if (named_version(message) && !str_is(json_string(named_version(message)), STATELESS_VERSION)) {
+        rpc_send_error(message, RPC_BAD_VERSION, "Unsupported protocol version");
+    } else if (str_is(method, "tools/call")) {
+        if (is_tool(json_string(json_get(json_get(message, "params"), "name")))) {
+            return true;
+        }
+        rpc_send_error(message, RPC_BAD_PARAMETERS, "Unknown tool; there are decide and list_models");
+    } else if (print_result(&members, method, message)) {
+        rpc_send_result(message, &members);
+    } else {
+        rpc_send_error(message, RPC_NO_METHOD, "Method not found");
+    }
+    bytes_free(&members);
+    return false;
+}
+
+enum { MAX_CALLS = 256, MAX_MESSAGE_SIZE = 32 << 20 };
+
+struct tool_call {
+    struct agent_server *server;
+    struct arena arena;
+    const struct json *message; // NULL while the slot is free
+    atomic_bool is_cancelled;
+    bool has_thread; // to be joined
+    pthread_t thread;
+};
+
+struct agent_server {
+    onepass_options options;
+    struct reporter reporter;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    bool is_loading;
+    onepass *session; // NULL if the load failed
+    onepass_error load_error;
+    struct tool_call calls[MAX_CALLS];
+};
+
+static void *load(void *context) {
+    struct agent_server *server = context;
+    onepass *session = onepass_open(&server->options, &server->load_error);
+    report_note(&server->reporter, "%s", session ? "ready" : server->load_error.message);
+    pthread_mutex_lock(&server->mutex);
+    server->session = session;
+    server->is_loading = false;
+    pthread_cond_broadcast(&server->changed);
+    pthread_mutex_unlock(&server->mutex);
+    return NULL;
+}
+
+static void *answer_call(void *context) {
+    struct tool_call *call = context;
+    struct agent_server *server = call->server;
+    pthread_mutex_lock(&server->mutex);
+    while (server->is_loading && !call->is_cancelled) {
+        pthread_cond_wait(&server->changed, &server->mutex);
+    }
+    pthread_mutex_unlock(&server->mutex);
+
+    const struct json *parameters = json_get(call->message, "params");
+    struct bytes members = {0};
+    if (!call->is_cancelled && server->session) {
+        tool_run(&members, server->session, json_string(json_get(parameters, "name")),
+                 json_get(parameters, "arguments"), &call->is_cancelled);
+    } else if (!call->is_cancelled) {
+        tool_print_failure(&members, server->load_error.message);
+    }
+    if (!call->is_cancelled) {
+        rpc_send_result(call->message, &members);
+    }
+    bytes_free(&members);
+
+    pthread_mutex_lock(&server->mutex);
+    arena_free(&call->arena);
+    call->message = NULL;
+    pthread_cond_broadcast(&server->changed);
+    pthread_mutex_unlock(&server->mutex);
+    return NULL;
+}
+
+static void join_call(struct tool_call *call) {
+    if (call->has_thread) {
+        pthread_join(call->thread, NULL);
+    }
+    call->has_thread = false;
+}
+
+// The call takes over the arena. Waits while every slot is in use.
+static void start_call(struct agent_server *server, const struct json *message, struct arena *arena) {
+    pthread_mutex_lock(&server->mutex);
+    struct tool_call *call = server->calls;
+    while (call->message) {
+        if (++call == server->calls + MAX_CALLS) {
+            pthread_cond_wait(&server->changed, &server->mutex);
+            call = server->calls;
+        }
+    }
+    pthread_mutex_unlock(&server->mutex);
+    join_call(call);
+    *call = (struct tool_call){.server = server, .arena = *arena, .message = message};
+    call->has_thread = pthread_create(&call->thread, NULL, answer_call, call) == 0;
+    if (call->has_thread) {
+        *arena = (struct arena){0};
+    } else {
+        call->message = NULL;
+        rpc_send_error(message, RPC_INTERNAL, "cannot start a thread");
+    }
+}
+
+static void cancel_call(struct agent_server *server, const struct json *id) {
+    pthread_mutex_lock(&server->mutex);
+    for (struct tool_call *call = server->calls; id && call < server->calls + MAX_CALLS; call++) {
+        const struct json *own = json_get(call->message, "id");
+        if (json_is(own, id->type) &&
+            str_equal((struct str){own->text, own->count}, (struct str){id->text, id->count})) {
+            call->is_cancelled = true;
+        }
+    }
+    pthread_cond_broadcast(&server->changed);
+    pthread_mutex_unlock(&server->mutex);
+}
+
+static void take_line(struct agent_server *server, struct str line) {
+    struct arena arena = {0};
+    struct error error;
+    const struct str copy = {arena_copy(&arena, line), line.size};
+    const struct json *message =
+        copy.data || FAIL_MEMORY(&error)
+            ? json_parse(copy, (struct json_rules){.max_values = PROTOCOL_MAX_VALUES}, &arena, &error)
+            : NULL;
+    if (!message) {
+        rpc_send_error(NULL, RPC_NOT_JSON, error.message);
+    } else if (str_is(json_string(json_get(message, "method")), "notifications/cancelled")) {
+        cancel_call(server, json_get(json_get(message, "params"), "requestId"));
+    } else if (mcp_answer(message)) {
+        start_call(server, message, &arena);
+    }
+    arena_free(&arena);
+}
+
+static void read_messages(struct agent_server *server) {
+    struct bytes line = {0};
+    for (int character = 0; character != EOF;) {
+        character = getchar_unlocked();
+        if (character != '\n' && character != EOF) {
+            line.failed |= line.size == MAX_MESSAGE_SIZE;
+            bytes_append_char(&line, (char)character);
+            continue;
+        }
+        if (line.failed) {
+            rpc_send_error(NULL, RPC_BAD_REQUEST, "The message is over 32 MiB");
+        } else if (str_trim(bytes_str(&line)).size) {
+            take_line(server, bytes_str(&line));
+        }
+        bytes_clear(&line);
+    }
+    bytes_free(&line);
+}
+
+enum mcp_outcome mcp_serve(const onepass_options *options) {
+    // The loader may outlive this call.
+    static struct agent_server server = {
+        .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .is_loading = true};
+    server.options = *options;
+    server.reporter = reporter_of(options);
+    pthread_t loader;
+    if (pthread_create(&loader, NULL, load, &server) != 0) {
+        report_note(&server.reporter, "cannot start a thread");
+        return MCP_FAILED;
+    }
+    read_messages(&server);
+    for (size_t i = 0; i < MAX_CALLS; i++) {
+        join_call(&server.calls[i]);
+    }
+    pthread_mutex_lock(&server.mutex);
+    const bool is_loading = server.is_loading;
+    pthread_mutex_unlock(&server.mutex);
+    if (is_loading) {
+        pthread_detach(loader);
+        return MCP_STILL_LOADING;
+    }
+    pthread_join(loader, NULL);
+    const enum mcp_outcome outcome = server.session ? MCP_FINISHED : MCP_FAILED;
+    onepass_close(server.session);
+    return outcome;
+}
