@@ -1,7 +1,19 @@
 #include "base/printable.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 #include "base/numbers.h"
 #include "base/utf8.h"
+
+struct short_text short_text_of(const char *format, ...) {
+    struct short_text out;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(out.text, sizeof out.text, format, arguments);
+    va_end(arguments);
+    return out;
+}
 
 void append_printable(struct bytes *out, struct str text) {
     for (size_t at = 0; at < text.size;) {

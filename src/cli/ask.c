@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
-#include "base/printable.h"
 #include "base/utf8.h"
 #include "cli/cli.h"
 #include "client/client.h"
@@ -17,7 +16,6 @@
 #include "protocol/protocol.h"
 #include "runtime/options.h"
 #include "runtime/registry.h"
-#include "json/print.h"
 
 // A request that flags put together. --choice, --score and --noul each begin a question, and later flags add to it.
 struct draft {
@@ -100,8 +98,7 @@ static bool add_option(struct draft *draft, struct str name, const char *descrip
         return FAIL(error, ERROR_USAGE, "an option is empty");
     }
     struct bytes *out = &draft->criteria;
-    bytes_append(out, out->size ? STR(",") : STR(""));
-    json_print_string(out, name);
+    print_string_after(out, out->size ? "," : "", name);
     if (description) {
         bytes_append_char(out, ':');
         json_print_string(out, str_trim(str_of(description)));
@@ -144,8 +141,7 @@ static bool take_image(void *target, const char *value, struct error *error) {
 }
 
 static void draft_print(struct bytes *body, const struct draft *draft, struct str state) {
-    bytes_append(body, STR("{\"state\":"));
-    json_print_string(body, state);
+    print_string_after(body, "{\"state\":", state);
     if (draft->images.size) {
         bytes_printf(body, ",\"images\":[%s]", draft->images.data);
     }
@@ -443,7 +439,7 @@ static int ask(struct ask *task) {
     return exit_code;
 }
 
-static int run(const struct command *command, int argc, char **argv) {
+static int run(struct arguments arguments) {
     struct ask task = {.options = terminal_options(), .as_json = !isatty(STDOUT_FILENO)};
     struct draft *draft = &task.draft;
     const struct flag flags[] = {
@@ -456,14 +452,12 @@ static int run(const struct command *command, int argc, char **argv) {
         {"option", "NAME[=TEXT]", "one option, which may hold commas, and its description", take_option, draft},
         {"id", "NAME", "the id of the question before it (default: q1, q2, ...)", take_id, draft},
         {"json", NULL, "print JSON on a terminal too", take_switch, &task.as_json},
-        DEVICE_FLAGS(task.options),
-        LAYOUT_FLAGS(task.options),
-        CACHE_FLAG(task.options),
+        MODEL_FLAGS(task.options),
         CALIBRATION_FLAG(task.options),
         DEADLINE_FLAG(task.options),
         {0},
     };
-    const struct operands models = parse_arguments(command, flags, 1, argc, argv);
+    const struct operands models = parse_arguments(arguments, flags, 1);
     task.model = models.count ? models.items[0] : NULL;
     const int exit_code = finish_output(ask(&task));
     bytes_free(&draft->questions);

@@ -40,7 +40,7 @@ static int answer_records(struct runner *runner, struct batch_output *output, co
     return exit_code;
 }
 
-static int run(const struct command *command, int argc, char **argv) {
+static int run(struct arguments arguments) {
     struct runner runner = {.options = terminal_options(), .reporter = record_reporter};
     struct batch_output output = {0};
     const char *format_name = NULL;
@@ -53,7 +53,7 @@ static int run(const struct command *command, int argc, char **argv) {
         DATASET_FLAGS(runner),
         {0},
     };
-    const struct operands operands = parse_arguments(command, flags, 2, argc, argv);
+    const struct operands operands = parse_arguments(arguments, flags, 2);
     signal(SIGXFSZ, SIG_IGN); // a limit on file size is then an error like a full disk
     const int exit_code = answer_records(&runner, &output, format_name, operands);
     batch_output_close(&output);

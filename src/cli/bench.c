@@ -1,18 +1,22 @@
 // onepass bench: measures any System One server with the load generator of loadgen/.
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/numbers.h"
 #include "base/os.h"
 #include "cli/cli.h"
+#include "client/client.h"
 #include "dataset/saving.h"
-#include "loadgen/report.h"
+#include "loadgen/load.h"
 #include "server/http/socket.h"
 #include "types/request.h"
-#include "json/print.h"
 
 enum { MAX_LEVELS = 32, MAX_CLIENTS = 4096, MAX_TOKENS = 1 << 20, OTHER_DESCRIPTORS = 64, DEFAULT_TOKENS = 128 };
+
+enum { MAX_ROUNDS = 1000, STATUS_COUNT = 1000 };
 
 struct client_counts {
     size_t items[MAX_LEVELS];
@@ -69,8 +73,8 @@ static bool settle_flags(struct bench_flags *flags, struct error *error) {
     if (flags->requests_path && (flags->model || flags->questions || flags->tokens)) {
         return FAIL(error, ERROR_USAGE, "--requests are sent as they are: leave out --model, --questions and --tokens");
     }
-    if (flags->rounds > BENCH_MAX_ROUNDS || flags->questions > REQUEST_MAX_QUESTIONS || flags->tokens > MAX_TOKENS) {
-        return FAIL(error, ERROR_USAGE, "the limits are %d --rounds, %d --questions and %d --tokens", BENCH_MAX_ROUNDS,
+    if (flags->rounds > MAX_ROUNDS || flags->questions > REQUEST_MAX_QUESTIONS || flags->tokens > MAX_TOKENS) {
+        return FAIL(error, ERROR_USAGE, "the limits are %d --rounds, %d --questions and %d --tokens", MAX_ROUNDS,
                     REQUEST_MAX_QUESTIONS, MAX_TOKENS);
     }
     flags->model = flags->model ? flags->model : "jev-latest";
@@ -105,11 +109,133 @@ static bool make_inputs(struct bench *bench, struct error *error) {
     return true;
 }
 
+struct summary {
+    size_t requests;
+    size_t by_status[STATUS_COUNT];
+    double p50, p95, p99, slowest; // milliseconds; NAN if nothing was answered
+    size_t rounds;
+    double round_rates[MAX_ROUNDS]; // answers a second
+    double rate, least_rate, most_rate;
+};
+
+static int compare_doubles(const void *left, const void *right) {
+    const double a = *(const double *)left;
+    const double b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+// Uses the nearest rank, so the result is always a measured value.
+static double percentile(const double *sorted, size_t count, size_t percent) {
+    return count ? sorted[max_size(divide_up(count * percent, 100), 1) - 1] : NAN;
+}
+
+static void summarize_rates(struct summary *summary, const struct bench_sample *samples) {
+    for (size_t i = 0; i < summary->requests; summary->rounds++) {
+        double answered = 0;
+        double seconds = 0;
+        for (const uint32_t round = samples[i].round; i < summary->requests && samples[i].round == round; i++) {
+            answered += samples[i].status == 200;
+            seconds = fmax(seconds, samples[i].start_seconds + samples[i].seconds);
+        }
+        summary->round_rates[summary->rounds] = answered / seconds;
+    }
+    double sorted[MAX_ROUNDS];
+    memcpy(sorted, summary->round_rates, sizeof sorted);
+    qsort(sorted, summary->rounds, sizeof *sorted, compare_doubles);
+    summary->least_rate = percentile(sorted, summary->rounds, 0);
+    summary->rate = percentile(sorted, summary->rounds, 50);
+    summary->most_rate = percentile(sorted, summary->rounds, 100);
+}
+
+static bool summarize(struct summary *summary, const struct bench_level *level) {
+    *summary = (struct summary){0};
+    const struct bench_sample *samples = bench_samples(&summary->requests, level);
+    double *times = calloc(summary->requests + 1, sizeof *times);
+    if (!times) {
+        return false;
+    }
+    size_t answered = 0;
+    for (size_t i = 0; i < summary->requests; i++) {
+        summary->by_status[samples[i].status % STATUS_COUNT]++;
+        if (samples[i].status == 200) {
+            times[answered++] = samples[i].seconds * 1000;
+        }
+    }
+    qsort(times, answered, sizeof *times, compare_doubles);
+    summary->p50 = percentile(times, answered, 50);
+    summary->p95 = percentile(times, answered, 95);
+    summary->p99 = percentile(times, answered, 99);
+    summary->slowest = percentile(times, answered, 100);
+    free(times);
+    summarize_rates(summary, samples);
+    return true;
+}
+
+// Prints `"529":3,"no_response":1` or `529: 3, no response: 1`.
+static void print_errors(struct bytes *out, const struct summary *summary, bool json) {
+    const char *separator = "";
+    for (size_t status = 0; status < STATUS_COUNT; status++) {
+        const size_t count = summary->by_status[status];
+        if (status == 200 || count == 0) {
+            continue;
+        }
+        if (status == 0) {
+            bytes_printf(out, json ? "\"no_response\":%zu" : "no response: %zu", count);
+        } else {
+            bytes_printf(out, json ? "%s\"%zu\":%zu" : "%s%zu: %zu", separator, status, count);
+        }
+        separator = json ? "," : ", ";
+    }
+}
+
+static void print_table_head(struct bytes *out) {
+    bytes_printf(out, "%7s %9s %10s %10s %10s %11s %7s %15s  %s\n", "clients", "requests", "p50 ms", "p95 ms", "p99 ms",
+                 "requests/s", "spread", "same as alone", "errors");
+}
+
+static void print_table_line(struct bytes *out, const struct bench_level *level, const struct summary *summary) {
+    const struct short_text same = short_text_of("%zu of %zu", level->equal, level->compared);
+    const double spread = summary->rate > 0 ? 100 * (summary->most_rate - summary->least_rate) / summary->rate : 0;
+    bytes_printf(out, "%7zu %9zu %10.3f %10.3f %10.3f %11.2f %6.1f%% %15s  ", level->clients, summary->requests,
+                 summary->p50, summary->p95, summary->p99, summary->rate, spread, same.text);
+    print_errors(out, summary, false);
+    bytes_append(out, summary->by_status[200] == summary->requests ? STR("0\n") : STR("\n"));
+}
+
+static void print_figure(struct bytes *out, const char *prefix, double value) {
+    bytes_printf(out, isfinite(value) ? "%s%.6g" : "%snull", prefix, value);
+}
+
+static void print_json(struct bytes *out, const struct bench_level *level, const struct summary *summary) {
+    bytes_printf(out, "{\"clients\":%zu,\"requests\":%zu", level->clients, summary->requests);
+    print_figure(out, ",\"p50_ms\":", summary->p50);
+    print_figure(out, ",\"p95_ms\":", summary->p95);
+    print_figure(out, ",\"p99_ms\":", summary->p99);
+    print_figure(out, ",\"max_ms\":", summary->slowest);
+    print_figure(out, ",\"rate\":", summary->rate);
+    bytes_append(out, STR(",\"round_rates\":["));
+    for (size_t i = 0; i < summary->rounds; i++) {
+        print_figure(out, i ? "," : "", summary->round_rates[i]);
+    }
+    bytes_printf(out, "],\"compared\":%zu,\"same_as_alone\":%zu,\"errors\":{", level->compared, level->equal);
+    print_errors(out, summary, true);
+    bytes_append(out, STR("}}"));
+}
+
+static void print_samples(struct bytes *out, const struct bench_level *level) {
+    size_t count;
+    const struct bench_sample *samples = bench_samples(&count, level);
+    for (size_t i = 0; i < count; i++) {
+        const struct bench_sample *sample = &samples[i];
+        bytes_printf(out, "%zu,%u,%u,%" PRIu64 ",%.4f,%.4f,%u\n", level->clients, sample->round, sample->client,
+                     sample->input, sample->start_seconds * 1000, sample->seconds * 1000, sample->status);
+    }
+}
+
 static void print_head(struct bytes *out, const struct bench_flags *flags, const struct bench_inputs *inputs) {
     const char *kind = flags->repeat ? "repeated" : flags->requests_path ? "file" : "fresh";
     if (flags->as_json) {
-        bytes_append(out, STR("{\"url\":"));
-        json_print_string(out, str_of(flags->url));
+        print_string_after(out, "{\"url\":", str_of(flags->url));
         bytes_printf(out, ",\"inputs\":\"%s\",\"questions\":", kind);
         bytes_printf(out, inputs->lines ? "null" : "%u", flags->questions);
         bytes_printf(out, inputs->tokens_per_question > 0 ? ",\"tokens\":%.9g" : ",\"tokens\":null",
@@ -123,7 +249,7 @@ static void print_head(struct bytes *out, const struct bench_flags *flags, const
     }
     bytes_printf(out, flags->count ? ", %u x %.0f requests\n" : ", %u x %g s\n", flags->rounds,
                  flags->count ? flags->count : flags->schedule.round_seconds);
-    bench_print_table_head(out);
+    print_table_head(out);
 }
 
 static bool write_out(FILE *file, const char *name, struct bytes *text, struct error *error) {
@@ -138,9 +264,9 @@ static bool write_out(FILE *file, const char *name, struct bytes *text, struct e
 static bool save_samples(struct bench *bench, const struct bench_level *level, bool first, struct error *error) {
     struct bytes text = {0};
     if (first) {
-        bench_print_samples_head(&text);
+        bytes_append(&text, STR("clients,round,client,input,start_ms,latency_ms,status\n"));
     }
-    bench_print_samples(&text, level);
+    print_samples(&text, level);
     const bool saved = write_out(bench->samples_file, bench->flags.samples_path, &text, error);
     bytes_free(&text);
     return saved;
@@ -155,11 +281,13 @@ static bool measure_level(struct bench *bench, size_t index, struct error *error
               bench_level_run(&level, &bench->next_input, &bench->target, &bench->inputs, flags->schedule, error) &&
               (!bench->samples_file || save_samples(bench, &level, index == 0, error)) &&
               bench_level_compare(&level, &bench->lone_client, &bench->inputs, flags->verify, error);
+    struct summary summary;
+    ok = ok && (summarize(&summary, &level) || FAIL_MEMORY(error));
     if (ok && flags->as_json) {
         bytes_append(&bench->out, index ? STR(",") : STR(""));
-        bench_print_json(&bench->out, &level);
+        print_json(&bench->out, &level, &summary);
     } else if (ok) {
-        bench_print_table_line(&bench->out, &level);
+        print_table_line(&bench->out, &level, &summary);
     }
     bytes_free(&level.samples);
     return ok;
@@ -203,7 +331,7 @@ static void bench_free(struct bench *bench) {
     bytes_free(&bench->out);
 }
 
-static int run(const struct command *command, int argc, char **argv) {
+static int run(struct arguments arguments) {
     struct bench bench = {
         .flags = {.timeout_seconds = 120, .clients = {{1, 4, 16, 64}, 4}, .rounds = 5, .verify = 200}};
     struct bench_flags *given = &bench.flags;
@@ -226,7 +354,7 @@ static int run(const struct command *command, int argc, char **argv) {
         {"samples", "FILE", "save every timed request as CSV", take_text, &given->samples_path},
         {0},
     };
-    const struct operands urls = parse_arguments(command, flags, 1, argc, argv);
+    const struct operands urls = parse_arguments(arguments, flags, 1);
     given->url = urls.count ? urls.items[0] : NULL;
     struct error error;
     const int exit_code = measure(&bench, &error) ? EXIT_OK : say_error(&error);

@@ -1,20 +1,25 @@
 // What the commands share: flag parsing (flags.c), messages (terminal.c) and line filters (lines.c).
 #pragma once
 
-#include "base/bytes.h"
 #include "base/error.h"
+#include "base/printable.h"
 #include "base/reporter.h"
 #include "onepass.h"
 
 enum { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_HUB_REFUSED = 3, EXIT_RECORDS_REFUSED = 4 };
 
-// A command's `argv[0]` is its name.
+struct arguments {
+    const struct command *command;
+    int count;
+    char **items; // the first is the command's name
+};
+
 struct command {
     const char *name;
     const char *operands; // for the usage line, such as "[MODEL...]"
     const char *summary;
     const char *details; // printed after the flags; may be NULL
-    int (*run)(const struct command *command, int argc, char **argv);
+    int (*run)(struct arguments arguments);
 };
 
 extern const struct command serve_command, ask_command, batch_command, eval_command, bench_command, mcp_command,
@@ -49,22 +54,20 @@ bool read_size(size_t *size, const char *value, size_t most);
 
 // These macros list the flags that fill an onepass_options.
 // clang-format off
-#define DEVICE_FLAGS(options) \
+#define MODEL_FLAGS(options) \
     {"device", "NAME", "auto (default), cpu, cuda, cuda:N, or a list such as cuda:0,cuda:1", take_text, &(options).device}, \
     {"threads", "N", "CPU threads (default: what the affinity mask and the cgroup allow)", take_positive, &(options).threads}, \
     {"precision", "NAME", "default (16 bits); on a CPU also f32 (exact) or int8; on Hopper also fp8", take_text, &(options).precision}, \
     {"lora", "MODE", "merged (default), or unmerged: FP32 branches as in PEFT, over one shared base", take_lora, &(options).unmerged_adapters}, \
-    {"isa", "NAME", "force kernels: amx, avx512, avx512bw, avx2, neon, generic; on a GPU hopper, portable", take_text, &(options).isa}
-#define ZERO_SHOT_FLAG(options) \
-    {"zero-shot", NULL, "accept a model whose own head, decision config or code would not be read", take_switch, &(options).zero_shot}
-#define LAYOUT_FLAGS(options) \
+    {"isa", "NAME", "force kernels: amx, avx512, avx512bw, avx2, neon, generic; on a GPU hopper, portable", take_text, &(options).isa}, \
     ZERO_SHOT_FLAG(options), \
     {"max-len", "N", "tokens in a row or a prompt (default: the model's own)", take_positive, &(options).max_len}, \
     {"truncate", NULL, "cut a state that does not fit, and say so, instead of refusing it", take_switch, &(options).truncate}, \
     {"max-image-tokens", "N", "scale a larger image down to this (default: 4096); 0 loads no vision tower", take_image_tokens, &(options).max_image_tokens}, \
-    {"prepared-images", "FOLDER", "images whose features were worked out beforehand", take_text, &(options).prepared_images}
-#define CACHE_FLAG(options) \
+    {"prepared-images", "FOLDER", "images whose features were worked out beforehand", take_text, &(options).prepared_images}, \
     {"cache-size", "SIZE", "a device's memory for decoders' prefixes, such as 2G; 0 is off (default: up to 4G)", take_cache_size, &(options).cache_bytes}
+#define ZERO_SHOT_FLAG(options) \
+    {"zero-shot", NULL, "accept a model whose own head, decision config or code would not be read", take_switch, &(options).zero_shot}
 #define CALIBRATION_FLAG(options) \
     {"calibration", "FILE", "adjust probabilities as onepass eval --fit found; may be repeated", take_calibration, &(options)}
 #define EXTRAS_FLAG(options) \
@@ -79,8 +82,7 @@ struct operands {
 };
 
 // Returns the operands, which may be mixed with the flags. Exits after --help, or after reporting a bad argument.
-struct operands parse_arguments(const struct command *command, const struct flag *flags, size_t max_operands, int argc,
-                                char **argv);
+struct operands parse_arguments(struct arguments arguments, const struct flag *flags, size_t max_operands);
 
 // Returns default options whose notes and progress bar go to standard error.
 onepass_options terminal_options(void);
@@ -95,8 +97,8 @@ void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int say_error(const struct error *error);
 int say_open_error(const onepass_error *error);
 
-// Appends a size such as "843 MB".
-void append_size(struct bytes *out, double bytes);
+// Returns a size such as "843 MB".
+struct short_text size_text(uint64_t size);
 
 // Turns one input line into one output line. `arena` is emptied after each line.
 typedef bool line_function(struct bytes *out, struct str line, struct arena *arena, const void *context,

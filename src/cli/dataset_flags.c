@@ -25,7 +25,13 @@ bool take_quoting(void *target, const char *value, struct error *error) {
 }
 
 bool take_url(void *target, const char *value, struct error *error) {
-    return remote_add_url(target, value, error);
+    struct remote *remote = target;
+    if (remote->url_count == MAX_URLS) {
+        return FAIL(error, ERROR_USAGE, "at most %d servers can be given", MAX_URLS);
+    }
+    remote->urls[remote->url_count++] = value;
+    return str_starts_with(str_of(value), "http://") || str_starts_with(str_of(value), "https://") ||
+           FAIL(error, ERROR_USAGE, "\"%s\" must start with http:// or https://", value);
 }
 
 bool open_questions(struct runner *runner, struct operands operands, struct error *error) {

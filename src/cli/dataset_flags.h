@@ -25,8 +25,7 @@ bool take_url(void *target, const char *value, struct error *error);            
     {"timeout", "SECONDS", "stop when no server has answered for this long (default: 120)", take_seconds, &(runner).remote.timeout_seconds}, \
     {"keep-going", NULL, "refuse a row that alone keeps getting 500 or 504, instead of stopping", take_switch, &(runner).keeps_going}, \
     {"concurrency", "N", "rows in flight (default: 64; 256 for each GPU)", take_positive, &(runner).concurrency}, \
-    DEVICE_FLAGS((runner).options), LAYOUT_FLAGS((runner).options), CACHE_FLAG((runner).options), CALIBRATION_FLAG((runner).options), \
-    EXTRAS_FLAG((runner).options)
+    MODEL_FLAGS((runner).options), CALIBRATION_FLAG((runner).options), EXTRAS_FLAG((runner).options)
 // clang-format on
 
 // Takes the operands, [MODEL] INPUT, checks the flags against each other, and reads the questions.

@@ -100,7 +100,7 @@ static bool check_gpus(bool verbose, bool required) {
     return passed;
 }
 
-static int run(const struct command *command, int argc, char **argv) {
+static int run(struct arguments arguments) {
     bool verbose = false;
     const char *device = NULL;
     const struct flag flags[] = {
@@ -108,7 +108,7 @@ static int run(const struct command *command, int argc, char **argv) {
         {"verbose", NULL, "show every check with its error", take_switch, &verbose},
         {0},
     };
-    parse_arguments(command, flags, 0, argc, argv);
+    parse_arguments(arguments, flags, 0);
     const bool only_cpu = device && strcmp(device, "cpu") == 0;
     const bool only_cuda = device && strcmp(device, "cuda") == 0;
     if (device && !only_cpu && !only_cuda) {

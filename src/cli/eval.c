@@ -77,7 +77,7 @@ static int evaluate(struct evaluation *evaluation, struct operands operands) {
     return !ok ? say_error(&error) : runner->counts.refused ? EXIT_RECORDS_REFUSED : EXIT_OK;
 }
 
-static int run(const struct command *command, int argc, char **argv) {
+static int run(struct arguments arguments) {
     struct evaluation evaluation = {.runner = {.options = terminal_options(), .reporter = record_reporter},
                                     .results = {.runner = &evaluation.runner, .precision = default_precision}};
     struct results *results = &evaluation.results;
@@ -92,7 +92,7 @@ static int run(const struct command *command, int argc, char **argv) {
         DATASET_FLAGS(evaluation.runner),
         {0},
     };
-    const struct operands operands = parse_arguments(command, flags, 2, argc, argv);
+    const struct operands operands = parse_arguments(arguments, flags, 2);
     evaluation.runner.dataset.asks_for_network = results->fit_path != NULL;
     const int exit_code = finish_output(evaluate(&evaluation, operands));
     results_free(results);

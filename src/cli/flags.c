@@ -158,27 +158,27 @@ static bool take_flag(int *index, const struct flag *flags, int argc, char **arg
     return true;
 }
 
-struct operands parse_arguments(const struct command *command, const struct flag *flags, size_t max_operands, int argc,
-                                char **argv) {
+struct operands parse_arguments(struct arguments arguments, const struct flag *flags, size_t max_operands) {
+    char **argv = arguments.items;
     size_t count = 0;
     struct error error;
     bool ok = true;
     bool flags_ended = false;
-    for (int i = 1; ok && i < argc; i++) {
+    for (int i = 1; ok && i < arguments.count; i++) {
         if (flags_ended || argv[i][0] != '-' || !argv[i][1]) {
             ok = count < max_operands || FAIL(&error, ERROR_USAGE, "unexpected argument \"%s\"", argv[i]);
             argv[1 + count++] = argv[i];
         } else if (strcmp(argv[i], "--") == 0) {
             flags_ended = true;
         } else if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
-            print_help(command, flags);
+            print_help(arguments.command, flags);
             exit(finish_output(EXIT_OK));
         } else {
-            ok = take_flag(&i, flags, argc, argv, &error);
+            ok = take_flag(&i, flags, arguments.count, argv, &error);
         }
     }
     if (!ok) {
-        say("%s (see onepass %s --help)", error.message, command->name);
+        say("%s (see onepass %s --help)", error.message, arguments.command->name);
         exit(EXIT_USAGE);
     }
     return (struct operands){(const char *const *)argv + 1, count};

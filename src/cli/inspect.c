@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "arch/adapter.h"
-#include "base/printable.h"
 #include "cli/cli.h"
 #include "models/catalog.h"
 #include "protocol/protocol.h"
@@ -74,9 +73,8 @@ static void append_tensors(struct bytes *out, const char *label, const struct we
             append_tensor(out, tensor);
         }
     }
-    bytes_printf(out, "%s%-*s%zu, with %zu values in ", each ? "\n" : "", LABEL_COLUMNS, label, weights_count(weights),
-                 values);
-    append_size(out, (double)size);
+    bytes_printf(out, "%s%-*s%zu, with %zu values in %s", each ? "\n" : "", LABEL_COLUMNS, label,
+                 weights_count(weights), values, size_text(size).text);
     for (enum dtype dtype = DTYPE_F32; dtype <= DTYPE_OTHER; dtype++) {
         if (counts[dtype]) {
             bytes_printf(out, "; %zu in %s", counts[dtype], dtype_name(dtype));
@@ -88,26 +86,21 @@ static void append_tensors(struct bytes *out, const char *label, const struct we
 static void append_pools(struct bytes *out, const char *label, struct net_pools pools,
                          const struct net_dry_run *dry_run) {
     append_cell(out, label, LABEL_COLUMNS);
-    append_size(out, (double)memory_of_pools(pools, dry_run));
-    bytes_printf(out, " for %zu tokens and %zu snapshots\n", pools.kv_blocks * CHUNK_TOKENS, pools.states);
+    bytes_printf(out, "%s for %zu tokens and %zu snapshots\n", size_text(memory_of_pools(pools, dry_run)).text,
+                 pools.kv_blocks * CHUNK_TOKENS, pools.states);
 }
 
 static void append_needs(struct bytes *out, const struct model *model, const struct memory_plan *plan,
                          const struct backend *backend, size_t available) {
     const struct net_dry_run dry_run = plan->dry_run;
     append_cell(out, "Memory", LABEL_COLUMNS);
-    append_size(out, (double)dry_run.weight_bytes);
-    bytes_printf(out, " for the %zu tensors that are read, and up to ", dry_run.tensors_read);
-    append_size(out, (double)dry_run.buffer_bytes);
-    bytes_printf(out, " for a pass of %u tokens; ", backend->capacity.tokens);
-    append_size(out, (double)available);
-    bytes_append(out, STR(" are free\n"));
+    bytes_printf(out, "%s for the %zu tensors that are read, and up to %s for a pass of %u tokens; %s are free\n",
+                 size_text(dry_run.weight_bytes).text, dry_run.tensors_read, size_text(dry_run.buffer_bytes).text,
+                 backend->capacity.tokens, size_text(available).text);
     if (net_spec_is_decoder(&model->layout.net)) {
         append_cell(out, "Prefixes", LABEL_COLUMNS);
-        append_size(out, (double)dry_run.kv_block_bytes);
-        bytes_printf(out, " for the keys of each %d tokens, and ", CHUNK_TOKENS);
-        append_size(out, (double)dry_run.state_bytes);
-        bytes_append(out, STR(" for each snapshot\n"));
+        bytes_printf(out, "%s for the keys of each %d tokens, and %s for each snapshot\n",
+                     size_text(dry_run.kv_block_bytes).text, CHUNK_TOKENS, size_text(dry_run.state_bytes).text);
         append_pools(out, "Working", plan->working, &dry_run);
         append_pools(out, "Cache", plan->cache, &dry_run);
     }
@@ -130,9 +123,7 @@ static bool append_device(struct bytes *out, const struct registry *registry, st
         append_needs(out, registry->networks[i], &plans[i], backend, available);
     }
     if (registry->network_count > 1) {
-        append_cell(out, "In all", LABEL_COLUMNS);
-        append_size(out, (double)needed);
-        bytes_append_char(out, '\n');
+        append_fact(out, "In all", size_text(needed).text);
     }
     return true;
 }
@@ -259,7 +250,7 @@ static bool print_sequences(struct bytes *out, struct str line, struct arena *ar
     return true;
 }
 
-static int run(const struct command *command, int argc, char **argv) {
+static int run(struct arguments arguments) {
     onepass_options options = terminal_options();
     bool each_tensor = false;
     bool sequences = false;
@@ -267,12 +258,10 @@ static int run(const struct command *command, int argc, char **argv) {
         {"tensors", NULL, "list every tensor", take_switch, &each_tensor},
         {"rows", NULL, "read requests, one a line, and print the token rows of each one's first round", take_switch,
          &sequences},
-        DEVICE_FLAGS(options),
-        LAYOUT_FLAGS(options),
-        CACHE_FLAG(options),
+        MODEL_FLAGS(options),
         {0},
     };
-    const struct operands operands = parse_arguments(command, flags, 1, argc, argv);
+    const struct operands operands = parse_arguments(arguments, flags, 1);
     int exit_code;
     struct registry registry = {0};
     struct error error;

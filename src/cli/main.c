@@ -92,7 +92,7 @@ int main(int argc, char **argv) {
     }
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         if (str_is(name, commands[i]->name)) {
-            return commands[i]->run(commands[i], argc - 1, argv + 1);
+            return commands[i]->run((struct arguments){commands[i], argc - 1, argv + 1});
         }
     }
     say("unknown command \"%s\" (see onepass --help)", argv[1]);

@@ -6,18 +6,12 @@
 #include "runtime/registry.h"
 #include "server/mcp/server.h"
 
-static int run(const struct command *command, int argc, char **argv) {
+static int run(struct arguments arguments) {
     onepass_options options = terminal_options();
     const struct flag flags[] = {
-        DEVICE_FLAGS(options),
-        LAYOUT_FLAGS(options),
-        CACHE_FLAG(options),
-        CALIBRATION_FLAG(options),
-        EXTRAS_FLAG(options),
-        DEADLINE_FLAG(options),
-        {0},
+        MODEL_FLAGS(options), CALIBRATION_FLAG(options), EXTRAS_FLAG(options), DEADLINE_FLAG(options), {0},
     };
-    const struct operands models = parse_arguments(command, flags, MAX_MODELS, argc, argv);
+    const struct operands models = parse_arguments(arguments, flags, MAX_MODELS);
     options.models = models.items;
     options.model_count = models.count;
     const enum mcp_outcome outcome = mcp_serve(&options);

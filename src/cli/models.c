@@ -66,17 +66,11 @@ static void print_cells(struct bytes *out, const char *name, const char *size, c
 }
 
 static void print_line(struct bytes *out, const struct entry *entry) {
-    struct bytes size = {0};
-    struct bytes cached = {0};
-    append_size(&size, (double)entry->bytes);
-    if (entry->cached_bytes) {
-        append_size(&cached, (double)entry->cached_bytes);
-    }
-    bytes_append(&cached, !entry->cached_bytes ? STR("-") : entry->is_ready ? STR("") : STR(" part"));
-    print_cells(out, entry->name, entry->bytes ? bytes_str(&size).data : "-", bytes_str(&cached).data,
-                entry->licence ? entry->licence : "unconfirmed", entry->description);
-    bytes_free(&size);
-    bytes_free(&cached);
+    const struct short_text cached =
+        short_text_of("%s%s", size_text(entry->cached_bytes).text, entry->is_ready ? "" : " part");
+    print_cells(out, entry->name, entry->bytes ? size_text(entry->bytes).text : "-",
+                entry->cached_bytes ? cached.text : "-", entry->licence ? entry->licence : "unconfirmed",
+                entry->description);
 }
 
 // Returns the catalog's first model in a repository, or NULL.
@@ -127,7 +121,7 @@ static bool list_models(struct bytes *out, void (*print)(struct bytes *, const s
     return ok;
 }
 
-static int run(const struct command *command, int argc, char **argv) {
+static int run(struct arguments arguments) {
     bool only_cached = false;
     bool as_json = false;
     const struct flag flags[] = {
@@ -135,7 +129,7 @@ static int run(const struct command *command, int argc, char **argv) {
         {"json", NULL, "print JSON", take_switch, &as_json},
         {0},
     };
-    parse_arguments(command, flags, 0, argc, argv);
+    parse_arguments(arguments, flags, 0);
     setenv("HF_HUB_OFFLINE", "1", 1);
     struct bytes out = {0};
     struct arena arena = {0};

@@ -18,10 +18,10 @@ static int pull(const char *argument, const onepass_options *options) {
     return ok ? EXIT_OK : say_error(&error);
 }
 
-static int run(const struct command *command, int argc, char **argv) {
+static int run(struct arguments arguments) {
     onepass_options options = terminal_options();
     const struct flag flags[] = {ZERO_SHOT_FLAG(options), {0}};
-    const struct operands models = parse_arguments(command, flags, MAX_MODELS, argc, argv);
+    const struct operands models = parse_arguments(arguments, flags, MAX_MODELS);
     int exit_code = EXIT_OK;
     if (models.count == 0) {
         exit_code = pull(DEFAULT_MODEL, &options);

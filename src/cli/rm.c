@@ -29,10 +29,8 @@ static bool remove_model(const char *name, bool is_dry_run, struct error *error)
         !(is_dry_run || cleanup_remove(part, error))) {
         return false;
     }
-    struct bytes size = {0};
-    append_size(&size, (double)bytes);
-    printf("%s %s: %s\n", is_dry_run ? "would remove" : "removed", name, bytes_str(&size).data);
-    bytes_free(&size);
+
+    printf("%s %s: %s\n", is_dry_run ? "would remove" : "removed", name, size_text(bytes).text);
     if (known && known->base) {
         say("its base stays; onepass rm %s removes that", known->base->repository);
     }
@@ -47,10 +45,10 @@ static bool remove_model(const char *name, bool is_dry_run, struct error *error)
     return true;
 }
 
-static int run(const struct command *command, int argc, char **argv) {
+static int run(struct arguments arguments) {
     bool is_dry_run = false;
     const struct flag flags[] = {{"dry-run", NULL, "only say how much would be freed", take_switch, &is_dry_run}, {0}};
-    const struct operands models = parse_arguments(command, flags, SIZE_MAX, argc, argv);
+    const struct operands models = parse_arguments(arguments, flags, SIZE_MAX);
     int exit_code = EXIT_OK;
     if (models.count == 0) {
         say("name a model; onepass models --cached lists them");

@@ -155,7 +155,7 @@ static int open_and_serve(const struct http_options *http, const onepass_options
     return exit_code;
 }
 
-static int run(const struct command *command, int argc, char **argv) {
+static int run(struct arguments arguments) {
     onepass_options options = terminal_options();
     struct http_options http = {.port = PORT_NOT_SET, .max_body = 32 << 20, .upload_seconds = 60, .log = LOG_TEXT};
     unsigned max_queued_tokens = 0;
@@ -166,9 +166,7 @@ static int run(const struct command *command, int argc, char **argv) {
         {"port", "N", "(default: 8080); 0 picks a free one", take_port, &http.port},
         {"api-key", "KEY", "require this bearer token (default: $ONEPASS_API_KEY)", take_api_key, &http.api_key},
         {"allow-no-key", NULL, "listen beyond loopback without a key", take_switch, &http.allow_no_key},
-        DEVICE_FLAGS(options),
-        LAYOUT_FLAGS(options),
-        CACHE_FLAG(options),
+        MODEL_FLAGS(options),
         CALIBRATION_FLAG(options),
         EXTRAS_FLAG(options),
         DEADLINE_FLAG(options),
@@ -185,7 +183,7 @@ static int run(const struct command *command, int argc, char **argv) {
          &http.upload_seconds},
         {0},
     };
-    const struct operands models = parse_arguments(command, flags, MAX_MODELS, argc, argv);
+    const struct operands models = parse_arguments(arguments, flags, MAX_MODELS);
     options.models = models.items;
     options.model_count = models.count;
     options.max_queued_tokens = max_queued_tokens;

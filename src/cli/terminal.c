@@ -7,7 +7,6 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "base/printable.h"
 #include "cli/cli.h"
 #include "runtime/options.h"
 
@@ -25,13 +24,14 @@ static struct {
     uint64_t start_count;
 } bar;
 
-void append_size(struct bytes *out, double bytes) {
+struct short_text size_text(uint64_t size) {
+    double bytes = (double)size;
     static const char *const units[] = {"B", "kB", "MB", "GB", "TB"};
     size_t unit = 0;
     for (; bytes >= 999.5 && unit + 1 < COUNT_OF(units); unit++) {
         bytes /= 1000;
     }
-    bytes_printf(out, "%.3g %s", bytes, units[unit]);
+    return short_text_of("%.3g %s", bytes, units[unit]);
 }
 
 static void erase_bar(void) {
@@ -68,9 +68,7 @@ static void describe_progress(struct bytes *line, uint64_t done, uint64_t total,
     if (in_records) {
         bytes_printf(line, "%zu rows, %.*f rows", (size_t)total, rate < 1 ? 2 : rate < 100, rate);
     } else {
-        append_size(line, (double)total);
-        bytes_append(line, STR(", "));
-        append_size(line, rate);
+        bytes_printf(line, "%s, %s", size_text(total).text, size_text((uint64_t)rate).text);
     }
     const double seconds = rate > 0 ? (double)(total - done) / rate : 0;
     if (seconds < 120) {

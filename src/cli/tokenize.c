@@ -56,7 +56,7 @@ static bool tokenize_line(struct bytes *out, struct str line, struct arena *aren
     return !task->offsets || print_offsets(out, &tokens, json_string(value), arena, error);
 }
 
-static int run(const struct command *command, int argc, char **argv) {
+static int run(struct arguments arguments) {
     struct tokenize_task task = {0};
     onepass_options options = terminal_options();
     const struct flag flags[] = {
@@ -67,7 +67,7 @@ static int run(const struct command *command, int argc, char **argv) {
         ZERO_SHOT_FLAG(options),
         {0},
     };
-    const struct operands operands = parse_arguments(command, flags, 1, argc, argv);
+    const struct operands operands = parse_arguments(arguments, flags, 1);
     const char *argument = operands.count ? operands.items[0] : DEFAULT_MODEL;
     struct model model = {0};
     struct error error;

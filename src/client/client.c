@@ -15,6 +15,11 @@ struct str endpoint_base(struct str url) {
     return url;
 }
 
+void print_string_after(struct bytes *out, const char *before, struct str text) {
+    bytes_append(out, str_of(before));
+    json_print_string(out, text);
+}
+
 static const char *format_of(struct str file) {
     const bool is_webp = file.size >= 12 && str_starts_with(file, "RIFF") && memcmp(file.data + 8, "WEBP", 4) == 0;
     return str_starts_with(file, "\x89PNG")        ? "png"

@@ -8,7 +8,7 @@
 #include "base/reporter.h"
 #include "onepass.h"
 #include "protocol/distribution.h"
-#include "json/json.h"
+#include "json/print.h"
 
 #define ENDPOINT_ROUTE "/v1/systemone"
 #define ENDPOINT_USER_AGENT "onepass/" ONEPASS_VERSION
@@ -16,6 +16,9 @@ enum { ENDPOINT_MAX_RESPONSE_SIZE = 256 << 20 };
 
 // Returns a URL or a path without its trailing slashes and route.
 struct str endpoint_base(struct str url);
+
+// Appends `before`, and then `text` as a JSON string.
+void print_string_after(struct bytes *out, const char *before, struct str text);
 
 // Appends a JSON string with the file's data URL. Fails unless the file is a PNG, JPEG or WebP of at most 16 MiB.
 bool append_image_file(struct bytes *out, const char *path, struct error *error);

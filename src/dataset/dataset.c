@@ -7,7 +7,6 @@
 #include "client/client.h"
 #include "protocol/protocol.h"
 #include "json/build.h"
-#include "json/print.h"
 
 static bool add_column(struct state_rule *rule, struct str name, struct error *error) {
     if (rule->column_count == MAX_STATE_COLUMNS) {
@@ -148,8 +147,7 @@ bool dataset_read_questions(struct dataset *dataset, const char *model, struct e
         bytes_append(&dataset->body_start, STR("\"x_network\":true,"));
     }
     if (model) {
-        bytes_append(&dataset->body_start, STR("\"model\":"));
-        json_print_string(&dataset->body_start, str_of(model));
+        print_string_after(&dataset->body_start, "\"model\":", str_of(model));
         bytes_append_char(&dataset->body_start, ',');
     }
     bytes_append(&dataset->body_start, STR("\"questions\":"));

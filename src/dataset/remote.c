@@ -15,15 +15,6 @@ static const double default_timeout_seconds = 120;
 static const double first_pause = 0.05;
 static const double longest_pause = 2;
 
-bool remote_add_url(struct remote *remote, const char *value, struct error *error) {
-    if (remote->url_count == MAX_URLS) {
-        return FAIL(error, ERROR_USAGE, "at most %d servers can be given", MAX_URLS);
-    }
-    remote->urls[remote->url_count++] = value;
-    return str_starts_with(str_of(value), "http://") || str_starts_with(str_of(value), "https://") ||
-           FAIL(error, ERROR_USAGE, "\"%s\" must start with http:// or https://", value);
-}
-
 static bool add_header(struct remote *remote, const char *header) {
     struct curl_slist *longer = header ? curl_slist_append(remote->headers, header) : NULL;
     remote->headers = longer ? longer : remote->headers;

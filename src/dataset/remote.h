@@ -30,8 +30,6 @@ struct remote_reply {
     char fingerprint[SHA256_TEXT_SIZE]; // of the model's weights; empty if the server does not tell
 };
 
-bool remote_add_url(struct remote *remote, const char *value, struct error *error);
-
 // Once `*is_stopping` is set, every post gives up.
 bool remote_open(struct remote *remote, const atomic_bool *is_stopping, struct arena *arena, struct error *error);
 

@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/option_names.h"
-#include "json/print.h"
+#include "client/client.h"
 
 enum {
     MAX_FILE_SIZE = 1 << 30,
@@ -162,8 +162,7 @@ static bool fit_filler(struct bench_inputs *inputs, size_t *tokens, size_t wante
 bool bench_inputs_generate(struct bench_inputs *inputs, struct bench_shape shape, struct bench_client *client,
                            struct error *error) {
     inputs->seed = shape.seed;
-    bytes_append(&inputs->before_words, STR("{\"model\":"));
-    json_print_string(&inputs->before_words, str_of(shape.model));
+    print_string_after(&inputs->before_words, "{\"model\":", str_of(shape.model));
     bytes_append(&inputs->before_words, STR(",\"state\":\"So"));
     bytes_append(&inputs->after_words, STR("\",\"questions\":{"));
     for (size_t i = 0; i < shape.questions; i++) {

@@ -1,9 +1,7 @@
 #include "dataset/eval/figures.h"
 
 #include <math.h>
-#include <stdio.h>
 
-#include "base/printable.h"
 #include "client/client.h"
 
 const char *const view_titles[VIEW_COUNT] = {"All rows", "Held out", "Held out, fitted"};
@@ -21,55 +19,45 @@ enum figure {
     AT_LEAST
 };
 
-void figure_title(char text[FIGURE_SIZE], size_t figure, double precision) {
+struct short_text figure_title(size_t figure, double precision) {
     static const char *const titles[FIGURE_COUNT] = {
         "Rows",        "Accuracy",          "  95% interval",    "  commonest label alone",
         "Brier score", "Log loss",          "Calibration error", "",
         "  rows kept", "  right among them"};
-    if (figure == THRESHOLD) {
-        snprintf(text, FIGURE_SIZE, "Threshold for %g%% precision", 100 * precision);
-    } else {
-        snprintf(text, FIGURE_SIZE, "%s", titles[figure]);
-    }
+    return figure == THRESHOLD ? short_text_of("Threshold for %g%% precision", 100 * precision)
+                               : short_text_of("%s", titles[figure]);
 }
 
-void threshold_text(char text[FIGURE_SIZE], struct cutoff cutoff) {
-    snprintf(text, FIGURE_SIZE, cutoff.count ? "%.6f" : "none", floor(cutoff.threshold * 1e6) / 1e6);
+struct short_text threshold_text(struct cutoff cutoff) {
+    return short_text_of(cutoff.count ? "%.6f" : "none", floor(cutoff.threshold * 1e6) / 1e6);
 }
 
-void share_text(char text[FIGURE_SIZE], size_t part, size_t whole) {
-    snprintf(text, FIGURE_SIZE, whole ? "%.1f%%" : "-", 100 * share_of(part, whole));
+struct short_text share_text(size_t part, size_t whole) {
+    return short_text_of(whole ? "%.1f%%" : "-", 100 * share_of(part, whole));
 }
 
-void figure_text(char text[FIGURE_SIZE], size_t figure, const struct metrics *metrics) {
+struct short_text figure_text(size_t figure, const struct metrics *metrics) {
     const struct cutoff cutoff = metrics->cutoff;
     switch (figure) {
     case RECORDS:
-        snprintf(text, FIGURE_SIZE, "%zu", metrics->count);
-        break;
+        return short_text_of("%zu", metrics->count);
     case ACCURACY:
     case BASELINE:
-        share_text(text, figure == ACCURACY ? metrics->right : metrics->commonest, metrics->count);
-        break;
+        return share_text(figure == ACCURACY ? metrics->right : metrics->commonest, metrics->count);
     case INTERVAL:
-        snprintf(text, FIGURE_SIZE, "%.1f%% to %.1f%%", 100 * wilson_bound(metrics->right, metrics->count, -1),
-                 100 * wilson_bound(metrics->right, metrics->count, 1));
-        break;
+        return short_text_of("%.1f%% to %.1f%%", 100 * wilson_bound(metrics->right, metrics->count, -1),
+                             100 * wilson_bound(metrics->right, metrics->count, 1));
     case THRESHOLD:
-        threshold_text(text, cutoff);
-        break;
+        return threshold_text(cutoff);
     case COVERAGE:
-        snprintf(text, FIGURE_SIZE, "%zu (%.1f%%)", cutoff.count, 100 * share_of(cutoff.count, metrics->count));
-        break;
+        return short_text_of("%zu (%.1f%%)", cutoff.count, 100 * share_of(cutoff.count, metrics->count));
     case AT_LEAST:
-        snprintf(text, FIGURE_SIZE, cutoff.count ? "%.1f%% (>%.0f%%)" : "-", 100 * share_of(cutoff.right, cutoff.count),
-                 floor(100 * wilson_bound(cutoff.right, cutoff.count, -1)));
-        break;
+        return short_text_of(cutoff.count ? "%.1f%% (>%.0f%%)" : "-", 100 * share_of(cutoff.right, cutoff.count),
+                             floor(100 * wilson_bound(cutoff.right, cutoff.count, -1)));
     default:
-        snprintf(text, FIGURE_SIZE, "%.4f",
-                 figure == BRIER      ? metrics->brier
-                 : figure == LOG_LOSS ? metrics->log_loss
-                                      : metrics->calibration_error);
+        return short_text_of("%.4f", figure == BRIER      ? metrics->brier
+                                     : figure == LOG_LOSS ? metrics->log_loss
+                                                          : metrics->calibration_error);
     }
 }
 

@@ -2,7 +2,6 @@
 // both of their axes run from 0 to 100%.
 #include <math.h>
 
-#include "base/printable.h"
 #include "client/client.h"
 #include "dataset/eval/figures.h"
 
@@ -96,12 +95,10 @@ static void plot_coverage(struct bytes *out, const struct results *results, cons
         bytes_append(out, STR("\"/>"));
         const struct cutoff cutoff = metrics->cutoff;
         if (cutoff.count) {
-            char threshold[FIGURE_SIZE];
-            threshold_text(threshold, cutoff);
             bytes_printf(out,
                          "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"5\"><title>Threshold %s keeps %zu rows</title></circle>",
                          x_of(share_of(cutoff.count, metrics->count)), y_of(share_of(cutoff.right, cutoff.count)),
-                         threshold, cutoff.count);
+                         threshold_text(cutoff).text, cutoff.count);
         }
         bytes_append(out, STR("</g>"));
     }
@@ -134,22 +131,14 @@ static void print_between(struct bytes *out, const char *before, struct str text
     bytes_append(out, str_of(after));
 }
 
-static void print_share(struct bytes *out, size_t part, size_t whole) {
-    char text[FIGURE_SIZE];
-    share_text(text, part, whole);
-    bytes_printf(out, "<td>%s", text);
-}
-
 static void print_summary(struct bytes *out, const struct results *results, const struct metrics *metrics) {
     bytes_printf(out, "<p class=\"verdict\"><b>%.1f%%</b> of the %s are right. ",
                  100 * share_of(metrics->right, metrics->count),
                  results->fit_path ? "fitted answers on held-out rows" : "answers");
     if (metrics->cutoff.count) {
-        char threshold[FIGURE_SIZE];
-        threshold_text(threshold, metrics->cutoff);
         bytes_printf(out,
                      "A threshold of <b>%s</b> keeps <b>%.1f%%</b> of the rows, and %.1f%% of those are right.</p>\n",
-                     threshold, 100 * share_of(metrics->cutoff.count, metrics->count),
+                     threshold_text(metrics->cutoff).text, 100 * share_of(metrics->cutoff.count, metrics->count),
                      100 * share_of(metrics->cutoff.right, metrics->cutoff.count));
     } else {
         bytes_printf(out, "No threshold reaches a precision of %g%%.</p>\n", 100 * results->precision);
@@ -162,12 +151,10 @@ static void print_figures(struct bytes *out, const struct results *results, cons
         bytes_printf(out, "<th scope=\"col\">%s", view_titles[view]);
     }
     for (size_t figure = 0; figure < FIGURE_COUNT; figure++) {
-        char text[FIGURE_SIZE];
-        figure_title(text, figure, results->precision);
-        bytes_printf(out, "\n<tr%s><th scope=\"row\">%s", text[0] == ' ' ? " class=\"minor\"" : "", text);
+        const struct short_text title = figure_title(figure, results->precision);
+        bytes_printf(out, "\n<tr%s><th scope=\"row\">%s", title.text[0] == ' ' ? " class=\"minor\"" : "", title.text);
         for (size_t view = first_view_shown(results); view < view_count(results); view++) {
-            figure_text(text, figure, &result->views[view]);
-            print_between(out, "<td>", str_of(text), "");
+            print_between(out, "<td>", str_of(figure_text(figure, &result->views[view]).text), "");
         }
     }
     bytes_append(out, STR("</table></div>\n"));
@@ -230,13 +217,10 @@ static void print_options(struct bytes *out, const struct results *results, cons
         const size_t labelled = metrics_labelled(metrics, option);
         const size_t answered = metrics_answered(metrics, option);
         print_between(out, "\n<tr><th scope=\"row\">", answer_name(result->question, option), "");
-        bytes_printf(out, "<td>%zu<td>%zu", labelled, answered);
-        print_share(out, right, answered);
-        print_share(out, right, labelled);
-        char threshold[FIGURE_SIZE];
-        threshold_text(threshold, metrics->option_cutoffs[option]);
-        bytes_printf(out, "<td>%s", threshold);
-        print_share(out, metrics->option_cutoffs[option].right, labelled);
+        const struct cutoff cutoff = metrics->option_cutoffs[option];
+        bytes_printf(out, "<td>%zu<td>%zu<td>%s<td>%s<td>%s<td>%s", labelled, answered,
+                     share_text(right, answered).text, share_text(right, labelled).text, threshold_text(cutoff).text,
+                     share_text(cutoff.right, labelled).text);
         for (const struct fit *fit = result->fits; fit < result->fits + results->network_count; fit++) {
             const bool is_fitted = has_adjustment(fit) && !fit->adjustment.is_unlabelled[option];
             bytes_printf(out, is_fitted ? "<td>%+.2f" : "<td>not fitted", fit->adjustment.biases[option]);

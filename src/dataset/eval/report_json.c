@@ -88,10 +88,8 @@ static void print_fit(struct bytes *out, const struct fit *fit, const struct que
 // Prints a network's names, then "fit" for the question `only`, or "fits" for every question if that is NULL.
 static void print_network(struct bytes *out, const struct results *results, unsigned network,
                           const struct question_result *only) {
-    bytes_append(out, STR("\"variant\":"));
-    json_print_string(out, results->networks[network].variant);
-    bytes_append(out, STR(",\"fingerprint\":"));
-    json_print_string(out, results->networks[network].fingerprint);
+    print_string_after(out, "\"variant\":", results->networks[network].variant);
+    print_string_after(out, ",\"fingerprint\":", results->networks[network].fingerprint);
     if (only) {
         bytes_append(out, STR(",\"fit\":"));
         print_fit(out, &only->fits[network], only->question, NULL);
@@ -134,8 +132,7 @@ void results_print_json(struct bytes *out, const struct results *results) {
         bytes_printf(out, "{\"type\":\"%s\",\"column\":", question_kind_name(result->question->kind));
         json_print_string(out, result->column);
         for (size_t option = 0; option < result->question->option_count; option++) {
-            bytes_append(out, option ? STR(",") : STR(",\"options\":["));
-            json_print_string(out, answer_name(result->question, option));
+            print_string_after(out, option ? "," : ",\"options\":[", answer_name(result->question, option));
         }
         bytes_append_char(out, ']');
         for (size_t view = 0; view < view_count(results); view++) {

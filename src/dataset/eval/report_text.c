@@ -1,6 +1,5 @@
 // Prints an evaluation's results for a terminal.
 #include "base/option_names.h"
-#include "base/printable.h"
 #include "client/client.h"
 #include "dataset/eval/figures.h"
 
@@ -12,12 +11,9 @@ static void print_figures(struct bytes *out, const struct results *results, cons
         bytes_printf(out, "%18s", view_titles[view]);
     }
     for (size_t figure = 0; figure < FIGURE_COUNT; figure++) {
-        char text[FIGURE_SIZE];
-        figure_title(text, figure, results->precision);
-        bytes_printf(out, "\n  %-29s", text);
+        bytes_printf(out, "\n  %-29s", figure_title(figure, results->precision).text);
         for (size_t view = first_view_shown(results); view < view_count(results); view++) {
-            figure_text(text, figure, &result->views[view]);
-            bytes_printf(out, "%18s", text);
+            bytes_printf(out, "%18s", figure_text(figure, &result->views[view]).text);
         }
     }
     bytes_append_char(out, '\n');
@@ -71,10 +67,8 @@ void results_print_text(struct bytes *out, const struct results *results) {
         }
         if (question->kind == QUESTION_NOUL && metrics->option_cutoffs[1].count) {
             const struct cutoff cutoff = metrics->option_cutoffs[1];
-            char text[FIGURE_SIZE];
-            threshold_text(text, cutoff);
             bytes_printf(out, "\n  Taking noul >= %s for yes is right for %.1f%%, and finds %.1f%% of the yeses.\n",
-                         text, 100 * share_of(cutoff.right, cutoff.count),
+                         threshold_text(cutoff).text, 100 * share_of(cutoff.right, cutoff.count),
                          100 * share_of(cutoff.right, metrics_labelled(metrics, 1)));
         }
         bytes_printf(out, "\n  %s: ", view_titles[view_count(results) - 1]);

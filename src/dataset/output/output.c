@@ -10,9 +10,9 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/option_names.h"
+#include "client/client.h"
 #include "dataset/saving.h"
 #include "runtime/calibration.h"
-#include "json/print.h"
 
 #define RESUME_FORMAT "onepass-batch"
 #define RESUME_SUFFIX ".onepass"
@@ -178,10 +178,8 @@ static bool write_resume_file(struct batch_output *output, struct error *error) 
     struct bytes text = {0};
     bytes_printf(&text, "{\"format\":\"" RESUME_FORMAT "\",\"version\":%d,\"model\":", BATCH_VERSION);
     json_print_string(&text, runner->identity.name);
-    bytes_append(&text, STR(",\"fingerprint\":"));
-    json_print_string(&text, runner->identity.fingerprint);
-    bytes_append(&text, STR(",\"encoding\":"));
-    json_print_string(&text, str_of(table->file.encoding ? table->file.encoding : ""));
+    print_string_after(&text, ",\"fingerprint\":", runner->identity.fingerprint);
+    print_string_after(&text, ",\"encoding\":", str_of(table->file.encoding ? table->file.encoding : ""));
     bytes_printf(
         &text,
         ",\n\"input_sha256\":\"%s\",\n\"settings_sha256\":\"%s\",\n"

@@ -77,7 +77,7 @@ static double header_score(const struct sample *sample, size_t index, const stru
 }
 
 static bool take_header(struct csv_table *table, const struct sample *sample, size_t index, bool is_data,
-                        const struct reporter *reporter, struct error *error) {
+                        struct error *error) {
     const struct csv_record *head = &sample->records[index];
     table->dialect = sample->dialect;
     table->header_line = is_data ? 0 : head->line;
@@ -92,14 +92,13 @@ static bool take_header(struct csv_table *table, const struct sample *sample, si
         ok = columns_add(table->columns, is_data ? str_of(number) : head->cells[i], true, error);
     }
     if (index > 0) {
-        report_note(reporter, "%s: the header is on line %zu, and what is above it is left out", table->path,
+        report_note(table->reporter, "%s: the header is on line %zu, and what is above it is left out", table->path,
                     head->line);
     }
     return ok;
 }
 
-bool csv_table_open(struct csv_table *table, const struct csv_options *options, const struct reporter *reporter,
-                    struct error *error) {
+bool csv_table_open(struct csv_table *table, const struct csv_options *options, struct error *error) {
     static const char delimiters[] = {'\t', ',', ';', '|', CSV_NO_DELIMITER};
     struct sample samples[COUNT_OF(delimiters)] = {0};
     struct arena arena = {0};
@@ -125,8 +124,7 @@ bool csv_table_open(struct csv_table *table, const struct csv_options *options, 
         }
     }
     ok = ok && (best || FAIL(error, ERROR_USAGE, "it is not CSV, TSV or JSON Lines")) &&
-         take_header(table, best, best_index, options->has_no_header, reporter, error) &&
-         text_file_rewind(table->file, error);
+         take_header(table, best, best_index, options->has_no_header, error) && text_file_rewind(table->file, error);
     arena_free(&arena);
     return ok;
 }
@@ -185,7 +183,7 @@ static void weigh_quotes(struct csv_table *table, const struct csv_record *recor
     }
 }
 
-bool csv_table_check(const struct csv_table *table, const struct reporter *reporter, struct error *error) {
+bool csv_table_check(const struct csv_table *table, struct error *error) {
     // TSV and plain lines have no standard for quotes. CSV has one, which is trusted if the file shows that its writer
     // follows it. With one column any line could be a record, so only the file's name can show that.
     const struct quote_evidence *quotes = &table->quotes;
@@ -201,7 +199,7 @@ bool csv_table_check(const struct csv_table *table, const struct reporter *repor
     }
     if (table->short_records) {
         report_note(
-            reporter,
+            table->reporter,
             "%s: %zu rows, the first on line %zu, have fewer cells than the header; the rest are taken as empty",
             table->path, table->short_records, table->first_short_line);
     }

@@ -30,10 +30,11 @@ struct quote_evidence {
 };
 
 struct csv_table {
-    // The caller sets these three.
+    // The caller sets these four.
     const char *path;
     struct text_file *file;
     struct columns *columns;
+    const struct reporter *reporter;
 
     struct csv_dialect dialect;
     enum quoting quoting;
@@ -43,9 +44,8 @@ struct csv_table {
     size_t first_short_line;
 };
 
-bool csv_table_open(struct csv_table *table, const struct csv_options *options, const struct reporter *reporter,
-                    struct error *error);
+bool csv_table_open(struct csv_table *table, const struct csv_options *options, struct error *error);
 bool csv_table_next(struct record *record, struct csv_table *table, struct arena *arena, struct error *error);
 
 // Call after reading every record. Fails if the quoting is in doubt, and reports short records.
-bool csv_table_check(const struct csv_table *table, const struct reporter *reporter, struct error *error);
+bool csv_table_check(const struct csv_table *table, struct error *error);

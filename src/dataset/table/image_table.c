@@ -87,24 +87,15 @@ bool image_table_open(struct image_table *table, char digest[SHA256_TEXT_SIZE], 
     return ok;
 }
 
-// Returns valid UTF-8 as it is, or else a copy with U+FFFD for each bad byte. The copy has no data when out of memory.
+// Copies the text with U+FFFD for each byte that is not UTF-8. The copy has no data when out of memory.
 static struct str mend_utf8(struct str text, struct arena *arena) {
     struct bytes mended = {0};
-    size_t copied = 0;
     for (size_t at = 0; at < text.size;) {
         uint32_t code_point;
         const size_t length = utf8_decode(&code_point, text.data + at, text.size - at);
-        if (length == 0) {
-            bytes_append(&mended, (struct str){text.data + copied, at - copied});
-            bytes_append(&mended, STR("\xEF\xBF\xBD"));
-            copied = at + 1;
-        }
+        bytes_append(&mended, length ? (struct str){text.data + at, length} : STR("\xEF\xBF\xBD"));
         at += max_size(length, 1);
     }
-    if (copied == 0) {
-        return text;
-    }
-    bytes_append(&mended, (struct str){text.data + copied, text.size - copied});
     return bytes_move_to_arena(&mended, arena);
 }
 
@@ -121,7 +112,7 @@ bool image_table_next(struct record *record, const struct image_table *table, st
     const char *slash = memrchr(file.data, '/', file.size);
     const struct str cells[] = {file, {file.data, slash ? (size_t)(slash - file.data) : 0}};
     record->line = record->number;
-    record->fault = file.data == path ? NULL : "its name is not UTF-8";
+    record->fault = str_is(file, path) ? NULL : "its name is not UTF-8";
     return record_of_cells(record, table->columns, cells, COUNT_OF(cells), arena, error);
 }
 

@@ -61,22 +61,22 @@ static bool count_records(struct table *table, struct error *error) {
     return true;
 }
 
-static bool open_file(struct table *table, const struct table_options *options, const struct reporter *reporter,
-                      struct error *error) {
+static bool open_file(struct table *table, const struct table_options *options, struct error *error) {
     table->file.has_encoding_option = true;
     if (!text_file_open(&table->file, table->path, options->encoding, error) || !find_kind(table, error)) {
         return false;
     }
     memcpy(table->digest, table->file.digest, sizeof table->digest);
     const bool is_csv = table->kind == TABLE_CSV;
-    return (!is_csv || csv_table_open(&table->csv, &options->csv, reporter, error)) && count_records(table, error) &&
-           (!is_csv || csv_table_check(&table->csv, reporter, error)) && table_rewind(table, error);
+    return (!is_csv || csv_table_open(&table->csv, &options->csv, error)) && count_records(table, error) &&
+           (!is_csv || csv_table_check(&table->csv, error)) && table_rewind(table, error);
 }
 
 bool table_open(struct table *table, const char *path, const struct table_options *options,
                 const struct reporter *reporter, struct error *error) {
     table->path = path;
-    table->csv = (struct csv_table){.path = path, .file = &table->file, .columns = &table->columns};
+    table->csv =
+        (struct csv_table){.path = path, .file = &table->file, .columns = &table->columns, .reporter = reporter};
     table->images.columns = &table->columns;
     bool ok;
     if (file_is_folder(path)) {
@@ -84,7 +84,7 @@ bool table_open(struct table *table, const char *path, const struct table_option
         ok = image_table_open(&table->images, table->digest, path, reporter, error);
         table->record_count = table->images.count;
     } else {
-        ok = open_file(table, options, reporter, error);
+        ok = open_file(table, options, error);
     }
     if (!ok) {
         error_prefix(error, "%s", path);

@@ -2,7 +2,6 @@
 
 #include "client/client.h"
 #include "types/request.h"
-#include "json/print.h"
 
 extern const struct str mcp_tools;
 
@@ -23,8 +22,7 @@ void tools_print_list(struct bytes *out) {
 }
 
 static void print_content(struct bytes *out, struct str text) {
-    bytes_append(out, STR("\"content\":[{\"type\":\"text\",\"text\":"));
-    json_print_string(out, text);
+    print_string_after(out, "\"content\":[{\"type\":\"text\",\"text\":", text);
     bytes_append(out, STR("}]"));
 }
 
@@ -107,10 +105,9 @@ static void decide(struct bytes *out, onepass *session, const struct json *argum
 static void list_models(struct bytes *out, const onepass *session) {
     struct bytes json = {0};
     for (size_t i = 0; onepass_model_at(session, i); i++) {
-        bytes_append(&json, i ? STR("},{\"name\":") : STR("{\"models\":[{\"name\":"));
-        json_print_string(&json, str_of(onepass_model_at(session, i)->name));
-        bytes_append(&json, STR(",\"description\":"));
-        json_print_string(&json, str_of(onepass_model_at(session, i)->description));
+        print_string_after(&json,
+                           i ? "},{\"name\":" : "{\"models\":[{\"name\":", str_of(onepass_model_at(session, i)->name));
+        print_string_after(&json, ",\"description\":", str_of(onepass_model_at(session, i)->description));
     }
     bytes_append(&json, STR("}]}"));
     print_success(out, bytes_str(&json));
