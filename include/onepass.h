@@ -33,10 +33,10 @@ typedef struct {
     char message[1024];
 } onepass_error;
 
-#define ONEPASS_CACHE_OFF UINT64_MAX  // as cache_bytes
-#define ONEPASS_IMAGES_OFF UINT32_MAX // as max_image_tokens
+#define ONEPASS_CACHE_OFF UINT64_MAX  // a value for cache_bytes
+#define ONEPASS_IMAGES_OFF UINT32_MAX // a value for max_image_tokens
 
-// Zero or NULL takes the default.
+// A member that is zero or NULL takes its default. Messages call these options by the names below.
 typedef struct {
     size_t size;
     const char *const *models; // short names, hub ids (with an optional @revision) or folders. Default: "laya"
@@ -45,38 +45,39 @@ typedef struct {
     const char *precision;     // "default", "f32", "int8" or "fp8"
     const char *isa;           // "auto" (the default), or a set of kernels to force, such as "avx2"
     unsigned threads;          // for each CPU device. Default: what the affinity mask and the cgroup allow
-    unsigned max_len;          // tokens in a row. Default: the model's own
+    unsigned max_len;          // tokens in one sequence. Default: the model's own
     bool truncate;             // cut a state that does not fit, and say so, instead of refusing it
     double deadline_seconds;   // for each request. Default: 60
 
-    // Called during onepass_open, on its thread. The library itself prints nothing.
+    // These callbacks run during onepass_open, on its thread. The library itself prints nothing.
     void (*on_note)(void *context, const char *message);
     void (*on_progress)(void *context, const char *task, uint64_t done_bytes, uint64_t total_bytes);
     void *context;
 
-    // On each device, for the prefixes that decoders keep between requests; or ONEPASS_CACHE_OFF.
-    // Default: 4 GiB, or half of what the models leave free if that is less
+    // The size of the prefix cache on each device, or ONEPASS_CACHE_OFF. Only decoders use the cache. Default: 4 GiB,
+    // or half of what the models leave free if that is less.
     uint64_t cache_bytes;
 
-    uint64_t max_queued_tokens; // new calls get 529 while this many wait. Default: 16,777,216
+    uint64_t max_queued_tokens; // new calls get 529 while this many tokens wait. Default: 16,777,216
 
-    // Paths of files that `onepass eval --fit` wrote, each for one of the models. Responses of such a model tell in
-    // "x_calibrated" which questions had a fit
+    // Paths of files that `onepass eval --fit` wrote, each for one of the models. In that model's responses,
+    // "x_calibrated" tells which questions had a fit.
     const char *const *calibrations;
     size_t calibration_count;
 
-    // Keeps each LoRA adapter as an FP32 branch, as PEFT does, and not merged: slower, but adapters share their base
+    // Keeps each LoRA adapter in FP32 beside its base weights, as PEFT does, instead of merging the two. That is
+    // slower, but adapters share one copy of their base.
     bool unmerged_adapters;
     bool extras;            // add each model's own fields to its responses, under names that start with "x_"
     unsigned max_questions; // in one request. Default, and at most: 1,024
 
     // A larger image is scaled down to this many tokens, of 32 x 32 pixels each. Default: 4,096. With
-    // ONEPASS_IMAGES_OFF no vision tower is loaded
+    // ONEPASS_IMAGES_OFF, no vision encoder is loaded.
     uint32_t max_image_tokens;
-    const char *prepared_images; // a folder of images whose features were worked out beforehand
+    const char *prepared_images; // a folder of image features that were computed beforehand
 
     // Runs a checkpoint that holds a head, a decision config or code that onepass does not read, instead of refusing
-    // it. Its answers are then not its author's
+    // it. The answers then differ from those of the author's own code.
     bool zero_shot;
 } onepass_options;
 
@@ -93,44 +94,44 @@ typedef struct {
     size_t json_size;
     const onepass_attachment *attachments; // images; each needs an asset whose "part" names it
     size_t attachment_count;
-    double deadline_seconds; // 0: the one given to onepass_open
+    double deadline_seconds; // 0 takes the deadline given to onepass_open
 
-    // Optional. Called once when the call ends, however it ends, on any thread and possibly before onepass_submit
-    // returns. It must be quick, and must not call this library.
+    // This optional callback runs once when the call ends, however it ends, on any thread and possibly before
+    // onepass_submit returns. The callback must be quick, and must not call this library.
     void (*on_done)(void *context);
     void *context;
 
-    // The HTTP route whose body this is: "/v1/systemone" (the default), "/v1/systemone/batch" or "/v1/decisions"
+    // The HTTP route whose body this is: "/v1/systemone" (the default), "/v1/systemone/batch" or "/v1/decisions".
     const char *route;
 } onepass_request;
 
-// The library's own: valid until the call is released. Later versions may add members at the end.
+// The library owns a response, which is valid until its call is released. Later versions may add members at the end.
 typedef struct {
-    int status;       // as in HTTP: 200, or what goes with the error in `json`
+    int status;       // the HTTP status: 200, or that of the error in `json`
     const char *json; // NUL-terminated
     size_t json_size;
     double inference_seconds; // from submission to the last logit
 
-    const char *model;       // its name, valid until onepass_close; NULL if none was chosen
-    uint64_t question_count; // these two are 0 unless the status is 200
+    const char *model;       // the model's name, valid until onepass_close; NULL if none was chosen
+    uint64_t question_count; // this count and the next are 0 unless the status is 200
     uint64_t input_tokens;
 
-    // Each is 0 for a stage that the call did not reach.
+    // The time of a stage that the call did not reach is 0.
     double parse_seconds;   // reading and validating the JSON
-    double prepare_seconds; // decoding images, tokenizing and laying out
-    double queue_seconds;   // until its first pass
-    double device_seconds;  // from then to its last logit, with the passes of others that came between
+    double prepare_seconds; // decoding images, building prompts and tokenizing
+    double queue_seconds;   // waiting for the first forward pass
+    double device_seconds;  // from the first forward pass to the last logit, with other calls' passes between
     double print_seconds;
 
     const char *error_type; // a static string that names the kind of error; NULL if the status is 200
 } onepass_response;
 
-// The library's own: valid until onepass_close. Later versions may add members at the end.
+// The library owns this struct, which is valid until onepass_close. Later versions may add members at the end.
 typedef struct {
     const char *name;
     const char *description;
     const char *release_date; // YYYY-MM-DD
-    const char *fingerprint;  // 64 hexadecimal digits that tell its weights from others of the same name
+    const char *fingerprint;  // 64 hexadecimal digits that identify the model's weights
 } onepass_model;
 
 // The prefix cache, over all decoders and devices. The counts run from onepass_open or the last onepass_reset_cache.
@@ -138,15 +139,15 @@ typedef struct {
     size_t size;
     uint64_t capacity_bytes;
     uint64_t used_bytes;
-    uint64_t working_bytes; // that running requests hold, beside the cache
+    uint64_t working_bytes; // held by running requests, outside the cache
     uint64_t entries;
-    uint64_t hits; // requests that started from a cached prefix; one of several rounds counts once for each
+    uint64_t hits; // requests that started from a cached prefix; a request counts once for each of its rounds
     uint64_t misses;
     uint64_t evictions;
     uint64_t reused_tokens;   // taken from the cache
     uint64_t computed_tokens; // run through a decoder
-    uint64_t images;          // whose features are in the cache
-    uint64_t encoded_images;  // run through a vision tower, or loaded as prepared features
+    uint64_t images;          // images whose features are in the cache
+    uint64_t encoded_images;  // run through a vision encoder, or loaded as prepared features
 } onepass_cache_stats;
 
 #define ONEPASS_SIZE_BUCKETS 16
@@ -157,7 +158,7 @@ typedef struct {
     uint64_t sum;
 } onepass_sizes;
 
-// The queue as it is now, and the passes since onepass_open.
+// The queue as it is now, and the forward passes since onepass_open.
 typedef struct {
     size_t size;
     uint64_t queued_requests; // waiting or running
@@ -171,16 +172,17 @@ typedef struct {
 
 ONEPASS_API const char *onepass_version(void);
 
-// Downloads what is missing, loads it and warms it up. `options` and `error` may be NULL. Returns NULL on failure.
+// Downloads, loads and warms up the models. `options` and `error` may be NULL. Returns NULL on failure.
 ONEPASS_API onepass *onepass_open(const onepass_options *options, onepass_error *error);
 
-// Release every call first.
+// Frees the session. Release every call first.
 ONEPASS_API void onepass_close(onepass *session);
 
-// NULL past the last model.
+// Returns NULL past the last model.
 ONEPASS_API const onepass_model *onepass_model_at(const onepass *session, size_t index);
 
-// NULL while all is well. Once a device is lost for good: why. Every later call gets 503, and only a new process helps.
+// Returns NULL while all is well, or the cause once a device is lost for good. Every later call then gets 503, and only
+// a new process helps.
 ONEPASS_API const char *onepass_fatal_error(const onepass *session);
 
 // Fills the first `stats->size` bytes.
@@ -189,24 +191,25 @@ ONEPASS_API void onepass_get_cache_stats(onepass *session, onepass_cache_stats *
 // Fills the first `stats->size` bytes. Never waits for a device.
 ONEPASS_API void onepass_get_load_stats(onepass *session, onepass_load_stats *stats);
 
-// Whether any call with the session's deadline would now get 529. Cheap, so that a server can refuse a request unread.
+// Returns whether any call with the session's deadline would now get 529. The check is cheap, so that a server can
+// refuse a request before reading it.
 ONEPASS_API bool onepass_is_full(onepass *session);
 
 // Drops every cached prefix and image, and zeroes the counts. Running calls are not disturbed.
 ONEPASS_API void onepass_reset_cache(onepass *session);
 
-// Validates, tokenizes and decodes on this thread, queues the work and returns; the request's memory is then free.
-// A bad or refused request gives a call that has already ended. NULL only when out of memory.
+// Validates, tokenizes and decodes on this thread, queues the work and returns. The caller may then free the request. A
+// bad or refused request gives a call that has already ended. Returns NULL only when out of memory.
 ONEPASS_API onepass_call *onepass_submit(onepass *session, const onepass_request *request);
 
-// Waits up to `timeout_seconds` (negative: until the call ends, at its deadline at the latest). NULL if it has not
-// ended. One thread at a time may wait on a call.
+// Waits up to `timeout_seconds`, and returns NULL if the call has not ended by then. A negative timeout waits until the
+// call ends, at its deadline at the latest. Only one thread at a time may wait on a call.
 ONEPASS_API const onepass_response *onepass_wait(onepass_call *call, double timeout_seconds);
 
 // Ends the call with status 499 and drops its remaining work, unless it has ended already.
 ONEPASS_API void onepass_cancel(onepass_call *call);
 
-// Cancels the call if need be, and frees it. Its on_done has returned by then. Takes NULL.
+// Cancels the call if need be, waits for its on_done to return, and frees it. `call` may be NULL.
 ONEPASS_API void onepass_release(onepass_call *call);
 
 // Submits and waits. Returns the response's JSON, for the caller to free(), or NULL when out of memory.

@@ -25,7 +25,8 @@ double choice_confidence(const struct distribution *p) {
     return p->count < 2 ? 1 : clamp_to_unit((n * p->values[p->top] - 1) / (n - 1));
 }
 
-// One less the mean distance from the likeliest level, as a share of what a uniform distribution has from its middle.
+// Returns 1 - d / u. d is the mean distance from the likeliest level, and u is a uniform distribution's from its
+// middle.
 double score_confidence(const struct distribution *p) {
     const double n = (double)p->count;
     double distance = 0;

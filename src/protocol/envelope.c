@@ -11,7 +11,7 @@
 // ---- The batch route: one set of questions about several states
 
 enum {
-    MAX_FIELDS = 256,         // every state's request has a copy of them
+    MAX_FIELDS = 256,         // every state's request has a copy of the fields
     MAX_ECHO_SIZE = 64 << 20, // every state's response repeats the ids, which no model's window bounds
 };
 

@@ -1,4 +1,5 @@
-// A route's body, as the requests that it holds; and their outcomes, as the route's response.
+// An envelope is the body of an HTTP route, which holds one request or several. This module unpacks the requests of
+// each route, and prints their outcomes as that route's response.
 #pragma once
 
 #include "protocol/protocol.h"
@@ -14,8 +15,8 @@ enum { BATCH_MAX_STATES = 64, BATCH_MAX_ANSWERS = 4096 };
 struct envelope {
     enum envelope_kind kind;
     const struct json *fields; // the body as it was sent
-    struct request first;      // as far as it was read
-    struct request *requests;  // they name the same model
+    struct request first;      // incomplete if the body was refused
+    struct request *requests;  // all name the same model
     size_t count;
 };
 
@@ -24,11 +25,11 @@ struct envelope {
 bool envelope_read(struct envelope *envelope, const char *path, struct str body, unsigned dialects, struct arena *arena,
                    struct error *error);
 
-// Whether its `model` is a name that the route's own vendor hosts, which means the default model.
+// Returns whether `model` names a model that the route's vendor hosts, which here means the default model.
 bool envelope_wants_default_model(const struct envelope *envelope);
 
-// Rewrites an error about one of its requests so that it points into the body that was sent.
+// Rewrites the path of an error about one request, so that it points into the body that was sent.
 void envelope_blame(const struct envelope *envelope, size_t request, struct error *error);
 
-// One outcome for each request, or a single one with an error. Returns the HTTP status that goes with the body.
+// Takes one outcome for each request, or a single outcome with an error. Returns the HTTP status.
 int envelope_print(struct bytes *out, const struct envelope *envelope, const struct outcome *outcomes);

@@ -3,7 +3,7 @@
 
 #include "json/json.h"
 
-// Sets the message for a value that is absent or of the wrong type, and returns the code that goes with it.
+// Sets the message for a value that is absent or of the wrong type, and returns the error's code.
 const char *fault_expected(struct error *error, const char *types, const struct json *value);
 
 // Returns NULL if the count is within 1 to `most`. Otherwise sets the message and returns the code.
@@ -19,7 +19,7 @@ static inline bool fault_at_field(struct error *error, const char *code, const c
     return false;
 }
 
-// The same, at the question of this id.
+// Gives a failed validation its code and the path of the question with this id. Returns false.
 static inline bool fault_at_question(struct error *error, const char *code, struct str id) {
     fault_at_field(error, code, "questions");
     error_at_name(error, id);

@@ -4,10 +4,10 @@
 
 #include "base/numbers.h"
 
-// Counts of base64 digits.
+// The fewest base64 digits that count as an image.
 enum {
-    LEAST_ALONE = 40,     // a string of its own. The smallest GIF and WebP files have about 48
-    LEAST_IN_TEXT = 88,   // the smallest PNG file has 90
+    LEAST_ALONE = 40,     // in a string of their own; the smallest GIF and WebP files have about 48
+    LEAST_IN_TEXT = 88,   // inside a text; the smallest PNG file has 90
     LEAST_UNMARKED = 512, // with no signature, or before an ellipsis
 };
 
@@ -18,8 +18,7 @@ static const char *const signatures[] = {"iVBORw0KGg", "/9j/", "_9j_", "UklGR", 
 
 static const char *const image_keys[] = {"image", "images", "image_url", "screenshot", "screenshots", NULL};
 
-// The members of a block that lead to its image, those that describe the file, and what the latter may say
-// other than a media type.
+// payload_keys lead to a block's image. file_keys describe the file, with a media type or one of file_words.
 static const char *const payload_keys[] = {"image", "image_url", "url",         "source",      "data",       "base64",
                                            "bytes", "b64_json",  "data_base64", "inline_data", "inlineData", NULL};
 static const char *const file_keys[] = {"type",      "detail",   "format",       "media_type",  "mediaType",
@@ -53,7 +52,7 @@ static size_t take_digits(struct str *text, size_t most) {
     return count;
 }
 
-// What follows the header of the base64 data URL that the text starts with. Its data is NULL if there is none.
+// Returns what follows the header of the base64 data URL at the text's start. `data` is NULL if there is no such URL.
 static struct str url_payload(struct str text) {
     const struct str mark = STR(";base64,");
     const char *found = str_starts_with(text, "data:")
@@ -92,7 +91,8 @@ static bool is_image_string(struct str text, bool is_named_image) {
     return str_trim(rest).size == 0 && count >= (is_marked ? LEAST_ALONE : LEAST_UNMARKED);
 }
 
-// Such a member is left out with its image, so it must not be the sender's own text, as {"detail": "A dent"} is.
+// A member that describes the file is dropped with the image, so the sender's own text, such as {"detail": "A dent"},
+// must not count.
 static bool describes_file(const struct json_member *member) {
     const struct str word = json_string(&member->value);
     return member->value.type == JSON_NULL ||
@@ -140,7 +140,7 @@ static bool starts_with_file(struct str base64) {
            (count >= LEAST_IN_TEXT && !str_starts_with(base64, "...") && !str_starts_with(base64, "\u2026"));
 }
 
-// `mark` starts a data URL or is a signature. A signature inside other base64 starts nothing.
+// `mark` is the start of a data URL, or a signature. A signature inside other base64 is ignored.
 static const char *find_marked(struct str text, struct str mark, bool is_url) {
     struct str rest = text;
     for (const char *found; (found = memmem(rest.data, rest.size, mark.data, mark.size));) {

@@ -56,8 +56,8 @@ enum { MAX_KEY_SIZE = 256 };
 struct scan {
     struct image_reader *reader;
     const struct json *assets;
-    size_t images[REQUEST_MAX_IMAGES]; // for each asset, one more than its image's index; 0 until it is met
-    struct image_spot spot;            // with the place that is being scanned
+    size_t images[REQUEST_MAX_IMAGES]; // each asset's image index plus 1, or 0 until its key is found
+    struct image_spot spot;            // holds the place that is being scanned
 };
 
 static struct request_image path_of(const struct json_member *asset) {
@@ -106,7 +106,7 @@ static bool add_spot(struct scan *scan, size_t asset, struct str key) {
     return true;
 }
 
-// Left to right, and the longest key first. Each key's next place is remembered, so it goes over the text only once.
+// Finds keys from left to right, the longest first. Each key's next place is remembered, so the text is read once.
 static bool scan_text(struct scan *scan, struct str text) {
     const struct json_member *assets = scan->assets->members;
     const char *places[REQUEST_MAX_IMAGES];
@@ -196,10 +196,10 @@ static bool read_assets(struct image_reader *reader, const struct json *assets) 
 
 // ---- Images in "image", in "images" or at any depth of the state
 
-// A walk over the values of a body.
+// A depth-first search through the values of a body.
 struct search {
     struct image_reader *reader;
-    struct error_step path[ERROR_PATH_DEPTH]; // the first steps to the value at hand
+    struct error_step path[ERROR_PATH_DEPTH]; // the first steps to the current value
     size_t depth;
     const char *refusal; // the message for any image that is met; NULL where images are read
 };
@@ -226,7 +226,7 @@ static struct search search_at(struct image_reader *reader, const char *field, c
     return (struct search){reader, {{.name = str_of(field)}}, 1, refusal};
 }
 
-// `may_be_prepared`: any URL will do, since it may name a prepared image.
+// With `may_be_prepared`, any URL is accepted, since it may name a prepared image.
 static bool add_image(const struct search *search, const struct json *text, struct image_spot spot,
                       bool may_be_prepared) {
     struct image_reader *reader = search->reader;
@@ -256,7 +256,7 @@ static bool add_image(const struct search *search, const struct json *text, stru
     return true;
 }
 
-// u, or {"url": u}.
+// Accepts a URL, or {"url": a URL}.
 static const struct json *url_of(const struct json *value) {
     return json_is(value, JSON_OBJECT) ? json_get(value, "url") : value;
 }
@@ -267,7 +267,7 @@ static bool read_listed(const struct search *search, const struct json *item) {
     return add_image(search, text, (struct image_spot){.place = IMAGE_BEFORE_STATE}, false);
 }
 
-// The body's member `field`, which may be absent: a list of images, or with `may_be_one` a single image.
+// Reads the body's optional member `field`: a list of images, or with `may_be_one` a single image.
 static bool read_list(struct image_reader *reader, const char *field, bool may_be_one) {
     const struct json *list = images_member(reader->request->fields, field);
     struct search search = search_at(reader, field, NULL);
@@ -284,7 +284,7 @@ static bool read_list(struct image_reader *reader, const char *field, bool may_b
     return true;
 }
 
-// Whether the value at hand is the state, one of its members that hold its images, or an item of such a member.
+// Returns whether the current value is the state, a member of the state that lists images, or an item of that list.
 static bool is_before_state(const struct search *search) {
     static const char *const keys[] = {"image", "images", "screenshot", "screenshots", NULL};
     return search->depth == 1 || (str_is_among(search->path[1].name, keys) &&
@@ -295,8 +295,8 @@ static bool is_state_item(const struct search *search) {
     return search->depth == 2 && !search->path[1].name.data;
 }
 
-// An item of the state or of a message's content leaves no text behind. An image inside other data leaves its number,
-// as an asset's key does, so that {"before": ..., "after": ...} still says which is which.
+// An image that is an item of the state or of a message's content leaves no text behind. An image inside other data
+// leaves its number, as an asset's key does, so that {"before": ..., "after": ...} still says which is which.
 static bool read_in_state(const struct search *search, const struct json *value, const struct json *text,
                           bool is_content_part) {
     const bool is_before = is_before_state(search);
@@ -307,7 +307,7 @@ static bool read_in_state(const struct search *search, const struct json *value,
     return add_image(search, text, spot, is_part && search->reader->request->dialect == DIALECT_SINGLE_QUESTION);
 }
 
-// In a single question's state, an item may name a prepared image by any URL. NULL for any other value.
+// In a single question's state, an item may name a prepared image by any URL. Returns that URL, or NULL.
 static const struct json *prepared_url(const struct search *search, const struct json *value) {
     if (search->refusal || search->reader->request->dialect != DIALECT_SINGLE_QUESTION || !is_state_item(search)) {
         return NULL;
@@ -330,7 +330,7 @@ static bool check_text(const struct search *search, struct str text) {
                          (size_t)(found - text.data) + 1);
 }
 
-// `key` is that of the member which holds the value, or with `is_item` the array that the value is in.
+// `key` names the member that holds the value or, with `is_item`, the value's array.
 static bool search_value(struct search *search, const struct json *value, struct str key, bool is_item) {
     const bool is_state_with_image = search->depth == 1 && json_get(value, "image"); // its other members are data
     const struct json *text = is_state_with_image ? NULL : detect_image(value, key);
@@ -360,7 +360,7 @@ static bool search_value(struct search *search, const struct json *value, struct
     return check_text(search, json_string(value));
 }
 
-// The search meets the images left to right, and those before the state come first.
+// Sorts the images that go before the state to the front, and otherwise keeps the order of the search.
 static void move_leading_images_first(struct image_reader *reader) {
     struct request_image *images = reader->images;
     struct image_spot *spots = reader->spots;

@@ -1,4 +1,5 @@
-// The places where the dialects carry images. Nothing here fetches a URL, opens a path or looks inside a file.
+// Finds a body's images: in "image", "images" or "assets", or at any depth of the state. An image anywhere else is
+// refused, so that no model reads base64 as text. Nothing here fetches a URL, opens a path or looks inside a file.
 #pragma once
 
 #include "types/request.h"
@@ -6,14 +7,14 @@
 
 extern const struct json images_empty_state;
 
-// The body's member "image", "images", "assets" or "videos". NULL if it is absent, null, "", [] or {}.
+// Returns the body's "image", "images", "assets" or "videos", or NULL if that is absent, null, "", [] or {}.
 const struct json *images_member(const struct json *fields, const char *name);
 
-// Whether the body holds an image that the state need not name, and so may leave the state out.
+// Returns whether the body lists images outside the state. Such a body needs no state.
 bool images_are_listed(const struct json *fields);
 
-// Sets the images and their spots, once the state and the questions are read. Videos are refused.
+// Sets the request's images and their places, once the state and the questions are read. Videos are refused.
 bool images_read(struct request *request, struct arena *arena, struct error *error);
 
-// Whether the value holds an image at any depth, as a string, as a block or inside a text.
+// Returns whether the value holds an image at any depth, as a string, as a block or inside a text.
 bool images_occur_in(const struct json *value);

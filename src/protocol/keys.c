@@ -1,4 +1,3 @@
-// The tables of known keys, and the search for the one that a sender meant.
 #include "protocol/keys.h"
 
 #include "base/numbers.h"
@@ -10,13 +9,13 @@
 enum {
     IN_BODY = 0,
     ANY_KIND = KIND(CHOICE) | KIND(SCORE) | KIND(NOUL) | KIND(SET) | KIND(SPAN),
-    LONGEST_KEY = 32, // above any known key's length. Only so much of a sent key is compared
+    LONGEST_KEY = 32, // longer than any known key; the rest of a sent key is not compared
 };
 
 // The keys that only some models read. A family lists its own in `own_keys`.
 static const struct own_key {
     const char *name;
-    unsigned kinds; // of the questions in which it stands, or IN_BODY
+    unsigned kinds; // the kinds of question that may hold the key, or IN_BODY
 } model_keys[] = {
     {"head_max_len", IN_BODY},
     {"independent", IN_BODY},
@@ -36,7 +35,7 @@ static const struct own_key {
 static const char *const question_keys[] = {"type", "instructions", "criteria", NULL};
 static const char *const body_keys[] = {"model", "max_len", "image", "images", "assets", "videos", NULL};
 
-// What other servers read at the top of a body. These lists are folded: see fold().
+// Top-level keys that other servers read, in the form that fold() gives.
 static const char *const input_keys[] = {
     "state",      "states",      "input",       "inputs",    "text",      "texts",      "content",     "context",
     "messages",   "history",     "prompt",      "system",    "examples",  "document",   "documents",   "systemprompt",
@@ -49,7 +48,7 @@ static const char *const setting_keys[] = {
     "topk",           "topp",         "logitbias",     "calibration", "adapter",    "lora",
     "preset",         "layout",       "truncate",      "truncation",  "maxlength",  "maxstatetokens",
     "onpredictstart", "onpredictend", "hooks",         NULL};
-// The same, but harmless when switched off.
+// These keys of other servers are harmless when they are switched off.
 static const char *const mode_keys[] = {"thinking", "think", "reasoningeffort", "strategy", "system2only", NULL};
 static const char *const off_words[] = {"off", "none", "default", "auto", "single", NULL};
 
@@ -89,7 +88,7 @@ static const struct {
     {"0", "false"},
 };
 
-// The key in lower case and without "_" and "-", so that minConfidence and min_confidence are the same.
+// Returns the key in lower case and without "_" and "-", so that minConfidence equals min_confidence.
 static struct str fold(char folded[LONGEST_KEY], struct str key) {
     size_t size = 0;
     for (size_t i = 0; i < min_size(key.size, LONGEST_KEY); i++) {
@@ -102,15 +101,15 @@ static struct str fold(char folded[LONGEST_KEY], struct str key) {
 }
 
 static bool is_spelling_of(struct str folded, const char *known) {
-    char room[LONGEST_KEY];
-    return folded.size > 0 && folded.data[0] == known[0] && str_equal(folded, fold(room, str_of(known)));
+    char buffer[LONGEST_KEY];
+    return folded.size > 0 && folded.data[0] == known[0] && str_equal(folded, fold(buffer, str_of(known)));
 }
 
-// The fewest insertions, deletions, changes and swaps of neighbours that make one folded key of the other.
+// Returns the fewest insertions, deletions, changes and swaps of neighbours that turn one folded key into the other.
 static size_t edit_distance(struct str sent, const char *known) {
-    char rooms[2][LONGEST_KEY];
-    const struct str a = fold(rooms[0], sent);
-    const struct str b = fold(rooms[1], str_of(known));
+    char buffers[2][LONGEST_KEY];
+    const struct str a = fold(buffers[0], sent);
+    const struct str b = fold(buffers[1], str_of(known));
     size_t edits[LONGEST_KEY + 1][LONGEST_KEY + 1]; // [i][j]: between a's first i letters and b's first j
     for (size_t i = 0; i <= a.size; i++) {
         for (size_t j = 0; j <= b.size; j++) {
@@ -228,7 +227,7 @@ static bool is_empty(const struct json *value) {
     return value->type == JSON_NULL || (value->type >= JSON_STRING && value->count == 0);
 }
 
-// The key of the body that `folded` is another spelling of, or NULL.
+// Returns the top-level key that `folded` is another spelling of, or NULL.
 static const char *find_spelling(struct str folded) {
     for (size_t i = 0; body_keys[i]; i++) {
         if (is_spelling_of(folded, body_keys[i])) {
@@ -243,10 +242,10 @@ static const char *find_spelling(struct str folded) {
     return NULL;
 }
 
-// For a member that nothing reads. Sets only the message.
+// Checks a member that nothing reads. A failure sets the error's message, and not its path.
 static bool check_can_be_ignored(const struct json_member *member, const char *const *route_keys, struct error *error) {
-    char room[LONGEST_KEY];
-    const struct str folded = fold(room, member->name);
+    char buffer[LONGEST_KEY];
+    const struct str folded = fold(buffer, member->name);
     const struct json *value = &member->value;
     const char *meant = find_spelling(folded);
     if (meant) {
@@ -296,7 +295,7 @@ static void describe_foreign(struct error *error, const char *model, const char 
 
 bool keys_check_for_model(const struct request *request, const char *model, const char *const *own_keys,
                           struct error *error) {
-    const bool is_single = request->dialect == DIALECT_SINGLE_QUESTION; // its body is its question
+    const bool is_single = request->dialect == DIALECT_SINGLE_QUESTION; // that body is itself the question
     for (const struct own_key *key = model_keys; key < model_keys + COUNT_OF(model_keys); key++) {
         if ((own_keys && str_is_among(str_of(key->name), own_keys)) ||
             (is_single && strcmp(key->name, "question") == 0)) {

@@ -1,6 +1,5 @@
-// The keys that a request may hold. A key that would be dropped is refused if it stands in a question, or if it stands
-// at the top of the body and could carry input or change the answer. Other keys at the top are ignored. Lists of keys
-// end with NULL.
+// Checks a request's keys. A key that nothing would read is refused if it is in a question, or if it is at the top
+// level and could carry input or change the answer. Other top-level keys are ignored. Lists of keys end with NULL.
 #pragma once
 
 #include "types/request.h"
@@ -11,10 +10,10 @@
 // Sets the message, which names the nearest of the known keys.
 void keys_describe_unknown(struct error *error, struct str key, const char *const *known);
 
-// The object's first member whose key is not known, with the message set. NULL if there is none.
+// Returns the object's first member with an unknown key and sets the message, or returns NULL.
 const struct json_member *keys_find_unknown(const struct json *object, const char *const *known, struct error *error);
 
-// Whether any model reads this member of a question. It needs only the question's kind and fields.
+// Returns whether any model reads this member. Only the question's kind and fields need to be set.
 bool keys_is_read_in_question(const struct question *question, const struct json_member *member);
 
 // Fails at the first member of a standard question that no model reads.
@@ -28,5 +27,5 @@ bool keys_check_body(const struct json *body, const char *const *route_keys, str
 bool keys_check_for_model(const struct request *request, const char *model, const char *const *own_keys,
                           struct error *error);
 
-// The object's first member whose key is one typing error away from `key`, or NULL.
+// Returns the object's first member whose key is one typing error away from `key`, or NULL.
 const struct json_member *keys_find_misspelt(const struct json *object, const char *key);

@@ -9,7 +9,7 @@
 #include "protocol/request.h"
 #include "json/build.h"
 
-// Where in the body a translation is, so that a fault can say.
+// A translation keeps its current path in the body, for errors.
 struct translation {
     struct arena *arena;
     struct error *error;
@@ -73,13 +73,13 @@ static bool make_string(struct json *out, struct translation *translation, struc
 
 // ---- Messages and content parts become a state or instructions
 
-// {"type": type, type: text}
+// Makes {"type": type, type: text}.
 static bool make_part(struct json *out, struct translation *translation, struct str type, struct str text) {
     const struct json_member members[] = {{STR("type"), json_of_string(type)}, {type, json_of_string(text)}};
     return make_object(out, translation, members, COUNT_OF(members));
 }
 
-// The texts and the JSON, a line each.
+// Joins texts and JSON values into one string, with a line for each.
 static bool join(struct json *out, struct translation *translation, const struct json *values, size_t count) {
     struct bytes text = {0};
     for (size_t i = 0; i < count; i++) {
@@ -145,8 +145,8 @@ static bool read_part(struct json *out, struct translation *translation, const s
     return true;
 }
 
-// A string stays one, and a lone JSON part outside a conversation stays JSON. Other parts become one text, unless there
-// is an image among them.
+// A string stays a string, and a lone JSON part outside a conversation stays JSON. Other parts become one text, unless
+// one of them is an image.
 static bool read_content(struct json *out, struct translation *translation, const struct json *object,
                          const char *field, enum image_form form) {
     const struct json *content = json_get(object, field);
@@ -298,7 +298,7 @@ static bool read_input(struct json *state, struct translation *translation, cons
 
 // ---- Questions, and the whole body
 
-// The object's member `field`, which must be an array of 1 to `most` items. NULL if it is not.
+// Returns the member `field` if it is an array of 1 to `most` items. Otherwise fails with NULL.
 static const struct json *read_list(struct translation *translation, const struct json *object, const char *field,
                                     const char *noun, size_t most) {
     const struct json *list = json_get(object, field);
@@ -380,7 +380,7 @@ static bool read_choices(struct json *criteria, struct translation *translation,
     return true;
 }
 
-// "label", or "label: description".
+// A level becomes "label" or "label: description".
 static bool read_level(struct json *out, struct translation *translation, const struct json *level) {
     const struct json *number = json_is(json_get(level, "label"), JSON_NUMBER) ? json_get(level, "label") : NULL;
     struct str label = {0};
@@ -467,7 +467,7 @@ static bool read_questions(struct json *out, struct translation *translation, co
     return true;
 }
 
-// The other fields stay, for `model` and for a model's own.
+// The body's other fields are kept, since they include `model` and model-specific keys.
 bool openai_read(struct request *request, const struct json *body, struct arena *arena, struct error *error) {
     if (body->type != JSON_OBJECT) {
         error->code = fault_expected(error, "an object with \"input\" and \"questions\"", body);
@@ -487,7 +487,7 @@ bool openai_read(struct request *request, const struct json *body, struct arena 
     return true;
 }
 
-// A translation's inner places are not the body's, so only the input or the question is named.
+// Paths deep inside the translation do not exist in the body, so an error names only the input or the question.
 void openai_blame(const struct request *request, struct error *error) {
     if (error->path_depth > 0 && str_is(error->path[0].name, "state")) {
         error->path[0].name = STR("input");
@@ -521,7 +521,7 @@ void openai_print_error(struct bytes *out, int status, const char *code, const c
     print_error_with(out, status, status == 401 ? "invalid_api_key" : code, message, STR(""));
 }
 
-// Such as questions[2].choices[0].value
+// "param" is a path such as questions[2].choices[0].value.
 static int print_validation_error(struct bytes *out, const struct error *error) {
     struct bytes param = {0};
     for (size_t i = 0; i < error->path_depth; i++) {
@@ -537,7 +537,7 @@ static int print_validation_error(struct bytes *out, const struct error *error) 
     return 400;
 }
 
-// The statuses and codes that OpenAI's clients act on are OpenAI's.
+// Uses OpenAI's own statuses and codes wherever OpenAI's clients act on them.
 static int print_error(struct bytes *out, const struct outcome *outcome) {
     const struct error *error = outcome->error;
     if (error->kind == ERROR_INVALID) {

@@ -1,5 +1,5 @@
-// OpenAI's /v1/decisions, as a translation to and from the standard dialect. The first three are its halves of
-// envelope.h's functions.
+// OpenAI's /v1/decisions. A body is translated into the standard dialect and validated there, and the answers are
+// printed in OpenAI's shape. envelope.h describes the first three functions.
 #pragma once
 
 #include "protocol/response.h"
@@ -12,5 +12,5 @@ bool openai_read(struct request *request, const struct json *body, struct arena 
 void openai_blame(const struct request *request, struct error *error);
 int openai_print(struct bytes *out, const struct json *body, const struct outcome *outcome);
 
-// As protocol_print_typed_error, in OpenAI's shape.
+// Prints what protocol_print_typed_error does, in OpenAI's shape.
 void openai_print_error(struct bytes *out, int status, const char *code, const char *message);

@@ -25,13 +25,13 @@ static inline void print_extras(struct bytes *out, struct str extras) {
     }
 }
 
-// What "x_truncated" says of one answer whose state was cut.
+// Prints the entry of "x_truncated" for one answer whose state was cut.
 static inline void print_state_cut(struct bytes *out, const struct answer *answer) {
     const char *end = !answer->lost_start ? "end" : answer->lost_end ? "both" : "start";
     bytes_printf(out, "{\"state_tokens_dropped\":%zu,\"cut_from\":\"%s\"}", answer->dropped_state_tokens, end);
 }
 
-// For the dialects in which "x_truncated" is about one answer. It comes with its comma, and only if the state was cut.
+// Prints one answer's own "x_truncated", after a comma, if its state was cut.
 static inline void print_own_truncation(struct bytes *out, const struct answer *answer) {
     if (answer->dropped_state_tokens > 0) {
         bytes_append(out, STR(",\"x_truncated\":"));

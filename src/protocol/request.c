@@ -44,7 +44,7 @@ static struct question_option *add_options(struct question *question, size_t cou
     return options;
 }
 
-// Options given as an array of names. The parser has already refused an object's repeated names.
+// Reads options from an array of names. For an object, the parser has already refused repeated names.
 static bool read_option_names(struct question_option *options, const struct json *criteria,
                               const struct question *question, struct error *error) {
     struct str sorted[QUESTION_MAX_OPTIONS];
@@ -88,7 +88,7 @@ static bool read_choice(struct question *question, const struct json *criteria, 
     return true;
 }
 
-// The number as a string, spelt as Python spells it. NULL when out of memory.
+// Returns the number as a string, spelt as Python spells it, or NULL when out of memory.
 static const struct json *spell_number(const struct json *number, struct arena *arena) {
     struct bytes text = {0};
     json_print_python(&text, number);

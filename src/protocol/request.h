@@ -4,13 +4,13 @@
 #include "types/request.h"
 #include "json/json.h"
 
-// The standard dialect, from request->fields. The caller checks the other keys at the top, with keys_check_body.
+// Reads request->fields. The caller checks the other top-level keys, with keys_check_body.
 bool protocol_read_standard(struct request *request, struct arena *arena, struct error *error);
 
-// A request's `questions` alone, as a file holds them. An error's message starts with the fault's place.
+// Reads `questions` alone, as a file holds them. An error's message starts with the fault's place.
 bool protocol_read_questions(struct request *request, const struct json *questions, struct arena *arena,
                              struct error *error);
 
-// The same for a calibration file, which may hold keys that no model read during the fit. They are left out.
+// Reads a calibration file's questions. These may hold keys that no model read during the fit, which are left out.
 bool protocol_read_fitted_questions(struct request *request, const struct json *questions, struct arena *arena,
                                     struct error *error);

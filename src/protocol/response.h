@@ -8,32 +8,31 @@
 
 // How a call ended.
 struct outcome {
-    const struct request *request; // as far as it was read
-    const struct answers *answers; // that have passed protocol_check_finite
-    const struct error *error;     // NULL if it was answered
+    const struct request *request; // incomplete if the body was refused
+    const struct answers *answers; // checked by protocol_check_finite
+    const struct error *error;     // NULL if the request was answered
     const char *model;             // NULL if none was chosen
     const char *repository;        // that model's on the hub; NULL unless it has a short name
-    size_t max_len;                // the model's, where it is a decoder
+    size_t max_len;                // the model's limit, if it is a decoder
     double seconds;
 };
 
 // Fails with ERROR_INTERNAL unless every probability is finite.
 bool protocol_check_finite(const struct request *request, const struct answers *answers, struct error *error);
 
-// Its `error_type`, or the `type` of a failed validation. A static string.
+// Returns the error's "error_type", or the "type" of a failed validation, as a static string.
 const char *protocol_error_type_of(const struct error *error);
 
-// The HTTP status of an error in the standard dialect.
 int protocol_status_of(const struct error *error);
 
-// In the standard dialect, without the marks of a calibration or the response's extras.
+// Prints a response without "x_calibrated" and without the model's top-level extras.
 void protocol_print_answers(struct bytes *out, const char *model, const struct request *request,
                             const struct answers *answers);
 
-// Returns the HTTP status that goes with the body.
+// Returns the HTTP status.
 int protocol_print_error(struct bytes *out, const struct error *error);
 
-// {"detail":{"error_type":...,"message":...}}, the shape of every error but a failed validation. `message` is UTF-8.
+// Prints {"detail":{"error_type":...,"message":...}}, as for every error but a failed validation. `message` is UTF-8.
 void protocol_print_typed_error(struct bytes *out, const char *error_type, const char *message);
 
 // Appends the member "x_scaled_images", with its comma, if the user's limit scaled any image down.

@@ -1,4 +1,3 @@
-// JEV-VL's own request, response and errors. A failed validation's code is its "type", and its path its "param".
 #include "protocol/single_question.h"
 
 #include "protocol/distribution.h"
@@ -49,7 +48,7 @@ static bool is_absent_or(const struct json *fields, const char *name, const char
     return !value || str_is(json_string(value), first) || str_is(json_string(value), second);
 }
 
-// The publisher's other modes generate text or take several passes.
+// The dialect's other modes generate text or take several forward passes, so they are refused.
 static bool check_modes(const struct question *question, struct error *error) {
     const struct json *fields = question->fields;
     if (!is_absent_or(fields, "thinking", "default", "off")) {
@@ -142,6 +141,7 @@ bool single_question_read(struct request *request, struct arena *arena, struct e
            read_text(question, error) && read_options(question, arena, error) && images_read(request, arena, error);
 }
 
+// For a failed validation, "type" is the error's code and "param" is the first step of its path.
 int single_question_print_error(struct bytes *out, const struct outcome *outcome) {
     const struct error *error = outcome->error;
     struct error shown = *error;

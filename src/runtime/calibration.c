@@ -7,9 +7,9 @@
 #include "protocol/protocol.h"
 
 static const double least_probability = 1e-9;
-static const double largest_value = 1e6; // of a bias, a temperature and its inverse, so that every logit is finite
+static const double largest_value = 1e6; // bounds biases, temperatures and their inverses: logits stay finite
 
-// `names` is NULL or lists options, in their order.
+// `names` is NULL, or lists some of the question's options in their order.
 static bool read_unlabelled(struct adjustment *adjustment, const struct json *names, const struct question *question) {
     size_t found = 0;
     for (size_t i = 0; json_is(names, JSON_ARRAY) && found < names->count && i < question->option_count; i++) {
@@ -104,7 +104,7 @@ bool calibration_read(struct calibration *calibration, const char *path, struct 
     return false;
 }
 
-// Members count in their order, as a prompt shows them.
+// The order of an object's members matters, because a prompt shows them in that order.
 static bool same_value(const struct json *a, const struct json *b) {
     if (!a || !b || a->type != b->type || a->count != b->count) {
         return a == b;
@@ -123,7 +123,7 @@ static bool same_value(const struct json *a, const struct json *b) {
     return same;
 }
 
-// Whether `b` has the model's own fields of `a`.
+// Returns whether `b` has every model-specific field of `a`, with the same value.
 static bool has_own_fields(const struct json *a, const struct json *b) {
     for (size_t i = 0; json_is(a, JSON_OBJECT) && i < a->count; i++) {
         const struct json_member *member = &a->members[i];
@@ -136,23 +136,23 @@ static bool has_own_fields(const struct json *a, const struct json *b) {
     return true;
 }
 
-// Sets `places` to where each option of `asked` is in `fitted`. A score's levels are named by their places, so a
+// Sets `places` to where each option of `wanted` is in `fitted`. A score's levels are named by their places, so a
 // scale in another order is another question.
-static bool same_question(size_t *places, const struct question *fitted, const struct question *asked,
+static bool same_question(size_t *places, const struct question *fitted, const struct question *wanted,
                           enum option_order order) {
-    const size_t count = asked->option_count;
-    bool same = fitted->kind == asked->kind && fitted->option_count == count &&
-                same_value(fitted->instructions, asked->instructions);
+    const size_t count = wanted->option_count;
+    bool same = fitted->kind == wanted->kind && fitted->option_count == count &&
+                same_value(fitted->instructions, wanted->instructions);
     for (size_t i = 0; same && i < count; i++) {
         const size_t tries = order == OPTIONS_IN_ANY_ORDER ? count : 1;
         size_t tried = 0;
-        while (tried < tries && !str_equal(fitted->options[(i + tried) % count].name, asked->options[i].name)) {
+        while (tried < tries && !str_equal(fitted->options[(i + tried) % count].name, wanted->options[i].name)) {
             tried++;
         }
         places[i] = (i + tried) % count;
-        same = tried < tries && same_value(fitted->options[places[i]].description, asked->options[i].description);
+        same = tried < tries && same_value(fitted->options[places[i]].description, wanted->options[i].description);
     }
-    return same && has_own_fields(fitted->fields, asked->fields) && has_own_fields(asked->fields, fitted->fields);
+    return same && has_own_fields(fitted->fields, wanted->fields) && has_own_fields(wanted->fields, fitted->fields);
 }
 
 bool calibration_find(struct adjustment *adjustment, const struct calibration *calibration,
@@ -212,7 +212,7 @@ bool calibrations_read(struct calibrations *calibrations, const onepass_options 
     return true;
 }
 
-// `fits` has a network's fits in each file.
+// `fits` holds one network's fits from each file.
 static bool find_fit(struct adjustment *adjustment, const struct calibrations *calibrations,
                      const struct network_fits *const *fits, const struct question *question, enum option_order order) {
     for (size_t i = 0; i < calibrations->count; i++) {
@@ -223,7 +223,7 @@ static bool find_fit(struct adjustment *adjustment, const struct calibrations *c
     return false;
 }
 
-// NULL if the file has none for this network. A file that knows its model only by name is for the first variant.
+// Returns NULL if the file has no fits for this network. A file without a fingerprint is for the first variant.
 static const struct network_fits *fits_for(const struct calibration *file, struct model_identity model,
                                            size_t variant) {
     for (const struct network_fits *fits = file->networks; fits < file->networks + file->network_count; fits++) {
@@ -234,7 +234,7 @@ static const struct network_fits *fits_for(const struct calibration *file, struc
     return NULL;
 }
 
-// Gives one network its fits from the file at `index`. `assigned` has those from the earlier files.
+// Gives one network its fits from the file at `index`. `assigned` holds the fits from the earlier files.
 static bool assign_fits(const struct network_fits **assigned, const struct calibrations *calibrations, size_t index,
                         const struct network_fits *fits, struct error *error) {
     const struct calibration *file = &calibrations->files[index];
@@ -316,7 +316,7 @@ void calibrations_apply(struct answers *answers, const struct calibrations *cali
     answers->has_calibration = calibrations->has_file[served];
     const struct network_fits *const *fits = calibrations->fits[served][variant];
     for (size_t i = 0; answers->has_calibration && i < request->question_count; i++) {
-        // The order can change a model's probabilities, so a fit in the request's own order comes first.
+        // The options' order can change a model's probabilities, so a fit in the request's own order wins.
         const struct question *question = &request->questions[i];
         struct adjustment adjustment;
         if (find_fit(&adjustment, calibrations, fits, question, OPTIONS_IN_SAME_ORDER) ||

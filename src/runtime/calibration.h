@@ -1,6 +1,6 @@
-// A calibration file: a temperature and a bias for each option of some questions (docs/eval.md). A fit belongs to the
-// network that gave the probabilities, so the file of a model that routes among several has fits for each of them.
-// Version 1 lacks "other_networks", "unlabelled" and fits that are null.
+// Reads calibration files and applies them to answers. A file holds fits for some questions: a temperature, and a bias
+// for each option. A fit belongs to the network that gave the probabilities, so the file of a model with several
+// networks has fits for each. Version 1 of the format lacks "other_networks", "unlabelled" and null fits.
 #pragma once
 
 #include "runtime/registry.h"
@@ -13,7 +13,7 @@ enum { CALIBRATION_VERSION = 2, CALIBRATION_MAX_FILE_SIZE = 64 << 20 };
 struct adjustment {
     double temperature;
     double biases[QUESTION_MAX_OPTIONS];
-    bool is_unlabelled[QUESTION_MAX_OPTIONS]; // no row that was fitted on had this label
+    bool is_unlabelled[QUESTION_MAX_OPTIONS]; // no record in the fitting data had this label
 };
 
 struct network_fits {
@@ -33,41 +33,39 @@ bool calibration_read(struct calibration *calibration, const char *path, struct 
 
 enum option_order { OPTIONS_IN_SAME_ORDER, OPTIONS_IN_ANY_ORDER };
 
-// False unless `fits`, one of the file's networks, has a fit of this very question, under any id. Otherwise gives that
-// fit, with its options in the order of `question`.
+// Returns whether `fits`, one of the file's networks, has a fit of this question under any id. If so, copies the fit to
+// `adjustment`, with the options in the order of `question`.
 bool calibration_find(struct adjustment *adjustment, const struct calibration *calibration,
                       const struct network_fits *fits, const struct question *question, enum option_order order);
 
-// Bounded below, where a printed probability of yes no longer tells the probability of no.
+// Returns log(probability), bounded below where a printed probability of yes no longer tells that of no.
 double calibration_logit(double probability);
 
-// In place.
 void adjustment_apply(double *probabilities, size_t count, const struct adjustment *adjustment);
 
 // ---- The files of a session
 
 enum { MAX_CALIBRATIONS = 64 };
 
-// A zeroed one has no file.
+// A zeroed struct holds no file.
 struct calibrations {
     struct arena arena;
     struct calibration files[MAX_CALIBRATIONS];
     size_t count;
-    // These two are by served model and variant.
+    // The arrays are indexed by served model, then by variant, then by file.
     char fingerprints[MAX_MODELS][MAX_VARIANTS][SHA256_TEXT_SIZE];
-    const struct network_fits *fits[MAX_MODELS][MAX_VARIANTS][MAX_CALIBRATIONS]; // in each file; or NULL
+    const struct network_fits *fits[MAX_MODELS][MAX_VARIANTS][MAX_CALIBRATIONS]; // NULL where the file has none
     bool has_file[MAX_MODELS];
 };
 
 bool calibrations_read(struct calibrations *calibrations, const onepass_options *options, struct error *error);
 
-// While the weights are open. Refuses a file that is for none of the networks, and two fits of one question. Notes a
-// variant that a model's file has no fit for.
+// Matches the files to the networks, whose weights must be open. Refuses a file that matches no network, and two fits
+// of one question. Reports each variant that its model's files have no fit for.
 bool calibrations_assign(struct calibrations *calibrations, const struct registry *registry, struct reporter reporter,
                          struct error *error);
 
-// Adjusts the answers to the questions that have a fit for the variant that gave them, and marks every answer if the
-// model has any file. `served` is the model's index in the lineup.
+// Adjusts each answer that has a fit for the variant that gave it. `served` is the model's index in the registry.
 void calibrations_apply(struct answers *answers, const struct calibrations *calibrations, size_t served, size_t variant,
                         const struct request *request);
 

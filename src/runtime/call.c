@@ -12,12 +12,12 @@
 #include "protocol/faults.h"
 #include "runtime/session.h"
 
-// One request of a call. A batch has one for each state.
+// A part is one request of a call. A call to the batch route has one part for each state.
 struct part {
     onepass_call *call;
     struct route route;
     const struct model *model; // the network that answers
-    struct arena arena;        // its own, since two devices may finish two parts at once
+    struct arena arena;        // separate, since two devices may finish two parts at once
     struct call_images images;
     struct decision decision;
     struct job job;
@@ -34,12 +34,12 @@ struct onepass_call {
     atomic_size_t open_parts;
     double start_time;
     double deadline;
-    double parsed_time; // these two are 0 if the call did not get so far
+    double parsed_time; // this time and the next are 0 if the call ended earlier
     double queued_time;
     void (*on_done)(void *context);
     void *context;
     struct bytes body;
-    onepass_response response; // its status is 0 until it is printed
+    onepass_response response; // the status is 0 until the response is printed
 };
 
 // ---- Submitting
@@ -117,7 +117,7 @@ static bool prepare_part(struct part *part, const struct request *request, struc
     return model_prepare(&part->decision, &part->images, part->model, request, attachments, &part->arena, error);
 }
 
-// Every part is checked before any is queued. The call has its parts even after a failure.
+// Checks every part before any part is queued.
 static bool prepare(onepass_call *call, const onepass_request *request, struct error *error) {
     if (!read_envelope(call, request, error)) {
         return false;
@@ -148,7 +148,7 @@ static bool prepare(onepass_call *call, const onepass_request *request, struct e
     return true;
 }
 
-// For the parts from `first` on, which never reached the engine.
+// Ends the parts from `first` on, which never reached the engine.
 static void end_unqueued(onepass_call *call, size_t first, const struct error *error) {
     for (size_t i = first; i < call->part_count; i++) {
         call->parts[i].job.error = *error;
@@ -156,7 +156,7 @@ static void end_unqueued(onepass_call *call, size_t first, const struct error *e
     }
 }
 
-// The last first, so that no worker starts on a part that is about to go.
+// Cancels the last part first, so that no worker starts a part that is about to be cancelled.
 static void cancel_parts(onepass_call *call, size_t count) {
     while (count > 0) {
         engine_cancel(call->session->engine, &call->parts[--count].job);
@@ -175,7 +175,7 @@ static void queue_parts(onepass_call *call) {
             continue;
         }
         cancel_parts(call, i);
-        // A batch that has only itself in its way will do no better on another try.
+        // A batch that waits only for its own states would do no better on another try.
         if (i > 0 && job->error.kind == ERROR_OVERLOADED && !call->parts->job.came_behind_others) {
             error_set(&job->error, ERROR_DEADLINE,
                       "Only %zu of the %zu states would be answered by the deadline. Send fewer at once, or raise %s.",
@@ -201,7 +201,7 @@ onepass_call *call_submit(onepass *session, const onepass_request *request, cons
     struct error error;
     if (!refusal && prepare(call, request, &error)) {
         queue_parts(call);
-        if (call->parts->images.has_decoded) { // for the next image, while the device works on this one
+        if (call->parts->images.has_decoded) { // frees a block for the next image while the device works
             image_store_vacate_staging(&session->images);
         }
         return call;
@@ -238,7 +238,7 @@ static void time_stages(onepass_call *call) {
     }
 }
 
-// The part whose error is the call's, or NULL. Parts that were cancelled for another's fault come last.
+// Returns the part whose error the call reports, or NULL. A cancelled part is reported only if no other part failed.
 static struct part *failed_part(onepass_call *call) {
     struct part *cancelled = NULL;
     for (struct part *part = call->parts; part < call->parts + call->part_count; part++) {
@@ -334,7 +334,7 @@ const onepass_response *call_wait(onepass_call *call, double timeout_seconds) {
         }
     }
     for (size_t i = 0; i < call->part_count; i++) {
-        images_release(&call->parts[i].images); // a slow reader of the response holds no pixels
+        images_release(&call->parts[i].images); // so that a slow reader of the response holds no pixels
     }
     if (call->response.status == 0) {
         print_response(call);

@@ -42,7 +42,7 @@ static bool read_options(struct backend_options *out, const onepass_options *opt
     return true;
 }
 
-// "cuda" or "cuda:N".
+// Reads "cuda" or "cuda:N".
 static bool read_gpu_index(unsigned *index, struct str name) {
     const size_t prefix = strlen("cuda:");
     if (!str_starts_with(name, "cuda:") || name.size == prefix || name.size > prefix + MAX_INDEX_DIGITS) {

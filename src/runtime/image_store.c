@@ -26,7 +26,7 @@ static void free_entry(struct stored_pixels *entry) {
 // Unlocks the store, and only then frees what is over the limit.
 static void trim_and_unlock(struct image_store *store, size_t idle_limit) {
     struct stored_pixels *dropped = NULL;
-    for (struct link *link = store->findable.next; link != &store->findable && store->idle_bytes > idle_limit;) {
+    for (struct link *link = store->lru.next; link != &store->lru && store->idle_bytes > idle_limit;) {
         struct stored_pixels *entry = LIST_ITEM(link, struct stored_pixels, link);
         link = link->next;
         if (entry->holders == 0) {
@@ -60,7 +60,7 @@ static void release(struct image_keeper *keeper) {
     store->busy_bytes -= is_last ? entry->bytes : 0;
     if (is_last && is_kept) {
         store->idle_bytes += entry->bytes;
-        list_move_to_end(&store->findable, &entry->link);
+        list_move_to_end(&store->lru, &entry->link);
     } else if (is_last) {
         list_remove(&entry->link);
     }
@@ -73,7 +73,7 @@ static void release(struct image_keeper *keeper) {
 void image_store_init(struct image_store *store, size_t busy_limit, size_t idle_limit) {
     *store =
         (struct image_store){.lock = PTHREAD_MUTEX_INITIALIZER, .busy_limit = busy_limit, .idle_limit = idle_limit};
-    list_init(&store->findable);
+    list_init(&store->lru);
 }
 
 void image_store_use_staging(struct image_store *store, uint8_t *staging) {
@@ -85,7 +85,7 @@ void image_store_use_staging(struct image_store *store, uint8_t *staging) {
 
 void image_store_clear(struct image_store *store) {
     pthread_mutex_lock(&store->lock);
-    for (struct link *link = store->findable.next; link != &store->findable;) {
+    for (struct link *link = store->lru.next; link != &store->lru;) {
         struct stored_pixels *entry = LIST_ITEM(link, struct stored_pixels, link);
         link = link->next;
         if (entry->holders > 0) {
@@ -96,13 +96,13 @@ void image_store_clear(struct image_store *store) {
 }
 
 void image_store_destroy(struct image_store *store) {
-    if (store->findable.next) {
+    if (store->lru.next) {
         image_store_clear(store);
         pthread_mutex_destroy(&store->lock);
     }
 }
 
-// Holds what was found, if anything was, and unlocks the store.
+// Takes a reference to `found` unless it is NULL, and unlocks the store.
 static struct stored_pixels *hold_and_unlock(struct image_store *store, struct stored_pixels *found) {
     if (found && found->holders++ == 0) {
         store->idle_bytes -= found->bytes;
@@ -115,7 +115,7 @@ static struct stored_pixels *hold_and_unlock(struct image_store *store, struct s
 struct stored_pixels *image_store_find(struct image_store *store, const uint8_t key[IMAGE_KEY_SIZE]) {
     struct stored_pixels *found = NULL;
     pthread_mutex_lock(&store->lock);
-    for (struct link *link = store->findable.previous; link != &store->findable && !found; link = link->previous) {
+    for (struct link *link = store->lru.previous; link != &store->lru && !found; link = link->previous) {
         struct stored_pixels *entry = LIST_ITEM(link, struct stored_pixels, link);
         found = memcmp(entry->image.key, key, IMAGE_KEY_SIZE) == 0 ? entry : NULL;
     }
@@ -146,7 +146,7 @@ struct stored_pixels *image_store_reserve(struct image_store *store, const struc
     return entry;
 }
 
-uint8_t *image_store_take_room(struct stored_pixels *entry, size_t size) {
+uint8_t *image_store_alloc_pixels(struct stored_pixels *entry, size_t size) {
     for (size_t i = 0; size <= IMAGE_STAGING_BYTES && i < IMAGE_STAGING_BLOCKS; i++) {
         struct staging_block *block = &entry->store->staging[i];
         if (atomic_exchange(&block->is_free, false)) {
@@ -160,7 +160,7 @@ uint8_t *image_store_take_room(struct stored_pixels *entry, size_t size) {
 static struct stored_pixels *find_idle_in_staging(struct image_store *store) {
     struct stored_pixels *found = NULL;
     pthread_mutex_lock(&store->lock);
-    for (struct link *link = store->findable.next; link != &store->findable && !found; link = link->next) {
+    for (struct link *link = store->lru.next; link != &store->lru && !found; link = link->next) {
         struct stored_pixels *entry = LIST_ITEM(link, struct stored_pixels, link);
         found = entry->holders == 0 && entry->staging ? entry : NULL;
     }
@@ -183,7 +183,7 @@ void image_store_vacate_staging(struct image_store *store) {
         memcpy(copy, entry->image.pixels, size);
     }
     pthread_mutex_lock(&store->lock);
-    if (copy && entry->holders == 1) { // whoever found it meanwhile points into the block
+    if (copy && entry->holders == 1) { // another holder would point into the block
         entry->image.pixels = entry->data = copy;
         copy = NULL;
         leave_staging(entry);
@@ -198,6 +198,6 @@ void image_store_publish(struct stored_pixels *entry, size_t bytes) {
     pthread_mutex_lock(&store->lock);
     store->busy_bytes = store->busy_bytes - entry->bytes + counted(bytes);
     entry->bytes = counted(bytes);
-    list_move_to_end(&store->findable, &entry->link);
+    list_move_to_end(&store->lru, &entry->link);
     pthread_mutex_unlock(&store->lock);
 }

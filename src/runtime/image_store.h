@@ -1,5 +1,5 @@
-// Decoded images on the host. Calls and passes hold them by count. Those in use have a budget of bytes, and a few that
-// nobody holds are kept, so that a known image is not decoded again. Thread-safe.
+// The image store holds decoded images on the host, with a reference count for each. Images in use have a budget of
+// bytes. Some idle images stay in an LRU list, so that a repeated image is not decoded again. Thread-safe.
 #pragma once
 
 #include <pthread.h>
@@ -10,7 +10,7 @@
 #include "base/list.h"
 #include "types/image.h"
 
-// What a tiny image counts as, so that the list stays short enough to search.
+// An image counts as at least this many bytes, so that the list stays short enough to search.
 enum { IMAGE_STORE_LEAST_BYTES = 1 << 18 };
 
 struct staging_block {
@@ -20,16 +20,16 @@ struct staging_block {
 
 struct image_store {
     pthread_mutex_t lock;
-    struct link findable; // least lately used first
+    struct link lru; // least recently used first
     size_t busy_limit;
-    size_t idle_limit; // 0 keeps none
+    size_t idle_limit; // 0 keeps no idle image
     size_t busy_bytes;
     size_t idle_bytes;
     struct staging_block staging[IMAGE_STAGING_BLOCKS];
 };
 
 struct stored_pixels {
-    struct image_keeper keeper; // first: the engine is given this
+    struct image_keeper keeper; // the first member, since the engine is given its address
     struct image image;
     void *data;         // from malloc: the features, or pixels that are not in a staging block
     struct arena arena; // the resize tables
@@ -44,27 +44,27 @@ struct stored_pixels {
 
 void image_store_init(struct image_store *store, size_t busy_limit, size_t idle_limit);
 
-// Gives it a backend's staging memory, or NULL, before any image is stored.
+// Gives the store a backend's staging memory, or NULL, before any image is stored.
 void image_store_use_staging(struct image_store *store, uint8_t *staging);
 
 // Forgets every image. Those in use stay valid until they are released.
 void image_store_clear(struct image_store *store);
 
-// Nothing may be held. Takes a zeroed store.
+// No image may be in use. The store may be a zeroed one.
 void image_store_destroy(struct image_store *store);
 
-// These two give an entry that is held once: keeper.release lets go of it. NULL if there is no such key.
+// Returns the entry with this key, or NULL. The caller holds the entry until it calls keeper.release.
 struct stored_pixels *image_store_find(struct image_store *store, const uint8_t key[IMAGE_KEY_SIZE]);
 
-// An entry for the caller to fill, with the most `bytes` that this will take. ERROR_OVERLOADED beyond the budget.
+// Returns a held entry for the caller to fill, in at most `bytes`. Fails with ERROR_OVERLOADED beyond the budget.
 struct stored_pixels *image_store_reserve(struct image_store *store, const struct image *image, size_t bytes,
                                           struct error *error);
 
-// Memory for an entry's pixels: a staging block if one is free, and large enough. NULL if there is none at all.
-uint8_t *image_store_take_room(struct stored_pixels *entry, size_t size);
+// Allocates an entry's pixels, in a staging block if one is free and large enough. Returns NULL when out of memory.
+uint8_t *image_store_alloc_pixels(struct stored_pixels *entry, size_t size);
 
-// If no staging block is free, moves an idle image out of one. For a thread with time to spare.
+// If no staging block is free, copies an idle image out of one. Call this when the thread has time to spare.
 void image_store_vacate_staging(struct image_store *store);
 
-// Makes a filled entry findable. From now on it counts as `bytes`.
+// Lets image_store_find find a filled entry, which counts as `bytes` from now on.
 void image_store_publish(struct stored_pixels *entry, size_t bytes);

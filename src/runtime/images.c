@@ -7,7 +7,7 @@
 #include "checkpoint/sha256.h"
 #include "image/resize.h"
 
-// In all of a request's files: a small file can hold a huge image, and decoding takes time by the pixel.
+// The limit over all of a request's files. A small file can hold a huge image, and every pixel takes time to decode.
 enum { REQUEST_MAX_PIXELS = 1 << 30 };
 
 static bool attach(struct call_images *images, const struct request *request, struct attachments attachments,
@@ -101,24 +101,24 @@ static size_t kept_bytes(const struct image *image, const struct image_origin *o
                                                : image_pixel_bytes(origin->header.width, origin->header.height);
 }
 
-// What loading takes for a moment, beside that.
-static size_t passing_bytes(const struct image_header *header) {
+// Returns the memory that decoding needs only while it runs.
+static size_t temporary_bytes(const struct image_header *header) {
     return header->working_bytes + (is_resized_on_host(header) ? image_pixel_bytes(header->width, header->height) : 0);
 }
 
-// A request that could never fit the store must not be told to try again.
+// Refuses a request that could never fit the store, which must not be told to try again.
 static bool check_totals(const struct call_images *images, const struct layout *layout, struct error *error) {
     size_t tokens = 0;
     size_t pixels = 0;
     size_t bytes = 0;
-    size_t passing = 0;
+    size_t temporary = 0;
     for (size_t i = 0; i < images->count; i++) {
         const struct image_origin *origin = &images->origins[i];
         if (!is_repeated(images, i)) {
             tokens += image_tokens(&images->images[i]);
             pixels += (size_t)origin->header.width * origin->header.height;
             bytes += max_size(kept_bytes(&images->images[i], origin, layout), IMAGE_STORE_LEAST_BYTES);
-            passing = max_size(passing, passing_bytes(&origin->header));
+            temporary = max_size(temporary, temporary_bytes(&origin->header));
         }
     }
     if (tokens > PLAN_MAX_IMAGE_TOKENS) {
@@ -127,11 +127,11 @@ static bool check_totals(const struct call_images *images, const struct layout *
                     "onepass with a lower %s",
                     tokens, PLAN_MAX_IMAGE_TOKENS, option_name("max_image_tokens"));
     }
-    return (pixels <= REQUEST_MAX_PIXELS && bytes + passing <= IMAGES_BUSY_BYTES) ||
+    return (pixels <= REQUEST_MAX_PIXELS && bytes + temporary <= IMAGES_BUSY_BYTES) ||
            FAIL(error, ERROR_INVALID,
                 "The images have %zu pixels and take %zu MiB to decode. A request's limits are %d and %zu MiB: scale "
                 "them down",
-                pixels, (bytes + passing) >> 20, REQUEST_MAX_PIXELS, IMAGES_BUSY_BYTES >> 20);
+                pixels, (bytes + temporary) >> 20, REQUEST_MAX_PIXELS, IMAGES_BUSY_BYTES >> 20);
 }
 
 static bool blame(const struct request_image *image, struct error *error) {
@@ -195,7 +195,7 @@ static bool fill(struct stored_pixels *entry, const struct image_origin *origin,
     }
     image->width = origin->header.width;
     image->height = origin->header.height;
-    uint8_t *pixels = image_store_take_room(entry, image_decoding_room(image->width, image->height));
+    uint8_t *pixels = image_store_alloc_pixels(entry, image_decoding_room(image->width, image->height));
     image->pixels = pixels;
     return ((pixels && image_plan_resize(image, &entry->arena)) || FAIL_MEMORY(error)) &&
            image_decode(pixels, &origin->header, origin->file, error) &&
@@ -213,7 +213,7 @@ bool images_decode(struct call_images *images, const struct request *request, co
         struct stored_pixels *entry = image_store_find(store, image->key);
         if (!entry) {
             const size_t bytes = kept_bytes(image, origin, layout);
-            entry = image_store_reserve(store, image, bytes + passing_bytes(&origin->header), error);
+            entry = image_store_reserve(store, image, bytes + temporary_bytes(&origin->header), error);
             image->keeper = entry ? &entry->keeper : NULL;
             if (!entry || !fill(entry, origin, layout, error)) {
                 return blame(&request->images[i], error);

@@ -1,4 +1,5 @@
-// A request's images, in two steps. The family validates between them, so nothing is decoded for a bad request.
+// Prepares a request's images in two steps: images_open reads headers, and images_decode reads pixels. The model's
+// family validates the request between the two, so nothing is decoded for a bad request.
 #pragma once
 
 #include "image/decode.h"
@@ -12,16 +13,16 @@
 struct image_origin {
     struct str file;
     struct image_header header;
-    const char *prepared; // the path of its features, in place of those two
+    const char *prepared; // the path of prepared features, which replace `file` and `header`
 };
 
-// A zeroed one has no images. Each array has an item for each of the request's.
+// Each array has an item for each image of the request. A zeroed struct holds no images.
 struct call_images {
     struct image *images;
     struct image_origin *origins;
     struct answer_image *sizes;
     size_t count;
-    bool has_decoded; // any that was not in the store
+    bool has_decoded; // whether any image was missing from the store
 };
 
 struct attachments {
@@ -29,13 +30,13 @@ struct attachments {
     size_t count;
 };
 
-// Reads only headers: gives each image its key and its target size. It borrows the attachments until images_decode.
+// Gives each image its key and its target size. The attachments are borrowed until images_decode returns.
 bool images_open(struct call_images *images, const struct request *request, struct attachments attachments,
                  const struct layout *layout, struct arena *arena, struct error *error);
 
-// Gives each its pixels, and holds them.
+// Gives each image its pixels, and holds them until images_release.
 bool images_decode(struct call_images *images, const struct request *request, const struct layout *layout,
                    struct image_store *store, double deadline, struct error *error);
 
-// Harmless if it is called again.
+// A second call does nothing.
 void images_release(struct call_images *images);

@@ -4,25 +4,27 @@
 #include "base/numbers.h"
 #include "engine/kv_cache.h"
 
-// It takes at most half of what the models leave free.
+// The default cache also takes at most half of what the models leave free.
 static const size_t default_cache_bytes = (size_t)4 << 30;
 
-// A lookup goes through every entry, and each has a slot. Only very small models reach these.
-enum { MAX_CACHE_SLOTS = 1024, MAX_CACHE_PAGES = 1 << 16 };
+// A lookup scans every cache entry, and each entry has a recurrent state. Only very small models reach these limits.
+enum { MAX_CACHE_ENTRIES = 1024, MAX_CACHE_KV_BLOCKS = 1 << 16 };
 
-// The share of the features of images, which take about a third of what their tokens' keys do.
+// Image features get an eighth of the cache. They take about a third of the memory of their tokens' keys.
 enum { FEATURE_SHARE = 8 };
 
-// Half of the rest for each pool: on every published size, that is a slot for each 2,000 to 3,500 tokens.
+// KV blocks and recurrent states each get half of what the features leave. On every published model, that gives a state
+// for each 2,000 to 3,500 tokens.
 static struct net_pools split_cache(size_t bytes, const struct net_dry_run *dry_run) {
-    const size_t feature_blocks = dry_run->feature_block_bytes
-                                      ? min_size(bytes / FEATURE_SHARE / dry_run->feature_block_bytes, MAX_CACHE_SLOTS)
-                                      : 0;
+    const size_t feature_blocks =
+        dry_run->feature_block_bytes ? min_size(bytes / FEATURE_SHARE / dry_run->feature_block_bytes, MAX_CACHE_ENTRIES)
+                                     : 0;
     bytes -= feature_blocks * dry_run->feature_block_bytes;
     const size_t state_bytes = max_size(dry_run->state_bytes, 1);
-    const size_t slots = min_size(max_size(bytes / 2 / state_bytes, 1), MAX_CACHE_SLOTS);
-    const size_t pages = bytes > state_bytes ? (bytes - slots * state_bytes) / max_size(dry_run->kv_block_bytes, 1) : 0;
-    return (struct net_pools){min_size(pages, MAX_CACHE_PAGES), pages > 0 ? slots : 0, feature_blocks};
+    const size_t states = min_size(max_size(bytes / 2 / state_bytes, 1), MAX_CACHE_ENTRIES);
+    const size_t kv_blocks =
+        bytes > state_bytes ? (bytes - states * state_bytes) / max_size(dry_run->kv_block_bytes, 1) : 0;
+    return (struct net_pools){min_size(kv_blocks, MAX_CACHE_KV_BLOCKS), kv_blocks > 0 ? states : 0, feature_blocks};
 }
 
 bool memory_plan(struct memory_plan *plans, size_t *needed, struct model *const *models, size_t model_count,

@@ -1,4 +1,5 @@
-// Plans a device's memory before anything is loaded: weights, buffers, and each decoder's pages and slots.
+// Plans a device's memory before anything is loaded: weights, buffers, and each decoder's KV blocks and recurrent
+// states.
 #pragma once
 
 #include "onepass.h"
@@ -6,12 +7,12 @@
 
 struct memory_plan {
     struct net_dry_run dry_run;
-    struct net_pools working; // what its requests need, whatever the cache's size
+    struct net_pools working; // what running requests need, whatever the prefix cache's size
     struct net_pools cache;
 };
 
-// One plan for each model. `cache_bytes` is as in onepass_options, and the decoders share it equally. Says how much
-// they need in all, which may be more than is `available`: only the default cache shrinks to fit.
+// Fills one plan for each model. The decoders share `cache_bytes`, which is as in onepass_options, equally. The total
+// in `needed` may exceed `available`, because only a cache of the default size shrinks to fit.
 bool memory_plan(struct memory_plan *plans, size_t *needed, struct model *const *models, size_t model_count,
                  struct backend *backend, size_t available, uint64_t cache_bytes, struct error *error);
 

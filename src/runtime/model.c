@@ -33,7 +33,7 @@ static bool open_folder(struct model *model, const char *path, struct error *err
     if (resolved) {
         name = str_of(strrchr(resolved, '/') + 1);
     }
-    // It goes into JSON, so it passes through a message, which is always UTF-8.
+    // The name goes into JSON, so it passes through error_set, which makes any text valid UTF-8.
     struct error mended;
     error_set(&mended, ERROR_NONE, "%.*s", (int)name.size, name.data);
     free(resolved);
@@ -85,7 +85,7 @@ static bool open_source(struct model *model, struct origin *origin, const char *
     return model->source != NULL;
 }
 
-// A short name at its own commit is known, so its files are not listed, and a cache needs to hold only those it reads.
+// A short name at its pinned commit is trusted. Its files are not listed, so the model cache needs only those read.
 static bool find_family(struct model *model, const char *argument, bool zero_shot, struct error *error) {
     const struct origin origin = model->origin;
     if (origin.is_known && strcmp(argument, origin.short_name) == 0) {
@@ -171,8 +171,8 @@ bool model_open_variant(struct model *model, const struct model *first, size_t v
     return true;
 }
 
-// A fine-tune often keeps its base's config, and drops the tower.
-static void do_without_absent_tower(struct model *model) {
+// A fine-tune often keeps its base's config, and drops the vision encoder.
+static void skip_absent_vision_encoder(struct model *model) {
     struct layout *layout = &model->layout;
     if (layout->net.images != IMAGES_VISION_ENCODER) {
         return;
@@ -198,7 +198,7 @@ bool model_open_weights(struct model *model, struct error *error) {
         ok = weights_import(model->weights, model->source, model->layout.imports[i], error);
     }
     if (ok) {
-        do_without_absent_tower(model);
+        skip_absent_vision_encoder(model);
     }
     const struct family *family = model->family;
     return ok && (!family->read_weights || family->read_weights(&model->layout, model->weights, &model->arena, error));
@@ -250,7 +250,8 @@ void model_close(struct model *model) {
     arena_free(&model->arena);
 }
 
-// From the middle of each tensor. Training moves all of a matrix, and hashing 54 GB would take longer than loading it.
+// A fingerprint samples the middle of each tensor. Training changes all of a matrix, and hashing 54 GB would take
+// longer than loading it.
 enum { SAMPLE_SIZE = 1024 };
 
 // Hashes only the text model, because shards that hold nothing of it may not have been opened.

@@ -1,4 +1,5 @@
-// One network of a model as the user named it, with its files found, recognised and read. No device is involved.
+// A `struct model` is one network of a model that the user named. Opening it finds the files, recognises the family and
+// reads the configs and the tokenizer. No device is involved.
 #pragma once
 
 #include "arch/net.h"
@@ -15,26 +16,26 @@ struct model {
     struct source *source;
     const struct family *family;
     struct origin origin;
-    struct variants variants; // all that the name stands for; this is origin.variant
+    struct variants variants; // all variants of the name; this model is origin.variant
     struct settings settings;
     struct layout layout;
     struct weights *weights; // NULL until model_open_weights
     struct adapter *adapter; // NULL if the layout names none
 };
 
-// `argument` is a short name, a hub id with an optional @revision, or a folder. Reads all of its first variant but the
-// weights. Whether or not it succeeds, the model holds what was found so far, and must be closed.
+// Opens a model's first variant, except for the weights. `argument` is a short name, a hub id with an optional
+// @revision, or a folder. Even after a failure, the model holds what was found so far and must be closed.
 bool model_open(struct model *model, const char *argument, struct layout_options options, struct reporter reporter,
                 struct error *error);
 
-// The same for another variant of the model that model_open gave as `first`.
+// Opens another variant of the model that model_open gave as `first`.
 bool model_open_variant(struct model *model, const struct model *first, size_t variant, struct layout_options options,
                         struct error *error);
 
 // Downloads the weights if need be, and maps them.
 bool model_open_weights(struct model *model, struct error *error);
 
-// Valid from model_open_weights to model_close_files.
+// The result is valid from model_open_weights to model_close_files.
 struct net_source model_net_source(const struct model *model, struct weight_cache *weight_cache);
 
 // Starts a decision on the request, up to its first plan. The images are opened, and not yet decoded.
@@ -42,19 +43,19 @@ bool model_prepare(struct decision *decision, struct call_images *images, const 
                    const struct request *request, struct attachments attachments, struct arena *arena,
                    struct error *error);
 
-// Once the weights are on a device, nothing depends on the files, which may then change or go.
+// Closes the files once the weights are on a device. The files may then change or be deleted.
 void model_close_files(struct model *model);
 
 void model_close(struct model *model);
 
-// Between model_open_weights and model_close_files. Calibration files and batch records store the result, so it must
-// stay the same for the same files in every release.
+// Hashes the open weights, whatever their name and place. Calibration files and resume records store the result, so it
+// must stay the same for the same files in every release.
 bool model_fingerprint(char text[SHA256_TEXT_SIZE], const struct model *model, struct error *error);
 
-// A model as a stored file knows it.
+// How a stored file identifies a model.
 struct model_identity {
     struct str name;
-    struct str fingerprint; // empty if it was reached through a server that tells only the name
+    struct str fingerprint; // empty if the model ran on a server that tells only the name
 };
 
 // The names decide only where a fingerprint is not known.

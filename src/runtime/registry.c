@@ -35,7 +35,7 @@ static bool is_same_network(const struct model *a, const struct model *b) {
                                               : first->adapter == second->adapter);
 }
 
-// The model's variants are the networks from `first` on. Those that an earlier model has brought are dropped.
+// The model's variants are the networks from `first` on. Drops each one that an earlier model has already added.
 static void share_networks(struct registry *registry, struct served_model *served, size_t first) {
     registry->network_count = first;
     for (size_t variant = 0; variant < served->variants.count; variant++) {
@@ -134,7 +134,7 @@ static bool wants_default_model(const struct request *request, const struct fami
     return wants;
 }
 
-// A served name comes first.
+// A served name wins over a published name.
 const struct served_model *registry_find(const struct registry *registry, const struct request *request) {
     const struct served_model *first = NULL;
     const struct served_model *published = NULL;

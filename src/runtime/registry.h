@@ -1,5 +1,5 @@
-// The names that are served, and the networks behind them. A name may have several, its family's variants, and a
-// network that several names lead to is there once.
+// The registry lists the served model names and the networks behind them, and picks the network for a request. A name
+// has one network for each variant. A network that several names lead to is loaded once.
 #pragma once
 
 #include "runtime/model.h"
@@ -13,10 +13,10 @@ struct served_model {
     const struct family *family;
     const struct known_model *known; // NULL unless `name` is a short name
     struct variants variants;
-    size_t networks[MAX_VARIANTS]; // for each variant, its index in the lineup
+    size_t networks[MAX_VARIANTS]; // each variant's index in registry.networks
 };
 
-// A zeroed lineup is an empty one.
+// A zeroed registry is empty.
 struct registry {
     struct arena arena;
     struct served_model served[MAX_MODELS];
@@ -25,8 +25,8 @@ struct registry {
     size_t network_count;
 };
 
-// Opens every variant of what `argument` names, as model_open does, at most MAX_MODELS times. After a failure, the
-// last network holds what was found of it, and the lineup can only be closed.
+// Opens every variant of the model that `argument` names, as model_open does. Call this at most MAX_MODELS times. After
+// a failure, the last network holds what was found so far, and the registry can only be closed.
 bool registry_add(struct registry *registry, const char *argument, struct layout_options options,
                   struct reporter reporter, struct error *error);
 
@@ -35,13 +35,13 @@ bool registry_open_weights(struct registry *registry, struct error *error);
 // Returns whether a request's `model` is absent or a name of the hosted API. Both mean the default model.
 bool registry_means_default_model(struct str model);
 
-// The model that the request names, among those that answer its dialect. NULL if there is none.
+// Returns the model that the request names, among those that answer its dialect, or NULL.
 const struct served_model *registry_find(const struct registry *registry, const struct request *request);
 
-// For a request whose model was not found: fails with a message that lists the models that could answer it.
+// Fails with a message that lists the models that could answer the request.
 bool registry_refuse_model(const struct registry *registry, const struct request *request, struct error *error);
 
-// Picks the variant for a valid request. Fails if it has a kind of question or a key that the model does not read.
+// Picks the variant for a valid request. Refuses a kind of question or a key that the model does not read.
 bool registry_route(struct route *route, const struct served_model *served, const struct request *request,
                     struct error *error);
 

@@ -44,16 +44,16 @@ static bool plan_device(onepass *session, size_t device, uint64_t cache_bytes, s
     if (needed <= available) {
         return true;
     }
-    char cure[128];
+    char advice[128];
     if (needed - cache <= available) {
-        snprintf(cure, sizeof cure, "%s", option_name("cache_bytes"));
+        snprintf(advice, sizeof advice, "%s", option_name("cache_bytes"));
     } else {
-        snprintf(cure, sizeof cure, "%s%smodel or another %s", working > 0 ? option_name("max_len") : "",
+        snprintf(advice, sizeof advice, "%s%smodel or another %s", working > 0 ? option_name("max_len") : "",
                  working > 0 ? ", a smaller " : "", option_name("device"));
     }
     return FAIL(error, ERROR_MEMORY,
                 "%.0f MiB of memory are needed on %s, and %.0f MiB are free. Free some, or take a smaller %s",
-                ceil((double)needed / mebibyte), backend->description, floor((double)available / mebibyte), cure);
+                ceil((double)needed / mebibyte), backend->description, floor((double)available / mebibyte), advice);
 }
 
 static void note_cache(const struct reporter *reporter, const char *name, const struct memory_plan *plan) {

@@ -198,7 +198,7 @@ static void the_store_bounds_what_is_held_and_what_is_kept(void **state) {
 static struct stored_pixels *store_pixel(struct image_store *store, uint8_t key) {
     struct stored_pixels *entry = store_one(store, key);
     entry->image.width = entry->image.height = 1;
-    entry->image.pixels = memset(image_store_take_room(entry, IMAGE_CHANNELS), key, IMAGE_CHANNELS);
+    entry->image.pixels = memset(image_store_alloc_pixels(entry, IMAGE_CHANNELS), key, IMAGE_CHANNELS);
     return entry;
 }
 
