@@ -6,10 +6,22 @@
 #include "protocol/distribution.h"
 #include "protocol/printing.h"
 
+static void print_noul(struct bytes *out, double probability) {
+    print_number_after(out, STR("{\"type\":\"noul\",\"noul\":"), clamp_to_unit(probability));
+    bytes_append_char(out, '}');
+}
+
+static void end_with_probabilities(struct bytes *out, const struct question *question, const struct distribution *p) {
+    for (size_t i = 0; i < p->count; i++) {
+        json_print_key(out, i ? "," : ",\"probabilities\":{", question->options[i].name);
+        json_print_number(out, p->values[i], PRINTED_DIGITS);
+    }
+    bytes_append(out, STR("}}"));
+}
+
 static void print_answer(struct bytes *out, const struct question *question, const struct answer *answer) {
     if (question->kind == QUESTION_NOUL) {
-        print_number_after(out, STR("{\"type\":\"noul\",\"noul\":"), clamp_to_unit(answer->probabilities[1]));
-        bytes_append_char(out, '}');
+        print_noul(out, answer->probabilities[1]);
         return;
     }
     struct distribution p;
@@ -28,17 +40,7 @@ static void print_answer(struct bytes *out, const struct question *question, con
         }
         bytes_append_char(out, '}');
     }
-    bytes_append(out, STR(",\"probabilities\":"));
-    for (size_t i = 0; i < p.count; i++) {
-        json_print_key(out, i ? "," : "{", question->options[i].name);
-        json_print_number(out, p.values[i], PRINTED_DIGITS);
-    }
-    bytes_append(out, STR("}}"));
-}
-
-static void print_noul(struct bytes *out, double probability) {
-    print_number_after(out, STR(":{\"type\":\"noul\",\"noul\":"), clamp_to_unit(probability));
-    bytes_append_char(out, '}');
+    end_with_probabilities(out, question, &p);
 }
 
 // Prints the members of "answers" for a set or a span question, with commas between them.
@@ -52,13 +54,12 @@ static void print_label_nouls(struct bytes *out, const struct question *question
             bytes_append(&name, question->id);
             bytes_append_char(&name, '.');
             bytes_append(&name, question->options[i].name);
-            bytes_append(out, i ? STR(",") : STR(""));
-            json_print_string(out, bytes_str(&name));
+            json_print_key(out, i ? "," : "", bytes_str(&name));
             print_noul(out, answer->probabilities[i]);
         }
     }
     if (question->kind == QUESTION_SPAN) {
-        json_print_string(out, question->id);
+        json_print_key(out, "", question->id);
         print_noul(out, largest);
     }
     out->failed |= name.failed;
@@ -99,13 +100,8 @@ static void print_set(struct bytes *out, const struct question *question, const 
             json_print_string(out, question->options[i].name);
         }
     }
-    bytes_append(out, STR("],\"probabilities\":{"));
-    for (size_t i = 0; i < p.count; i++) {
-        bytes_append(out, i ? STR(",") : STR(""));
-        json_print_string(out, question->options[i].name);
-        print_number_after(out, STR(":"), p.values[i]);
-    }
-    bytes_append(out, STR("}}"));
+    bytes_append_char(out, ']');
+    end_with_probabilities(out, question, &p);
 }
 
 static void print_threshold(struct bytes *out, const struct question *question, const struct answer *answer) {

@@ -3,11 +3,8 @@
 #include <stdlib.h>
 
 #include "base/large_block.h"
+#include "base/numbers.h"
 #include "image/decode.h"
-
-static size_t counted(size_t bytes) {
-    return bytes > IMAGE_STORE_LEAST_BYTES ? bytes : IMAGE_STORE_LEAST_BYTES;
-}
 
 static void leave_staging(struct stored_pixels *entry) {
     if (entry->staging) {
@@ -129,7 +126,8 @@ struct stored_pixels *image_store_reserve(struct image_store *store, const struc
         (void)FAIL_MEMORY(error);
         return NULL;
     }
-    *entry = (struct stored_pixels){{hold, release}, *image, .store = store, .bytes = counted(bytes), .holders = 1};
+    *entry = (struct stored_pixels){
+        {hold, release}, *image, .store = store, .bytes = max_size(bytes, IMAGE_STORE_LEAST_BYTES), .holders = 1};
     entry->image.keeper = &entry->keeper;
     list_init(&entry->link);
     pthread_mutex_lock(&store->lock);
@@ -196,8 +194,9 @@ void image_store_vacate_staging(struct image_store *store) {
 void image_store_publish(struct stored_pixels *entry, size_t bytes) {
     struct image_store *store = entry->store;
     pthread_mutex_lock(&store->lock);
-    store->busy_bytes = store->busy_bytes - entry->bytes + counted(bytes);
-    entry->bytes = counted(bytes);
+    bytes = max_size(bytes, IMAGE_STORE_LEAST_BYTES);
+    store->busy_bytes = store->busy_bytes - entry->bytes + bytes;
+    entry->bytes = bytes;
     list_move_to_end(&store->lru, &entry->link);
     pthread_mutex_unlock(&store->lock);
 }

@@ -35,14 +35,14 @@ static bool plan_device(onepass *session, size_t device, uint64_t cache_bytes, s
                      backend, available, cache_bytes, error)) {
         return false;
     }
+    if (needed <= available) {
+        return true;
+    }
     size_t cache = 0;
     size_t working = 0;
     for (size_t i = 0; i < session->registry.network_count; i++) {
         cache += memory_of_pools(plans[i].cache, &plans[i].dry_run);
         working += memory_of_pools(plans[i].working, &plans[i].dry_run);
-    }
-    if (needed <= available) {
-        return true;
     }
     char advice[128];
     if (needed - cache <= available) {
