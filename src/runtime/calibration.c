@@ -75,7 +75,7 @@ static bool read_fields(struct calibration *calibration, const struct json *root
         return FAIL(error, ERROR_USAGE, "\"other_networks\" must be an array of at most %d", MAX_VARIANTS - 1);
     }
     struct request request;
-    if (!protocol_read_questions(&request, json_get(root, "questions"), arena, error)) {
+    if (!protocol_read_fitted_questions(&request, json_get(root, "questions"), arena, error)) {
         return false;
     }
     calibration->questions = request.questions;

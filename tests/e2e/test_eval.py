@@ -345,10 +345,12 @@ def test_a_file_of_version_1_gives_its_probabilities_on_the_first_network(routed
     assert fitted[1]["answers"] == plain[1]["answers"]
 
 
-def test_a_file_of_version_1_still_opens(checkpoint, tmp_path):
+@pytest.mark.parametrize("unread", ["", ', "note": "for the team"'])
+def test_a_file_of_version_1_still_opens(checkpoint, tmp_path, unread):
+    """Such a file may hold a question's key that no model read, and that a request may no longer have."""
     text = """{"format": "onepass-calibration", "version": 1, "model": "laya", "fingerprint": "",
-        "questions": {"q": {"type": "noul", "instructions": "Is it?"}},
-        "fits": {"q": {"temperature": 1e6, "biases": [0, 1]}}}"""
+        "questions": {"q": {"type": "noul", "instructions": "Is it?"UNREAD}},
+        "fits": {"q": {"temperature": 1e6, "biases": [0, 1]}}}""".replace("UNREAD", unread)
     result = run(
         "ask", checkpoint("laya"), "--calibration", write(tmp_path / "fit.json", text), "--noul", "Is it?", input="a"
     )
