@@ -1,4 +1,4 @@
-"""A session of the C library, kept safe from what Python allows: any thread may close it at any time, or fork."""
+"""Guards a session of the C library, since in Python any thread may close it at any time, or fork."""
 
 import contextlib
 import ctypes
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from onepass._library import RequestStruct, library
 
-_WAIT_SECONDS = 0.1  # between them Python sees Ctrl-C
+_WAIT_SECONDS = 0.1  # Python handles Ctrl-C only between two waits
 
 
 class Handle:
@@ -45,14 +45,14 @@ class Handle:
             return call
 
     def wait(self, call: int) -> tuple[int, bytes]:
-        """The status and the body."""
+        """Returns the response's status and body."""
         while True:
             with self.borrowed():
                 if response := library.onepass_wait(call, _WAIT_SECONDS):
                     return response.contents.status, response.contents.json
 
     def release(self, call: int) -> None:
-        with contextlib.suppress(RuntimeError), self.borrowed():  # else close has done it
+        with contextlib.suppress(RuntimeError), self.borrowed():  # close() has released every call
             self._calls.remove(call)
             library.onepass_release(call)
 

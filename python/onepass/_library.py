@@ -1,4 +1,4 @@
-"""include/onepass.h, for ctypes, which lets go of the GIL during every call."""
+"""Declares include/onepass.h for ctypes, which releases the GIL during every call."""
 
 import ctypes
 import os

@@ -1,4 +1,4 @@
-"""Loaded models, and asking them."""
+"""The Session class, which loads models and asks them questions, and the errors that it raises."""
 
 import base64
 import collections
@@ -6,6 +6,7 @@ import ctypes
 import json
 import logging
 import os
+import re
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,9 +20,17 @@ _Name = str | os.PathLike[str]
 _NO_DEADLINE = 1e8
 _log = logging.getLogger("onepass")
 
+# The library's messages use the names of onepass.h. Session's keywords differ from those in these two cases.
+_KEYWORDS = {"deadline_seconds": "deadline", "ONEPASS_IMAGES_OFF": "max_image_tokens=0"}
+
+
+def _in_keywords(message: object) -> str:
+    """Respells the options in a message. A quoted name is the user's own text, and stays as it is."""
+    return re.sub(rf"(?<= )({'|'.join(_KEYWORDS)})(?=[.:]( |$))", lambda name: _KEYWORDS[name[0]], str(message))
+
 
 class Error(Exception):
-    """What onepass refused or could not do."""
+    """The base class of the errors that onepass raises."""
 
 
 class LoadError(Error):
@@ -47,8 +56,9 @@ class RequestError(Error):
         detail = self.body.get("detail", self.body)
         if isinstance(detail, list):
             place = ".".join(map(str, detail[0]["loc"][1:]))
-            return f"{place}: {detail[0]['msg']}" if place else str(detail[0]["msg"])
-        return str(detail.get("message", detail))
+            message = _in_keywords(detail[0]["msg"])
+            return f"{place}: {message}" if place else message
+        return _in_keywords(detail.get("message", detail))
 
 
 def _c_strings(names: Sequence[_Name]) -> "ctypes.Array[ctypes.c_char_p]":
@@ -56,7 +66,7 @@ def _c_strings(names: Sequence[_Name]) -> "ctypes.Array[ctypes.c_char_p]":
 
 
 def _count(name: str, value: int | None, bits: int = 31, zero: int = 0) -> int:
-    """For the library 0 is the default, and ctypes would wrap a value that is out of range."""
+    """Checks the range, since ctypes would wrap. The library reads 0 as its default, so a given 0 becomes `zero`."""
     if value is not None and not 0 <= value < 2**bits:
         raise ValueError(f"{name} must be from 0 to {2**bits - 1}, not {value}")
     return 0 if value is None else value or zero
@@ -72,7 +82,7 @@ class Session:
     """Models on a device. Any number of threads may ask at once, and their requests share forward passes.
 
     Each model is a short name, a hub id or a folder, and the first is the default. What is missing is downloaded. The
-    options are as the flags of `onepass serve`.
+    options mean the same as the flags of `onepass serve`.
     """
 
     def __init__(
@@ -153,11 +163,11 @@ class Session:
         model: str | None = None,
         concurrency: int = 64,
     ) -> Iterator[Response]:
-        """The same for each state, in order, with `concurrency` of them in flight and no deadline.
+        """Answers the questions for each state, in order, with `concurrency` states in flight and no deadline.
 
         A state that is refused raises RequestError with its `index`, after the answers to all states before it.
         """
-        # Iterating over these gives letters, keys or columns, which would each be answered.
+        # Iterating over one of these types gives letters, keys or columns, which would each be answered.
         if isinstance(states, str | bytes | bytearray | Mapping):
             raise TypeError(f"states must be several states, not a {type(states).__name__}: use ask(), or a list")
         if hasattr(type(states), "columns"):

@@ -21,7 +21,7 @@ class Question(_Question, total=False):
 
 
 class Answer(TypedDict, total=False):
-    """Its type decides which members it has."""
+    """An answer's type decides which other members it has."""
 
     type: Literal["choice", "score", "noul"]
     choice: str

@@ -58,7 +58,7 @@ struct scheduler {
     bool is_stopped;
     struct error fatal_error; // written once, before `has_failed`
 
-    // These are also read without the lock.
+    // The members below are also read without the lock.
     atomic_bool has_failed;
     atomic_size_t waiting_tokens;
     atomic_size_t version;  // counts the events that may give a device something to run

@@ -1,9 +1,11 @@
 """The Python package, over the library beside the binary. tests/packaging/run installs it."""
 
 import ctypes
+import inspect
 import json
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -20,7 +22,7 @@ if HAS_ASAN:
 os.environ["ONEPASS_LIBRARY"] = str(BINARY.with_name("libonepass.so"))
 
 import onepass  # noqa: E402
-from onepass import _library  # noqa: E402
+from onepass import _library, _session  # noqa: E402
 
 SLOW = {f"q{i}": {"type": "noul", "instructions": text} for i, text in enumerate(sentences(1000))}
 LONG = " ".join(sentences(20))
@@ -106,6 +108,50 @@ def test_errors(session, tmp_path):
         onepass.Session(tmp_path)
     with pytest.raises(ValueError, match="threads"):
         onepass.Session(threads=-1)
+
+
+@pytest.mark.parametrize(
+    ("options", "state", "keyword", "field"),
+    [
+        ({"max_len": 30_000}, "a", "max_len", None),
+        ({"max_len": 64}, LONG, "truncate", None),
+        ({"deadline": 1e-6}, LONG, "deadline", "deadline_seconds"),
+    ],
+    ids=["max_len", "truncate", "deadline"],
+)
+def test_a_message_names_the_keyword_and_not_a_flag(checkpoint, options, state, keyword, field):
+    """The body of a RequestError is what a C caller gets, so it names the field of onepass_options."""
+    with pytest.raises(onepass.Error) as caught, onepass.Session(checkpoint("laya"), threads=1, **options) as opened:
+        opened.ask(state, QUESTIONS)
+    assert re.search(rf"\b{keyword}\b", str(caught.value))
+    assert "--" not in str(caught.value)
+    if field:
+        assert field in caught.value.body["detail"]["message"]
+
+
+def test_a_note_names_the_keyword_and_not_a_flag(checkpoint, caplog):
+    caplog.set_level("INFO", "onepass")
+    onepass.Session(checkpoint("decider-2b"), device="cpu", threads=1).close()
+    assert "(cache_bytes)" in caplog.text
+    assert not re.search(r"\s--\w", caplog.text)
+
+
+def test_every_option_that_the_library_can_name_is_a_field_and_a_keyword():
+    sources = [path for path in (ROOT / "src").rglob("*") if path.suffix in {".c", ".h", ".cu"}]
+    library = [path for path in sources if path.relative_to(ROOT).parts[1] not in {"cli", "dataset", "server"}]
+    named = {name for path in library for name in re.findall(r'option_name\("(\w+)"\)', path.read_text())}
+    assert "cache_bytes" in named
+    assert named <= {*dict(_library.OptionsStruct._fields_), "ONEPASS_IMAGES_OFF"}
+    # Session cannot set these two, so no message about their values reaches it.
+    named -= {"isa", "prepared_images"}
+    assert named <= {*inspect.signature(onepass.Session).parameters, *_session._KEYWORDS}
+
+
+def test_a_refused_image_names_the_keyword_that_turned_images_off(checkpoint, tmp_path):
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.png")
+    opened = onepass.Session(checkpoint("qwen3.5-0.8b"), threads=1, max_image_tokens=0)
+    with opened, pytest.raises(onepass.RequestError, match="with max_image_tokens=0: "):
+        opened.ask("a", QUESTIONS, images=[tmp_path / "a.png"])
 
 
 def test_other_threads_run_during_a_request_and_may_close_the_session(checkpoint):
