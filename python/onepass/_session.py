@@ -25,8 +25,8 @@ _KEYWORDS = {"deadline_seconds": "deadline", "ONEPASS_IMAGES_OFF": "max_image_to
 
 
 def _in_keywords(message: object) -> str:
-    """Respells the options in a message. A quoted name is the user's own text, and stays as it is."""
-    return re.sub(rf"(?<= )({'|'.join(_KEYWORDS)})(?=[.:]( |$))", lambda name: _KEYWORDS[name[0]], str(message))
+    """Respells the options in a message. A name directly after a quote is a key of the request, and stays."""
+    return re.sub(rf"(?<= )({'|'.join(_KEYWORDS)})(?=[.: ])", lambda name: _KEYWORDS[name[0]], str(message))
 
 
 class Error(Exception):
@@ -127,7 +127,7 @@ class Session:
         error = ErrorStruct()
         pointer = library.onepass_open(options, error)
         if not pointer:
-            raise LoadError(error.message.decode(errors="replace"))
+            raise LoadError(_in_keywords(error.message.decode(errors="replace")))
         self._handle = Handle(pointer)
         weakref.finalize(self, self._handle.close)
 

@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -137,8 +138,8 @@ def test_a_note_names_the_keyword_and_not_a_flag(checkpoint, caplog):
 
 
 def test_every_option_that_the_library_can_name_is_a_field_and_a_keyword():
-    sources = [path for path in (ROOT / "src").rglob("*") if path.suffix in {".c", ".h", ".cu"}]
-    library = [path for path in sources if path.relative_to(ROOT).parts[1] not in {"cli", "dataset", "server"}]
+    layers = runpy.run_path(ROOT / "tools/check_layers.py")["LAYERS"]
+    library = [path for layer in layers[layers.index("api") :] for path in (ROOT / "src" / layer).rglob("*.[ch]*")]
     named = {name for path in library for name in re.findall(r'option_name\("(\w+)"\)', path.read_text())}
     assert "cache_bytes" in named
     assert named <= {*dict(_library.OptionsStruct._fields_), "ONEPASS_IMAGES_OFF"}
