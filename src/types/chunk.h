@@ -36,15 +36,15 @@ struct chunk {
     // So a batch that resumes from a snapshot 1 or 2 tokens before a chunk's end cannot run on into the next chunk.
     int32_t sources[CHUNK_WINDOW];
 
-    // Attention. batch.block_table[first_block + i] is the KV block of the path's chunk i, for i <= index. Only this
-    // chunk writes the last of them: the layer fills its first lead + count tokens before any chunk attends. Saved
-    // tokens are copied from block_in, another block, which this batch does not write.
-    // path_length is 0 if a token sees the path up to itself. Otherwise every token sees the whole path of that length:
-    // all its chunks are then in this batch, and the list of blocks covers them all.
+    // Attention. batch.block_table[first_block + i] is the KV block of the path's chunk i, for i <= index.
+    // The last of those blocks is this chunk's own, and no other chunk of the batch writes it.
+    // The layer fills that block's first lead + count tokens before any chunk attends.
+    // The keys and values of saved tokens are copied from block_in, which is another block.
+    // This batch never writes block_in.
     uint32_t first_block;
     int32_t block_in;
-    // 0 where a token sees the path up to itself. Otherwise it sees this many tokens, the whole path: all of its chunks
-    // are then in this batch, and the list of pages goes on to the last of them.
+    // 0 if a token sees the path up to itself. Otherwise every token sees the whole path, which has this length. All of
+    // the path's chunks are then in this batch, and the list of blocks covers them all.
     uint32_t path_length;
 
     // Recurrence. The layer starts from state_in, replays the lead, and gives results for the new tokens.
