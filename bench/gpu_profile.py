@@ -50,7 +50,7 @@ def report(kernels: list[Any]) -> None:
         name = re.sub(r"void |\(anonymous namespace\)::|\(\w+\)(?=\d)|shape|\([\w ,*:]+\)$| ", "", kernel.name)[:40]
         end = max(end, kernel.time_range.start)  # the profiler makes the device wait for each graph
         # The same GEMM kernel serves several matrices, which the kernel before tells apart.
-        times[name, previous if name.startswith("multiply") else ""].append(kernel.time_range.end - end)
+        times[name, previous if name.startswith("gemm_kernel") else ""].append(kernel.time_range.end - end)
         previous, end = name, kernel.time_range.end
     total = sum(map(sum, times.values()))
     print(f"{total / REQUESTS:8.0f} us on the device")

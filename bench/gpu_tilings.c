@@ -47,7 +47,7 @@ static cudaGraphExec_t capture(struct gpu *gpu, const struct pass *pass) {
 }
 
 static double time_graph(struct loaded_model *loaded, const struct pass *pass, cudaGraphExec_t graph) {
-    cudaGraphExec_t *place = &gpu_recording_of(gpu_of(loaded->backend), pass)->graphs[gpu_bucket_of(pass->batch)];
+    cudaGraphExec_t *place = &gpu_graphs_of(gpu_of(loaded->backend), pass)->graphs[gpu_bucket_of(pass->batch)];
     cudaGraphExec_t recorded = *place;
     struct error error;
     *place = graph;
@@ -82,7 +82,7 @@ static double time_added(struct loaded_model *loaded, const struct pass *pass, c
 
 static void try_tilings(struct loaded_model *loaded, const struct pass *pass, struct shape *shape) {
     struct gpu *gpu = gpu_of(loaded->backend);
-    const struct tiling_family family = gpu->families[shape->linear.operands];
+    const struct tiling_set set = gpu->tilings[shape->linear.operands];
     const struct tiling *const chosen = shape->tiling;
     const struct tiling *best = chosen;
     double least = 0;
@@ -91,7 +91,7 @@ static void try_tilings(struct loaded_model *loaded, const struct pass *pass, st
     const double most_cycles = hopeless * gpu_predict_cycles(gpu, chosen, &shape->linear, rows);
     printf("%zu rows, %ux%u, epilogue %d: %s", rows, shape->linear.outputs, shape->linear.inputs,
            shape->linear.epilogue, chosen->name);
-    for (shape->tiling = family.tilings; shape->tiling < family.tilings + family.count; shape->tiling++) {
+    for (shape->tiling = set.tilings; shape->tiling < set.tilings + set.count; shape->tiling++) {
         if (shape->tiling != chosen && gpu_predict_cycles(gpu, shape->tiling, &shape->linear, rows) < most_cycles) {
             cudaGraphExec_t graph = capture(gpu, pass);
             const double added = time_added(loaded, pass, chosen_graph, graph) / (double)shape->uses;
@@ -128,14 +128,14 @@ static void try_image(struct loaded_model *loaded, const char *size, size_t toke
     const uint32_t height = TOKEN_SIDE * (uint32_t)min_size(tokens, BATCH_CAPACITY.image_tokens);
     const size_t bytes = (size_t)height * TOKEN_SIDE * IMAGE_CHANNELS;
     uint8_t *pixels = malloc(bytes);
-    uint32_t pages[IMAGE_MAX_TOKENS / FEATURE_BLOCK_TOKENS] = {0};
+    uint32_t blocks[IMAGE_MAX_TOKENS / FEATURE_BLOCK_TOKENS] = {0};
     for (size_t i = 0; pixels && i < bytes; i++) {
         pixels[i] = (uint8_t)(i * i / 251);
     }
     const struct image image = {
         .target_width = TOKEN_SIDE, .target_height = height, .pixels = pixels, .width = TOKEN_SIDE, .height = height};
     if (pixels && net_image_input(loaded->net) == IMAGES_VISION_ENCODER) {
-        batch_set_image(&loaded->batch, &image, pages);
+        batch_set_image(&loaded->batch, &image, blocks);
         try_pass(loaded, size);
     }
     batch_clear(&loaded->batch);

@@ -35,9 +35,9 @@ static int unload(void **state) {
 }
 
 static const struct tiling *choose_forced(const struct gpu *gpu, const struct packed_linear *linear, size_t rows) {
-    const struct tiling_family family = gpu->families[linear->operands];
+    const struct tiling_set set = gpu->tilings[linear->operands];
     (void)rows;
-    return &family.tilings[forced_tiling % family.count];
+    return &set.tilings[forced_tiling % set.count];
 }
 
 // On two multiprocessors even the harness's small batches give each block several tiles.
@@ -57,25 +57,25 @@ static void show_fault(void *context, const struct selftest_result *result) {
     }
 }
 
-static void every_tiling_matches_the_twin(void **state) {
-    const struct tiling_family family = loaded_model_tilings(*state);
+static void every_tiling_matches_the_reference(void **state) {
+    const struct tiling_set set = loaded_model_tilings(*state);
     bool passed = true;
-    for (forced_tiling = 0; forced_tiling < family.count; forced_tiling++) {
-        const struct selftest_reporter reporter = {show_fault, (void *)family.tilings[forced_tiling].name};
+    for (forced_tiling = 0; forced_tiling < set.count; forced_tiling++) {
+        const struct selftest_reporter reporter = {show_fault, (void *)set.tilings[forced_tiling].name};
         passed &= backend_selftest(open_forced, (struct backend_options){.isa = isa}, reporter, &error);
     }
     assert_ok(passed);
 }
 
-static void every_fp8_tiling_matches_the_twin(void **state) {
+static void every_fp8_tiling_matches_the_reference(void **state) {
     (void)state;
     if (strcmp(isa, "hopper") != 0) {
         print_message("only the hopper kernels have FP8\n");
         skip();
     }
-    const struct tiling_family family = hopper_fp8_tilings();
-    for (forced_tiling = 0; forced_tiling < family.count; forced_tiling++) {
-        const struct selftest_reporter reporter = {show_fault, (void *)family.tilings[forced_tiling].name};
+    const struct tiling_set set = hopper_fp8_tilings();
+    for (forced_tiling = 0; forced_tiling < set.count; forced_tiling++) {
+        const struct selftest_reporter reporter = {show_fault, (void *)set.tilings[forced_tiling].name};
         assert_ok(backend_selftest(open_forced, (struct backend_options){.isa = isa, .precision = PRECISION_FP8},
                                    reporter, &error));
     }
@@ -122,7 +122,7 @@ static void bits_are_the_same_across_every_bucket_border(void **state) {
     const size_t last_bucket = bucket_of(loaded->backend->capacity.tokens);
     const struct pass pass = net_pass(loaded->net, &loaded->batch);
     for (size_t bucket = 0; bucket <= last_bucket; bucket++) {
-        assert_non_null(gpu_recording_of(gpu_of(loaded->backend), &pass)->graphs[bucket]);
+        assert_non_null(gpu_graphs_of(gpu_of(loaded->backend), &pass)->graphs[bucket]);
         for (size_t i = 0; i < COUNT_OF(probes) && probes[i].length <= bucket_tokens(bucket); i++) {
             const size_t others = bucket_tokens(bucket) - probes[i].length;
             assert_same_bits(loaded, &probes[i], others, 0, net_forward);
@@ -172,7 +172,7 @@ static void a_failed_capture_falls_back_to_plain_launches(void **state) {
     struct loaded_model *loaded = *state;
     const struct probe probe = probe_alone(loaded, 70);
     assert_ok(loaded->backend->ops->prepare(loaded->backend, forward_spoiling_captures, loaded->net, &error));
-    assert_null(gpu_of(loaded->backend)->recordings->graphs[0]);
+    assert_null(gpu_of(loaded->backend)->graph_sets->graphs[0]);
     assert_same_bits(loaded, &probe, 5, 9, forward_spoiling_captures);
 }
 
@@ -203,7 +203,7 @@ static void forward_then_fail_twice(const void *net, struct backend *backend, co
     backend->ops->attention(backend, NULL, NULL, (struct attention_spec){.head_size = 1});
 }
 
-// It ruins the process's context, so it comes last.
+// This test ruins the process's context, so it comes last.
 static void a_failed_drain_keeps_the_first_error(void **state) {
     struct loaded_model *loaded = *state;
     batch_clear(&loaded->batch);
@@ -224,8 +224,8 @@ int main(int argc, char **argv) {
     folder = argv[2];
     cmocka_set_test_filter(argc > 3 ? argv[3] : "*");
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_tiling_matches_the_twin),
-        cmocka_unit_test(every_fp8_tiling_matches_the_twin),
+        cmocka_unit_test(every_tiling_matches_the_reference),
+        cmocka_unit_test(every_fp8_tiling_matches_the_reference),
         cmocka_unit_test(bits_are_the_same_across_every_bucket_border),
         cmocka_unit_test(bits_are_the_same_with_every_tiling),
         cmocka_unit_test(two_open_passes_keep_their_own_logits),

@@ -6,8 +6,8 @@
 //   FAULTY_FREE   the free memory to report, in bytes
 //   FAULTY_ABI    the ABI number to claim
 //
-// It also fails any pass in which an operation's objects disagree on their operand type. The CPU ignores that type, and
-// a GPU would read one format's bits as the other's.
+// The module also fails any pass in which an operation's objects disagree on their operand type. The CPU ignores that
+// type, and a GPU would read one format's bits as the other's.
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -35,17 +35,17 @@ void loaded_model_close(struct loaded_model *loaded) {
     free(loaded->logits);
 }
 
-// A path takes the pages that have the numbers of its chunks in the batch.
+// A path takes the KV blocks that have the numbers of its chunks in the batch.
 static void append_path(struct batch *batch, const struct segment *segment) {
-    uint32_t pages[SEGMENT_MAX_TOKENS / CHUNK_TOKENS];
-    for (uint32_t i = 0; i < COUNT_OF(pages); i++) {
-        pages[i] = batch->size.chunks + i;
+    uint32_t blocks[SEGMENT_MAX_TOKENS / CHUNK_TOKENS];
+    for (uint32_t i = 0; i < COUNT_OF(blocks); i++) {
+        blocks[i] = batch->size.chunks + i;
     }
-    const uint32_t first_row = batch->size.tokens;
+    const uint32_t first_token = batch->size.tokens;
     struct path_place place = path_start();
-    path_append(batch, &place, segment->ids, segment->length, pages, CHUNK_NONE);
+    path_append(batch, &place, segment->ids, segment->length, blocks, CHUNK_NONE);
     for (size_t i = 0; i < segment->read_count; i++) {
-        path_pick(batch, first_row + segment->reads[i], 0);
+        path_pick(batch, first_token + segment->reads[i], 0);
     }
 }
 
@@ -72,11 +72,11 @@ void loaded_model_append(struct loaded_model *loaded, size_t length, size_t read
     (net_is_decoder(loaded->net) ? append_path : batch_append)(&loaded->batch, &segment);
 }
 
-struct tiling_family loaded_model_tilings(const struct loaded_model *loaded) {
-    const struct tiling_family *families = gpu_of(loaded->backend)->families;
-    return families[!net_is_decoder(loaded->net)   ? OPERANDS_FP16
-                    : families[OPERANDS_FP8].count ? OPERANDS_FP8
-                                                   : OPERANDS_BF16];
+struct tiling_set loaded_model_tilings(const struct loaded_model *loaded) {
+    const struct tiling_set *tilings = gpu_of(loaded->backend)->tilings;
+    return tilings[!net_is_decoder(loaded->net)  ? OPERANDS_FP16
+                   : tilings[OPERANDS_FP8].count ? OPERANDS_FP8
+                                                 : OPERANDS_BF16];
 }
 
 void loaded_model_fill(struct loaded_model *loaded, size_t tokens) {

@@ -22,8 +22,8 @@ void loaded_model_append(struct loaded_model *loaded, size_t length, size_t read
 // Appends `tokens` tokens as questions of up to 128, with four options each.
 void loaded_model_fill(struct loaded_model *loaded, size_t tokens);
 
-// Those that its products choose from.
-struct tiling_family loaded_model_tilings(const struct loaded_model *loaded);
+// Returns the tilings that the model's GEMMs choose from.
+struct tiling_set loaded_model_tilings(const struct loaded_model *loaded);
 
 // Runs the batch. net_forward replays a graph; any other function is launched kernel by kernel.
 bool loaded_model_run(struct loaded_model *loaded, forward_function *forward, struct error *error);

@@ -1,4 +1,4 @@
-// Finds a GPU, picks its kernels, and opens and closes the backend. This is the module's only export.
+// Finds a GPU, picks its kernels, opens and closes the backend, and turns CUDA's statuses into errors.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -7,6 +7,29 @@
 #include "base/numbers.h"
 
 enum { OLDEST_MAJOR = 8, HOPPER_MAJOR = 9 };
+
+bool gpu_check(struct gpu *gpu, cudaError_t status, const char *action, struct error *error) {
+    if (status == cudaSuccess) {
+        return true;
+    }
+    // Nothing may be reused or freed while queued work could still touch it. A poisoned context fails every call, so
+    // a second drain, after the error has been cleared, tells the two kinds apart.
+    cudaStreamSynchronize(gpu->stream);
+    cudaGetLastError();
+    const cudaError_t drained = cudaStreamSynchronize(gpu->stream);
+    if (drained == cudaSuccess) {
+        return FAIL(error, status == cudaErrorMemoryAllocation ? ERROR_MEMORY : ERROR_INTERNAL, "cuda:%d: %s: %s",
+                    gpu->index, action, cudaGetErrorString(status));
+    }
+    const bool differs = drained != status;
+    return FAIL(error, ERROR_UNAVAILABLE, "cuda:%d: %s: %s%s%s; the GPU is lost until the process is restarted",
+                gpu->index, action, cudaGetErrorString(status), differs ? "; then, draining its work: " : "",
+                differs ? cudaGetErrorString(drained) : "");
+}
+
+bool gpu_enter(struct gpu *gpu, struct error *error) {
+    return gpu_check(gpu, cudaSetDevice(gpu->index), "selecting it", error);
+}
 
 static bool find_gpus(unsigned *count, char *driver, size_t driver_size, struct error *error) {
     int version = 0;
@@ -27,11 +50,11 @@ static bool find_gpus(unsigned *count, char *driver, size_t driver_size, struct 
 
 static bool check_options(const struct backend_options *options, struct error *error) {
     if (options->precision == PRECISION_F32 || options->precision == PRECISION_INT8) {
-        return FAIL(error, ERROR_USAGE, "--precision %s runs on the CPU only",
+        return FAIL(error, ERROR_USAGE, "precision %s runs on the CPU only",
                     options->precision == PRECISION_F32 ? "f32" : "int8");
     }
     if (options->isa && strcmp(options->isa, "hopper") != 0 && strcmp(options->isa, "portable") != 0) {
-        return FAIL(error, ERROR_USAGE, "--isa %s names no GPU kernels (hopper, portable)", options->isa);
+        return FAIL(error, ERROR_USAGE, "a GPU has no instruction set %s (hopper, portable)", options->isa);
     }
     unsigned count;
     char driver[128];
@@ -44,7 +67,7 @@ static bool check_options(const struct backend_options *options, struct error *e
 
 static bool choose_kernels(struct gpu *gpu, const struct backend_options *options, struct error *error) {
     const char *isa = options->isa;
-    const bool is_narrow = options->precision == PRECISION_FP8;
+    const bool is_fp8 = options->precision == PRECISION_FP8;
     struct cudaDeviceProp properties;
     if (!gpu_check(gpu, cudaGetDeviceProperties(&properties, gpu->index), "reading its properties", error)) {
         return false;
@@ -56,32 +79,32 @@ static bool choose_kernels(struct gpu *gpu, const struct backend_options *option
                     gpu->index, properties.name, properties.major, properties.minor, use_hopper ? "hopper" : "GPU",
                     use_hopper ? "9.0" : "8.0 or later");
     }
-    if (is_narrow && !use_hopper) {
-        return FAIL(error, ERROR_USAGE, "--precision fp8 needs the hopper kernels, and so an H100 or an H200");
+    if (is_fp8 && !use_hopper) {
+        return FAIL(error, ERROR_USAGE, "precision fp8 needs the hopper kernels, and so an H100 or an H200");
     }
     gpu->multiprocessors = (unsigned)properties.multiProcessorCount;
-    // At width 1,024 that is two large tiles for each multiprocessor, in the product that has the fewest.
+    // At width 1,024, this gives each multiprocessor two large tiles of the smallest GEMM.
     gpu->base.full_pass_tokens = 32 * gpu->multiprocessors;
     const size_t half_shared = properties.sharedMemPerMultiprocessor / 2;
     gpu->lone_shared_bytes = half_shared <= properties.sharedMemPerBlockOptin ? (unsigned)half_shared : 0;
     gpu->uses_hopper = use_hopper;
     gpu->can_overlap = properties.major >= HOPPER_MAJOR;
-    gpu->families[OPERANDS_FP16] = use_hopper ? hopper_fp16_tilings() : portable_tilings(OPERANDS_FP16);
-    gpu->families[OPERANDS_BF16] = use_hopper ? hopper_bf16_tilings() : portable_tilings(OPERANDS_BF16);
-    gpu->families[OPERANDS_FP8] = is_narrow ? hopper_fp8_tilings() : (struct tiling_family){0};
+    gpu->tilings[OPERANDS_FP16] = use_hopper ? hopper_fp16_tilings() : portable_tilings(OPERANDS_FP16);
+    gpu->tilings[OPERANDS_BF16] = use_hopper ? hopper_bf16_tilings() : portable_tilings(OPERANDS_BF16);
+    gpu->tilings[OPERANDS_FP8] = is_fp8 ? hopper_fp8_tilings() : (struct tiling_set){0};
     gpu->choose_tiling = gpu_fastest_tiling;
     snprintf(gpu->base.description, sizeof gpu->base.description, "cuda:%d (%.100s, %s)", gpu->index, properties.name,
-             is_narrow    ? "hopper, fp8"
+             is_fp8       ? "hopper, fp8"
              : use_hopper ? "hopper"
                           : "portable");
     return true;
 }
 
-// CUDA would otherwise load each kernel during some request.
+// Loads every kernel now. CUDA would otherwise load each during some request.
 static cudaError_t load_kernels(const struct gpu *gpu) {
-    cudaError_t (*const inits[])(void) = {rows_init,       results_init,   images_init,          branches_init,
-                                          narrow_init,     attention_init, patch_attention_init, paged_attention_init,
-                                          convolution_init};
+    cudaError_t (*const inits[])(void) = {
+        rows_init,       images_init, lora_init, fp8_init, attention_init, patch_attention_init, paged_attention_init,
+        convolution_init};
     cudaError_t status = delta_init(gpu->lone_shared_bytes);
     for (size_t i = 0; i < COUNT_OF(inits) && status == cudaSuccess; i++) {
         status = inits[i]();
@@ -90,9 +113,9 @@ static cudaError_t load_kernels(const struct gpu *gpu) {
     for (size_t i = 0; gpu->uses_hopper && i < COUNT_OF(hopper_inits) && status == cudaSuccess; i++) {
         status = hopper_inits[i]();
     }
-    for (size_t type = 0; type < COUNT_OF(gpu->families); type++) {
-        for (size_t i = 0; i < gpu->families[type].count && status == cudaSuccess; i++) {
-            status = gpu->families[type].tilings[i].init();
+    for (size_t type = 0; type < COUNT_OF(gpu->tilings); type++) {
+        for (size_t i = 0; i < gpu->tilings[type].count && status == cudaSuccess; i++) {
+            status = gpu->tilings[type].tilings[i].init();
         }
     }
     return status;
@@ -126,9 +149,7 @@ struct backend *gpu_open(const struct backend_options *options, struct error *er
     gpu->index = (int)options->device_index;
     gpu->ops.close = close_gpu;
     gpu_add_memory_ops(&gpu->ops);
-    gpu_add_buffer_ops(&gpu->ops);
     gpu_add_linear_ops(&gpu->ops);
-    gpu_add_branch_ops(&gpu->ops);
     gpu_add_mixer_ops(&gpu->ops);
     gpu_add_image_ops(&gpu->ops);
     gpu_add_pass_ops(&gpu->ops);

@@ -1,13 +1,33 @@
-// The CUDA backend's state, and the parts of its table of operations. Only the module includes this.
+// The CUDA backend's state, and the functions that its C files share. Only the module includes this file.
 #pragma once
 
-#include "backends/cuda/buckets.h"
 #include "backends/cuda/kernels/kernels.h"
 #include "base/arena.h"
 
 enum { GPU_PIPELINE_DEPTH = 2, HALF_BYTES = 2 };
 
-// A QKV buffer over patches has the product's BF16 result in `view`, and what attention reads in `heads`.
+// A bucket is a count of tokens, or of an image's patches, that has a CUDA graph. A batch runs in the first bucket that
+// holds it, or else in the last. A bucket only picks grids and tilings: padding is never computed.
+enum { BUCKET_COUNT = 44 };
+
+static inline size_t bucket_tokens(size_t bucket) {
+    static const unsigned short tokens[BUCKET_COUNT] = {
+        16,   32,   48,   64,   96,   128,  144,  192,  256,  320,  384,  448,  512,   640,   768,
+        896,  960,  1024, 1152, 1280, 1408, 1536, 1664, 1792, 1920, 2048, 2176, 2304,  2560,  2816,
+        3072, 3328, 3584, 3840, 4096, 4224, 4608, 5120, 5632, 6144, 7168, 8192, 12288, 16384,
+    };
+    return tokens[bucket];
+}
+
+static inline size_t bucket_of(size_t tokens) {
+    size_t bucket = 0;
+    while (bucket + 1 < BUCKET_COUNT && bucket_tokens(bucket) < tokens) {
+        bucket++;
+    }
+    return bucket;
+}
+
+// A QKV buffer over patches has the GEMM's BF16 result in `view`, and what attention reads in `heads`.
 struct buffer {
     struct buffer_spec spec;
     struct activations view;
@@ -24,10 +44,10 @@ struct norm {
 
 struct linear {
     struct packed_linear view;
-    const float *patch_rotary;   // of a LINEAR_QKV over patches, which is rotated after its product
-    struct activations narrowed; // of an FP8 product: its input, rounded
+    const float *patch_rotary; // of a LINEAR_QKV over patches, which is rotated after its GEMM
+    struct activations fp8_in; // the quantized input of an FP8 GEMM
     float *row_scales;
-    struct device_branch branch; // none if its rank is 0
+    struct device_lora lora; // none if its rank is 0
 };
 
 struct feature_pool {
@@ -35,7 +55,7 @@ struct feature_pool {
     size_t width;
 };
 
-// The largest so far. An object keeps the one that it was made with.
+// Shared scratch memory. A larger request replaces it, and older objects keep the memory that they were made with.
 struct scratch {
     void *memory;
     size_t size;
@@ -54,19 +74,19 @@ struct allocation {
 };
 
 // A forward function's graphs. A bucket that could not be captured is NULL, and runs as plain launches.
-struct recording {
-    struct recording *older;
+struct graph_set {
+    struct graph_set *older;
     forward_function *forward;
     const void *net;
     cudaGraphExec_t graphs[BUCKET_COUNT];
 };
 
 // Pinned host memory for one open pass.
-struct slot {
+struct pass_slot {
     char *batch; // laid out as the device's copy is
     float *logits;
     float *pieces;        // NULL before allow_pieces
-    const float *results; // one of the two
+    const float *results; // logits or pieces
     size_t logit_count;
     cudaEvent_t done;
 };
@@ -83,29 +103,29 @@ struct gpu {
     unsigned lone_shared_bytes; // as in struct launch
     bool can_overlap;
     bool uses_hopper;
-    struct tiling_family families[OPERANDS_FP8 + 1]; // by enum operand_type; the last is empty unless it is asked for
-    tiling_chooser *choose_tiling;                   // the benchmark of tilings puts its own here
+    struct tiling_set tilings[OPERANDS_FP8 + 1]; // by enum operand_type; the last is empty unless it is asked for
+    tiling_chooser *choose_tiling;               // the benchmark of tilings puts its own here
     cudaStream_t stream;
     struct allocation *allocations;
-    struct recording *recordings;
+    struct graph_set *graph_sets;
 
     struct scratch mixer_scratch;
-    struct scratch branch_scratch;
-    struct scratch narrow_scratch;
+    struct scratch lora_scratch;
+    struct scratch fp8_scratch;
     char *image_memory; // for pixels and resize tables; NULL until there is a feature pool
 
     char *batch_memory;
     size_t batch_offsets[UPLOAD_PARTS + 1];
     struct device_batch batch;
-    struct slot slots[GPU_PIPELINE_DEPTH];
+    struct pass_slot slots[GPU_PIPELINE_DEPTH];
     size_t oldest_slot;
     size_t open_slots;
 
-    // While a forward function runs.
-    const struct batch *host_batch; // NULL while it is recorded
+    // These fields are valid while a forward function runs.
+    const struct batch *host_batch; // NULL during a capture
     size_t bucket_tokens;           // or patches
     size_t launches;
-    cudaError_t fault; // the first; later operations then do nothing
+    cudaError_t fault; // the first error of the pass
     const char *faulty_operation;
 };
 
@@ -115,61 +135,48 @@ static inline struct gpu *gpu_of(struct backend *backend) {
 
 // backend.c
 backend_open_function gpu_open;
-
-// faults.c
 // Makes the GPU this thread's current one.
 bool gpu_enter(struct gpu *gpu, struct error *error);
-// True if `status` is success. If not, it drains the stream, and the error says whether the GPU can go on.
+// Returns true if `status` is success. Otherwise it drains the stream, and the error says whether the GPU can go on.
 bool gpu_check(struct gpu *gpu, cudaError_t status, const char *action, struct error *error);
 
 // memory.c
-// Zeroed host memory for an object. It also enters the GPU.
+// Returns zeroed host memory for an object, and calls gpu_enter.
 void *gpu_new_object(struct gpu *gpu, size_t size, struct error *error);
 void *gpu_allocate(struct gpu *gpu, size_t size, bool is_scratch, struct error *error);
 bool gpu_reserve(struct gpu *gpu, struct scratch *scratch, size_t size, struct error *error);
 void *gpu_upload(struct gpu *gpu, const void *data, size_t size, struct error *error);
 size_t gpu_footprint(size_t size);
-// In either direction; it waits for the end.
+// Copies in either direction, and waits for the copy.
 bool gpu_copy(struct gpu *gpu, void *to, const void *from, size_t size, struct error *error);
-// As FP32. An absent tensor leaves `out` alone.
+// Uploads a tensor as FP32. An absent tensor leaves `out` alone.
 bool gpu_upload_vector(const float **out, struct gpu *gpu, const struct tensor *vector, struct error *error);
 bool gpu_upload_norm(struct device_norm *out, struct gpu *gpu, struct norm_spec spec, struct error *error);
 void gpu_add_memory_ops(struct backend_ops *ops);
-
-// buffers.c
 struct activations gpu_buffer_shape(const struct backend *backend, struct buffer_spec spec);
-
-static inline enum buffer_rows gpu_most_token_rows(const struct backend *backend) {
-    return backend->capacity.reads > backend->capacity.tokens ? ROWS_READS : ROWS_TOKENS;
-}
-
-// linears.c
-size_t gpu_packed_outputs(const struct linear_spec *spec);
 
 // images.c
 cudaError_t gpu_upload_image(struct device_image *out, struct gpu *gpu, const struct image *image);
 void gpu_add_image_ops(struct backend_ops *ops);
 
-// buffers.c, linears.c, branches.c, mixers.c
-void gpu_add_branch_ops(struct backend_ops *ops);
-void gpu_add_buffer_ops(struct backend_ops *ops);
+// linears.c, mixers.c
 void gpu_add_linear_ops(struct backend_ops *ops);
 void gpu_add_mixer_ops(struct backend_ops *ops);
 
 // passes.c
 bool gpu_open_passes(struct gpu *gpu, struct error *error);
 void gpu_close_passes(struct gpu *gpu);
-// NULL if the capture fails, whatever the cause: plain launches give the same bits.
+// Returns NULL if the capture fails, whatever the cause: plain launches give the same bits.
 cudaGraphExec_t gpu_capture(struct gpu *gpu, forward_function *forward, const void *net, size_t bucket);
-// NULL if the pass's function was never recorded.
-struct recording *gpu_recording_of(const struct gpu *gpu, const struct pass *pass);
+// Returns NULL if the pass's forward function has no graphs.
+struct graph_set *gpu_graphs_of(const struct gpu *gpu, const struct pass *pass);
 size_t gpu_bucket_of(const struct batch *batch);
 void gpu_add_pass_ops(struct backend_ops *ops);
 
 // operations.c
 struct launch gpu_next_launch(struct gpu *gpu, enum buffer_rows rows);
 
-// After a fault nothing more is queued.
+// Runs a launcher, unless an earlier one of this pass has failed.
 #define QUEUE(gpu, name, call)                                                                                         \
     do {                                                                                                               \
         if ((gpu)->fault == cudaSuccess) {                                                                             \

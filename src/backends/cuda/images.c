@@ -19,7 +19,7 @@ struct image_upload {
     cudaError_t status;
 };
 
-// The copy follows the passes that are queued, so they are done with the image before.
+// Queues an upload. It runs after the passes already queued, so it cannot overwrite an image that they read.
 static const void *put(struct image_upload *upload, const void *data, size_t size) {
     struct gpu *gpu = upload->gpu;
     char *place = gpu->image_memory + upload->used;
@@ -66,15 +66,15 @@ static bool allow_images(struct gpu *gpu, struct error *error) {
     return gpu->image_memory != NULL;
 }
 
-static struct feature_pool *create_feature_pool(struct backend *backend, size_t pages, size_t width,
+static struct feature_pool *create_feature_pool(struct backend *backend, size_t blocks, size_t width,
                                                 struct error *error) {
     struct gpu *gpu = gpu_of(backend);
     struct feature_pool *pool = gpu_new_object(gpu, sizeof *pool, error);
     if (!pool || !allow_images(gpu, error)) {
         return NULL;
     }
-    *pool = (struct feature_pool){gpu_allocate(gpu, pages * FEATURE_BLOCK_TOKENS * width * sizeof(float), false, error),
-                                  width};
+    *pool = (struct feature_pool){
+        gpu_allocate(gpu, blocks * FEATURE_BLOCK_TOKENS * width * sizeof(float), false, error), width};
     return pool->values ? pool : NULL;
 }
 
@@ -96,15 +96,16 @@ static void join_patches(struct backend *backend, struct buffer *out, const stru
           launch_join_patches(out->view, in->view, norm->view, gpu_next_launch(gpu, ROWS_PATCHES)));
 }
 
-// A pass with an image's own features is never recorded.
+// Uploads features that the caller supplied. Such a pass never runs as a graph.
 static cudaError_t upload_features(const struct gpu *gpu, const struct feature_pool *pool) {
     const struct batch *batch = gpu->host_batch;
-    const size_t page = FEATURE_BLOCK_TOKENS * pool->width;
+    const size_t block = FEATURE_BLOCK_TOKENS * pool->width;
     const size_t count = batch ? batch->size.image_tokens * pool->width : 0;
     cudaError_t status = batch ? cudaSuccess : cudaErrorInvalidValue;
-    for (size_t i = 0; status == cudaSuccess && i * page < count; i++) {
-        status = cudaMemcpyAsync(pool->values + batch->block_table[i] * page, batch->image->features + i * page,
-                                 min_size(page, count - i * page) * sizeof(float), cudaMemcpyHostToDevice, gpu->stream);
+    for (size_t i = 0; status == cudaSuccess && i * block < count; i++) {
+        status =
+            cudaMemcpyAsync(pool->values + batch->block_table[i] * block, batch->image->features + i * block,
+                            min_size(block, count - i * block) * sizeof(float), cudaMemcpyHostToDevice, gpu->stream);
     }
     return status;
 }
@@ -121,7 +122,7 @@ static void keep_features(struct backend *backend, struct feature_pool *pool, co
 
 static void place_features(struct backend *backend, struct buffer *out, const struct feature_pool *pool) {
     struct gpu *gpu = gpu_of(backend);
-    QUEUE(gpu, "the images' rows",
+    QUEUE(gpu, "the image features",
           launch_place_features(out->view, pool->values, gpu->batch.features, gpu_next_launch(gpu, ROWS_TOKENS)));
 }
 

@@ -1,33 +1,40 @@
-// Weight matrices, which are copied as the checkpoint has them, and merged and packed on the device.
+// Linear layers. Weights are uploaded as the checkpoint has them, and merged and packed on the device. A LoRA adapter
+// that is not merged is two FP32 matrices beside a base layer, whose weights it shares.
+#include <stdlib.h>
+
 #include "backends/cuda/gpu.h"
 #include "base/numbers.h"
 
-// The last tile may start just under the last output.
+// The padding lets a whole tile be read even if it starts at the last output.
 static size_t padded_weight_rows(size_t outputs) {
     return round_up(outputs, 2 * BLOCK_COLUMNS) + ROW_PADDING;
 }
 
-static bool is_narrow(const struct gpu *gpu, const struct linear_spec *spec) {
+static enum buffer_rows most_token_rows(const struct backend *backend) {
+    return backend->capacity.reads > backend->capacity.tokens ? ROWS_READS : ROWS_TOKENS;
+}
+
+static bool is_fp8(const struct gpu *gpu, const struct linear_spec *spec) {
     const bool centers = spec->norm.weight && spec->norm.kind == NORM_LAYER;
-    return gpu->families[OPERANDS_FP8].count > 0 && spec->operands == OPERANDS_BF16 && !spec->over_patches && !centers;
+    return gpu->tilings[OPERANDS_FP8].count > 0 && spec->operands == OPERANDS_BF16 && !spec->over_patches && !centers;
 }
 
 static size_t packed_inputs(const struct gpu *gpu, const struct linear_spec *spec) {
-    return round_up(divide_up(spec->weight.columns, is_narrow(gpu, spec) ? 2 : 1), BLOCK_COLUMNS);
+    return round_up(divide_up(spec->weight.columns, is_fp8(gpu, spec) ? 2 : 1), BLOCK_COLUMNS);
 }
 
-static struct activations narrowed_shape(const struct gpu *gpu, const struct linear_spec *spec) {
-    return gpu_buffer_shape(&gpu->base, (struct buffer_spec){BUFFER_OPERAND, gpu_most_token_rows(&gpu->base),
+static struct activations fp8_in_shape(const struct gpu *gpu, const struct linear_spec *spec) {
+    return gpu_buffer_shape(&gpu->base, (struct buffer_spec){BUFFER_OPERAND, most_token_rows(&gpu->base),
                                                              packed_inputs(gpu, spec), OPERANDS_FP8, 0});
 }
 
-// The rounded input's scratch is not counted: it fits the memory that is kept in reserve.
+// The FP8 input's scratch memory is not counted: it fits in RESERVED_FOR_FP8.
 static size_t linear_size(const struct backend *backend, const struct linear_spec *spec) {
     return gpu_footprint(padded_weight_rows(spec->weight.rows) * packed_inputs((const struct gpu *)backend, spec) *
                          HALF_BYTES);
 }
 
-size_t gpu_packed_outputs(const struct linear_spec *spec) {
+static size_t packed_outputs(const struct linear_spec *spec) {
     return round_up(spec->weight.rows, spec->kind == LINEAR_GATED ? 2 * BLOCK_COLUMNS : BLOCK_COLUMNS);
 }
 
@@ -35,13 +42,13 @@ static struct packed_linear linear_shape(const struct gpu *gpu, const struct lin
     const size_t outputs = spec->weight.rows;
     return (struct packed_linear){
         .rotary = spec->rotary ? spec->rotary->view.data : NULL,
-        .outputs = (uint32_t)gpu_packed_outputs(spec),
+        .outputs = (uint32_t)packed_outputs(spec),
         .padded_rows = (uint32_t)padded_weight_rows(outputs),
         .inputs = (uint32_t)packed_inputs(gpu, spec),
         .epilogue = spec->kind == LINEAR_GATED                        ? EPILOGUE_GATED
                     : spec->kind == LINEAR_QKV && !spec->over_patches ? EPILOGUE_QKV
-                                                                      : EPILOGUE_STREAM,
-        .operands = is_narrow(gpu, spec) ? OPERANDS_FP8 : spec->operands,
+                                                                      : EPILOGUE_RESIDUAL,
+        .operands = is_fp8(gpu, spec) ? OPERANDS_FP8 : spec->operands,
         .activation = spec->activation,
         .adds = spec->kind == LINEAR_ADD,
         .normalizes = spec->norm.weight != NULL,
@@ -100,18 +107,18 @@ static bool pack(struct gpu *gpu, struct packed_linear packed, struct pack_sourc
          gpu_copy(gpu, &overflow, memory, sizeof overflow, error);
     cudaFree(memory);
     return ok &&
-           (!overflow || FAIL(error, ERROR_FILE, "it holds weights too large for the GPU's 16 bits; use --device cpu"));
+           (!overflow || FAIL(error, ERROR_FILE, "it holds weights too large for the GPU's 16 bits; use the CPU"));
 }
 
-static bool make_narrow(struct linear *linear, struct gpu *gpu, const struct linear_spec *spec, struct error *error) {
-    linear->narrowed = narrowed_shape(gpu, spec);
-    const size_t rows = linear->narrowed.padded_rows;
-    const size_t size = rows * linear->narrowed.width * HALF_BYTES;
-    if (!gpu_reserve(gpu, &gpu->narrow_scratch, size + rows * sizeof(float), error)) {
+static bool make_fp8(struct linear *linear, struct gpu *gpu, const struct linear_spec *spec, struct error *error) {
+    linear->fp8_in = fp8_in_shape(gpu, spec);
+    const size_t rows = linear->fp8_in.padded_rows;
+    const size_t size = rows * linear->fp8_in.width * HALF_BYTES;
+    if (!gpu_reserve(gpu, &gpu->fp8_scratch, size + rows * sizeof(float), error)) {
         return false;
     }
-    linear->narrowed.halves = gpu->narrow_scratch.memory;
-    linear->row_scales = (float *)((char *)linear->narrowed.halves + size);
+    linear->fp8_in.halves = gpu->fp8_scratch.memory;
+    linear->row_scales = (float *)((char *)linear->fp8_in.halves + size);
     linear->view.scales = gpu_allocate(gpu, linear->view.padded_rows * sizeof(float), false, error);
     return linear->view.scales != NULL;
 }
@@ -130,14 +137,80 @@ static struct linear *create_linear(struct backend *backend, const struct linear
     const bool ok =
         (packed->weights =
              gpu_allocate(gpu, (size_t)packed->padded_rows * packed->inputs * HALF_BYTES, false, error)) &&
-        (!is_narrow(gpu, spec) || make_narrow(linear, gpu, spec, error)) &&
+        (!is_fp8(gpu, spec) || make_fp8(linear, gpu, spec, error)) &&
         (!has_bias || (packed->bias = gpu_allocate(gpu, packed->padded_rows * sizeof(float), false, error))) &&
         gpu_upload_vector(&source.bias, gpu, spec->bias, error) &&
         gpu_upload_norm(&source.norm, gpu, spec->norm, error) && pack(gpu, *packed, source, &spec->weight, error);
     return ok ? linear : NULL;
 }
 
+static size_t padded_inputs(const struct linear_spec *spec) {
+    return round_up(spec->weight.columns, BLOCK_COLUMNS);
+}
+
+static struct activations base_out_shape(const struct backend *backend, const struct linear_spec *spec) {
+    const enum buffer_rows rows = spec->over_patches ? ROWS_PATCHES : most_token_rows(backend);
+    return gpu_buffer_shape(backend,
+                            (struct buffer_spec){BUFFER_OPERAND, rows, packed_outputs(spec), spec->operands, 0});
+}
+
+static size_t scratch_size(struct activations base_out, size_t rank) {
+    return base_out.padded_rows * ((size_t)base_out.width * HALF_BYTES + rank * sizeof(float));
+}
+
+// Scratch memory counts twice, because outgrown scratch stays allocated for the earlier adapters.
+static struct lora_size lora_size(const struct backend *backend, const struct linear_spec *spec) {
+    const size_t rank = matrix_rank(&spec->weight);
+    return (struct lora_size){rank * (padded_inputs(spec) + packed_outputs(spec)) * sizeof(float),
+                              2 * scratch_size(base_out_shape(backend, spec), rank)};
+}
+
+static size_t packed_place(const struct linear_spec *spec, size_t row) {
+    const size_t half = spec->weight.rows / 2;
+    return spec->kind == LINEAR_GATED ? (row % half / GATED_RUN * 2 + row / half) * GATED_RUN + row % half % GATED_RUN
+                                      : row;
+}
+
+static bool upload_adapters(struct device_lora *lora, struct gpu *gpu, const struct linear_spec *spec,
+                            struct error *error) {
+    const size_t size = lora_size(&gpu->base, spec).own;
+    float *a = calloc(size, 1);
+    if (!a) {
+        return FAIL_MEMORY(error);
+    }
+    const size_t a_count = lora->rank * padded_inputs(spec);
+    matrix_read_lora_a(a, padded_inputs(spec), &spec->weight);
+    for (size_t row = 0; row < spec->weight.rows; row++) {
+        matrix_read_lora_b(a + a_count + packed_place(spec, row), packed_outputs(spec), &spec->weight, row);
+    }
+    lora->a = gpu_upload(gpu, a, size, error);
+    lora->b = lora->a ? lora->a + a_count : NULL;
+    free(a);
+    return lora->a != NULL;
+}
+
+static struct linear *create_lora_linear(struct backend *backend, const struct linear *base,
+                                         const struct linear_spec *spec, struct error *error) {
+    struct gpu *gpu = gpu_of(backend);
+    struct linear *linear = gpu_new_object(gpu, sizeof *linear, error);
+    struct device_lora lora = {.rank = (uint32_t)matrix_rank(&spec->weight),
+                               .inputs = (uint32_t)spec->weight.columns,
+                               .stride = (uint32_t)padded_inputs(spec),
+                               .base_out = base_out_shape(backend, spec)};
+    if (!linear || !gpu_reserve(gpu, &gpu->lora_scratch, scratch_size(lora.base_out, lora.rank), error) ||
+        !gpu_upload_norm(&lora.norm, gpu, spec->norm, error) || !upload_adapters(&lora, gpu, spec, error)) {
+        return NULL;
+    }
+    lora.base_out.halves = gpu->lora_scratch.memory;
+    lora.reduced = (float *)((char *)lora.base_out.halves + scratch_size(lora.base_out, 0));
+    *linear = *base;
+    linear->lora = lora;
+    return linear;
+}
+
 void gpu_add_linear_ops(struct backend_ops *ops) {
+    ops->lora_size = lora_size;
+    ops->create_lora_linear = create_lora_linear;
     ops->linear_size = linear_size;
     ops->create_linear = create_linear;
 }

@@ -1,4 +1,4 @@
-// A decoder's mixers, each with its pool.
+// Creates a decoder's mixers, each with its layer's pool of KV blocks or of recurrent states.
 #include "backends/cuda/gpu.h"
 
 static bool mixer_size(struct mixer_size *size, const struct backend *backend, const struct mixer_spec *spec,
@@ -6,19 +6,18 @@ static bool mixer_size(struct mixer_size *size, const struct backend *backend, c
     if (spec->kind == MIXER_DELTA) {
         *size = delta_size(spec->heads, spec->key_heads, backend->capacity);
         return spec->head_size == DELTA_HEAD_SIZE ||
-               FAIL(error, ERROR_FILE, "%s cannot run DeltaNet heads of %zu (supported: %d); use --device cpu",
+               FAIL(error, ERROR_FILE, "%s cannot run DeltaNet heads of %zu (supported: %d); use the CPU",
                     backend->description, spec->head_size, DELTA_HEAD_SIZE);
     }
     if (spec->kind == MIXER_CONVOLUTION) {
-        *size = (struct mixer_size){.each_in_pool = convolution_slot_size(spec->head_size)};
+        *size = (struct mixer_size){.each_in_pool = convolution_state_size(spec->head_size)};
         return true;
     }
     const size_t supported = spec->is_ungated ? HEAD_SIZE : PAGED_HEAD_SIZE;
-    *size = (struct mixer_size){.each_in_pool = page_size(spec->key_heads, spec->head_size)};
+    *size = (struct mixer_size){.each_in_pool = kv_block_size(spec->key_heads, spec->head_size)};
     return (spec->head_size == supported && spec->rotary_size == PAGED_ROTARY_SIZE) ||
            FAIL(error, ERROR_FILE,
-                "%s cannot run attention heads of %zu with %zu values rotated (supported: %zu with %d); use --device "
-                "cpu",
+                "%s cannot run attention heads of %zu with %zu values rotated (supported: %zu with %d); use the CPU",
                 backend->description, spec->head_size, spec->rotary_size, supported, PAGED_ROTARY_SIZE);
 }
 

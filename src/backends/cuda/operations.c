@@ -1,8 +1,8 @@
-// The operations of a forward pass. Each queues its kernels.
+// The operations of a forward pass, each of which queues its kernels on the CUDA stream.
 #include "backends/cuda/gpu.h"
 #include "base/numbers.h"
 
-// A question has a few options among a hundred or so tokens.
+// These guesses size the grids: a question has a few options among a hundred or so tokens.
 enum { TOKENS_PER_READ = 32, LEAST_READS = 16, PICKS_PER_READ = 8 };
 
 // The first kernel of a pass does not overlap the batch's upload, so every kernel may read the batch at once.
@@ -45,12 +45,12 @@ static void normalize(struct backend *backend, struct buffer *out, const struct 
           launch_normalize(out->view, in->view, norm->view, view_of(by_tag), gpu->batch.tags, next_launch(gpu, out)));
 }
 
-// What kernels.h says that each family lacks.
-static bool has_kernel(const struct product *product) {
-    const struct packed_linear *linear = &product->linear;
+// Returns false for the combinations that are not compiled, which kernels.h lists beside the tiling sets.
+static bool has_kernel(const struct gemm *gemm) {
+    const struct packed_linear *linear = &gemm->linear;
     const enum activation activation = linear->activation;
     const enum operand_type operands = linear->operands == OPERANDS_FP8 ? OPERANDS_BF16 : linear->operands;
-    if (product->in.operands != operands || product->out.operands != operands) {
+    if (gemm->in.operands != operands || gemm->out.operands != operands) {
         return false;
     }
     if (linear->operands == OPERANDS_FP16) {
@@ -60,33 +60,33 @@ static bool has_kernel(const struct product *product) {
            (activation != ACTIVATION_RELU && linear->epilogue == EPILOGUE_OPERAND);
 }
 
-static void multiply(struct gpu *gpu, struct product product, const struct linear *matrix, enum buffer_rows rows) {
-    QUEUE(gpu, "a product", has_kernel(&product) ? cudaSuccess : cudaErrorInvalidValue);
-    if (product.linear.operands == OPERANDS_FP8) {
-        const struct activations in = product.in;
-        product.in = matrix->narrowed;
-        QUEUE(gpu, "a rounding to FP8", launch_narrow(&product, in, gpu_next_launch(gpu, rows)));
+static void queue_gemm(struct gpu *gpu, struct gemm gemm, const struct linear *matrix, enum buffer_rows rows) {
+    QUEUE(gpu, "a GEMM", has_kernel(&gemm) ? cudaSuccess : cudaErrorInvalidValue);
+    if (gemm.linear.operands == OPERANDS_FP8) {
+        const struct activations in = gemm.in;
+        gemm.in = matrix->fp8_in;
+        QUEUE(gpu, "a rounding to FP8", launch_quantize(&gemm, in, gpu_next_launch(gpu, rows)));
     }
     const struct launch launch = gpu_next_launch(gpu, rows);
-    QUEUE(gpu, "a product", gpu->choose_tiling(gpu, &product.linear, launch.rows)->launch(&product, launch));
+    QUEUE(gpu, "a GEMM", gpu->choose_tiling(gpu, &gemm.linear, launch.rows)->launch(&gemm, launch));
 }
 
 static void linear(struct backend *backend, struct buffer *out, const struct buffer *in, const struct linear *matrix) {
     struct gpu *gpu = gpu_of(backend);
-    struct product product = {out->view, in->view, matrix->view, gpu->batch.positions, matrix->row_scales};
-    if (product.linear.epilogue == EPILOGUE_STREAM && out->spec.kind != BUFFER_RESIDUAL) {
-        product.linear.epilogue = EPILOGUE_OPERAND;
+    struct gemm gemm = {out->view, in->view, matrix->view, gpu->batch.positions, matrix->row_scales};
+    if (gemm.linear.epilogue == EPILOGUE_RESIDUAL && out->spec.kind != BUFFER_RESIDUAL) {
+        gemm.linear.epilogue = EPILOGUE_OPERAND;
     }
-    if (matrix->branch.rank == 0) {
-        multiply(gpu, product, matrix, out->spec.rows);
+    if (matrix->lora.rank == 0) {
+        queue_gemm(gpu, gemm, matrix, out->spec.rows);
     } else {
-        struct product base = product;
-        base.out = matrix->branch.unbranched;
+        struct gemm base = gemm;
+        base.out = matrix->lora.base_out;
         base.out.row_count = out->view.row_count;
         base.linear.epilogue = EPILOGUE_OPERAND;
         base.linear.activation = ACTIVATION_NONE;
-        multiply(gpu, base, matrix, out->spec.rows);
-        QUEUE(gpu, "an adapter", launch_branch(&product, &matrix->branch, next_launch(gpu, out)));
+        queue_gemm(gpu, base, matrix, out->spec.rows);
+        QUEUE(gpu, "an adapter", launch_lora(&gemm, &matrix->lora, next_launch(gpu, out)));
     }
     if (matrix->patch_rotary) {
         QUEUE(gpu, "a rotation",
@@ -148,13 +148,13 @@ static void log_sum(struct backend *backend, struct buffer *out, const struct bu
           launch_log_sum(out->view, in->view, (uint32_t)count, adds, launch_for_picks(gpu, in)));
 }
 
-static void copy_out(struct backend *backend, const struct buffer *const *streams, size_t count) {
+static void copy_out(struct backend *backend, const struct buffer *const *buffers, size_t count) {
     struct gpu *gpu = gpu_of(backend);
-    struct copied_streams copied = {.count = (uint32_t)count};
+    struct copied_buffers copied = {.count = (uint32_t)count};
     for (size_t i = 0; i < count; i++) {
-        copied.streams[i] = streams[i]->view;
+        copied.buffers[i] = buffers[i]->view;
     }
-    QUEUE(gpu, "a copy of vectors", launch_copy_out(&copied, gpu->batch, launch_for_picks(gpu, streams[0])));
+    QUEUE(gpu, "a copy of vectors", launch_copy_out(&copied, gpu->batch, launch_for_picks(gpu, buffers[0])));
 }
 
 void gpu_add_operations(struct backend_ops *ops) {

@@ -13,7 +13,7 @@ enum part {
     PART_QUERY_TILES,
     PART_CHUNKS,
     PART_TREES,
-    PART_PAGES,
+    PART_BLOCKS,
     PART_PLACES,
     PART_FEATURES,
     PART_RANGES
@@ -31,7 +31,7 @@ static void size_parts(size_t bytes[UPLOAD_PARTS], struct batch_size size, size_
     bytes[PART_QUERY_TILES] = query_tiles * sizeof(struct query_tile);
     bytes[PART_CHUNKS] = size.chunks * sizeof(struct chunk);
     bytes[PART_TREES] = size.trees ? (size.trees + 1) * sizeof(uint32_t) : 0;
-    bytes[PART_PAGES] = size.blocks * sizeof(uint32_t);
+    bytes[PART_BLOCKS] = size.blocks * sizeof(uint32_t);
 }
 
 static struct device_batch parts_of(const struct gpu *gpu, char *memory) {
@@ -46,7 +46,7 @@ static struct device_batch parts_of(const struct gpu *gpu, char *memory) {
         .query_tiles = (struct query_tile *)(memory + at[PART_QUERY_TILES]),
         .chunks = (struct chunk *)(memory + at[PART_CHUNKS]),
         .tree_starts = (uint32_t *)(memory + at[PART_TREES]),
-        .block_table = (uint32_t *)(memory + at[PART_PAGES]),
+        .block_table = (uint32_t *)(memory + at[PART_BLOCKS]),
         .places = (struct grid_place *)(memory + at[PART_PLACES]),
         .features = (int32_t *)(memory + at[PART_FEATURES]),
         .ranges = (struct read_range *)(memory + at[PART_RANGES]),
@@ -67,7 +67,7 @@ bool gpu_open_passes(struct gpu *gpu, struct error *error) {
     }
     gpu->batch = parts_of(gpu, gpu->batch_memory);
     for (size_t i = 0; i < GPU_PIPELINE_DEPTH; i++) {
-        struct slot *slot = &gpu->slots[i];
+        struct pass_slot *slot = &gpu->slots[i];
         void *pinned;
         if (!gpu_check(gpu, cudaHostAlloc(&pinned, size + capacity.picks * sizeof(float), cudaHostAllocMapped),
                        "pinning host memory", error)) {
@@ -83,10 +83,10 @@ bool gpu_open_passes(struct gpu *gpu, struct error *error) {
 }
 
 void gpu_close_passes(struct gpu *gpu) {
-    for (const struct recording *recording = gpu->recordings; recording; recording = recording->older) {
+    for (const struct graph_set *graph_set = gpu->graph_sets; graph_set; graph_set = graph_set->older) {
         for (size_t bucket = 0; bucket < BUCKET_COUNT; bucket++) {
-            if (recording->graphs[bucket]) {
-                cudaGraphExecDestroy(recording->graphs[bucket]);
+            if (graph_set->graphs[bucket]) {
+                cudaGraphExecDestroy(graph_set->graphs[bucket]);
             }
         }
     }
@@ -103,7 +103,7 @@ static bool allow_pieces(struct backend *backend, struct error *error) {
     struct gpu *gpu = gpu_of(backend);
     const size_t size = min_size(backend->capacity.picks, SEGMENT_MAX_PIECES) * PIECE_VALUES * sizeof(float);
     bool ok = gpu_enter(gpu, error);
-    for (struct slot *slot = gpu->slots; ok && slot < gpu->slots + GPU_PIPELINE_DEPTH; slot++) {
+    for (struct pass_slot *slot = gpu->slots; ok && slot < gpu->slots + GPU_PIPELINE_DEPTH; slot++) {
         void *pinned = slot->pieces;
         ok = pinned || gpu_check(gpu, cudaHostAlloc(&pinned, size, cudaHostAllocMapped), "pinning host memory", error);
         slot->pieces = ok ? pinned : NULL;
@@ -111,7 +111,7 @@ static bool allow_pieces(struct backend *backend, struct error *error) {
     return ok;
 }
 
-static cudaError_t write_header(struct batch_header *header, struct gpu *gpu, struct slot *slot,
+static cudaError_t write_header(struct batch_header *header, struct gpu *gpu, struct pass_slot *slot,
                                 const struct pass *pass, uint32_t query_tiles) {
     const struct batch_size size = pass->batch->size;
     *header = (struct batch_header){.picks = size.picks,
@@ -125,11 +125,11 @@ static cudaError_t write_header(struct batch_header *header, struct gpu *gpu, st
     }
     slot->results = header->logits;
     slot->logit_count = (size_t)size.picks * header->pick_size;
-    slot->logits[0] = 0; // an image's verdict, unless a kernel finds a fault
+    slot->logits[0] = 0; // keep_features makes it NaN if an image's features are not finite
     return pass->batch->image ? gpu_upload_image(&header->image, gpu, pass->batch->image) : cudaSuccess;
 }
 
-static cudaError_t upload_batch(struct gpu *gpu, struct slot *slot, const struct pass *pass) {
+static cudaError_t upload_batch(struct gpu *gpu, struct pass_slot *slot, const struct pass *pass) {
     const struct batch *batch = pass->batch;
     const struct device_batch host = parts_of(gpu, slot->batch);
     uint32_t query_tiles = 0;
@@ -145,7 +145,7 @@ static cudaError_t upload_batch(struct gpu *gpu, struct slot *slot, const struct
     const void *sources[UPLOAD_PARTS] = {
         [PART_IDS] = batch->ids,           [PART_POSITIONS] = batch->positions, [PART_TAGS] = batch->tags,
         [PART_READS] = batch->reads,       [PART_PICKS] = batch->picks,         [PART_CHUNKS] = batch->chunks,
-        [PART_TREES] = batch->tree_starts, [PART_PAGES] = batch->block_table,   [PART_PLACES] = batch->places,
+        [PART_TREES] = batch->tree_starts, [PART_BLOCKS] = batch->block_table,  [PART_PLACES] = batch->places,
         [PART_FEATURES] = batch->features, [PART_RANGES] = batch->ranges};
     size_t bytes[UPLOAD_PARTS];
     size_parts(bytes, batch->size, query_tiles);
@@ -160,7 +160,7 @@ static cudaError_t upload_batch(struct gpu *gpu, struct slot *slot, const struct
     return status == cudaSuccess ? launch_upload(upload, gpu->stream) : status;
 }
 
-// A pass on a GPU is over too soon to be worth abandoning.
+// The forward function gets no way to cancel, because a pass on a GPU is over too soon for that to pay.
 static cudaError_t queue_operations(struct gpu *gpu, forward_function *forward, const void *net, size_t bucket) {
     gpu->bucket_tokens = bucket_tokens(bucket);
     gpu->launches = 0;
@@ -186,40 +186,40 @@ cudaGraphExec_t gpu_capture(struct gpu *gpu, forward_function *forward, const vo
     return executable;
 }
 
-// A graph's first launch is slow, so each is launched once here, on a batch of no rows.
-static bool record(struct backend *backend, forward_function *forward, const void *net, size_t most_rows,
-                   struct error *error) {
+// Captures a graph for each bucket. A graph's first launch is slow, so each is launched once here, on an empty batch.
+static bool capture_graphs(struct backend *backend, forward_function *forward, const void *net, size_t most_rows,
+                           struct error *error) {
     struct gpu *gpu = gpu_of(backend);
-    struct recording *recording = ARENA_NEW(&gpu->arena, struct recording, 1);
-    if (!recording) {
+    struct graph_set *graph_set = ARENA_NEW(&gpu->arena, struct graph_set, 1);
+    if (!graph_set) {
         return FAIL_MEMORY(error);
     }
-    *recording = (struct recording){.older = gpu->recordings, .forward = forward, .net = net};
-    gpu->recordings = recording;
+    *graph_set = (struct graph_set){.older = gpu->graph_sets, .forward = forward, .net = net};
+    gpu->graph_sets = graph_set;
     bool ok = gpu_enter(gpu, error) &&
               gpu_check(gpu, upload_batch(gpu, &gpu->slots[0], &(struct pass){.batch = &(struct batch){.image = NULL}}),
                         "uploading a batch", error);
     for (size_t bucket = 0; ok && bucket <= bucket_of(most_rows); bucket++) {
-        cudaGraphExec_t graph = recording->graphs[bucket] = gpu_capture(gpu, forward, net, bucket);
+        cudaGraphExec_t graph = graph_set->graphs[bucket] = gpu_capture(gpu, forward, net, bucket);
         ok = !graph || gpu_check(gpu, cudaGraphLaunch(graph, gpu->stream), "launching a graph", error);
     }
     return ok && gpu_check(gpu, cudaStreamSynchronize(gpu->stream), "warming the graphs up", error);
 }
 
 static bool prepare(struct backend *backend, forward_function *forward, const void *net, struct error *error) {
-    return record(backend, forward, net, backend->capacity.tokens, error);
+    return capture_graphs(backend, forward, net, backend->capacity.tokens, error);
 }
 
 static bool prepare_vision(struct backend *backend, forward_function *forward, const void *net, struct error *error) {
-    return record(backend, forward, net, count_rows(backend->capacity, ROWS_PATCHES), error);
+    return capture_graphs(backend, forward, net, count_rows(backend->capacity, ROWS_PATCHES), error);
 }
 
-struct recording *gpu_recording_of(const struct gpu *gpu, const struct pass *pass) {
-    struct recording *recording = gpu->recordings;
-    while (recording && (recording->forward != pass->forward || recording->net != pass->net)) {
-        recording = recording->older;
+struct graph_set *gpu_graphs_of(const struct gpu *gpu, const struct pass *pass) {
+    struct graph_set *graph_set = gpu->graph_sets;
+    while (graph_set && (graph_set->forward != pass->forward || graph_set->net != pass->net)) {
+        graph_set = graph_set->older;
     }
-    return recording;
+    return graph_set;
 }
 
 size_t gpu_bucket_of(const struct batch *batch) {
@@ -228,9 +228,9 @@ size_t gpu_bucket_of(const struct batch *batch) {
 
 static bool queue_pass(struct gpu *gpu, const struct pass *pass, struct error *error) {
     const size_t bucket = gpu_bucket_of(pass->batch);
-    const struct recording *recording = gpu_recording_of(gpu, pass);
-    if (recording && recording->graphs[bucket]) {
-        return gpu_check(gpu, cudaGraphLaunch(recording->graphs[bucket], gpu->stream), "launching a graph", error);
+    const struct graph_set *graph_set = gpu_graphs_of(gpu, pass);
+    if (graph_set && graph_set->graphs[bucket]) {
+        return gpu_check(gpu, cudaGraphLaunch(graph_set->graphs[bucket], gpu->stream), "launching a graph", error);
     }
     gpu->host_batch = pass->batch;
     const cudaError_t status = queue_operations(gpu, pass->forward, pass->net, bucket);
@@ -240,7 +240,7 @@ static bool queue_pass(struct gpu *gpu, const struct pass *pass, struct error *e
 
 static bool start(struct backend *backend, const struct pass *pass, struct error *error) {
     struct gpu *gpu = gpu_of(backend);
-    struct slot *slot = &gpu->slots[(gpu->oldest_slot + gpu->open_slots) % GPU_PIPELINE_DEPTH];
+    struct pass_slot *slot = &gpu->slots[(gpu->oldest_slot + gpu->open_slots) % GPU_PIPELINE_DEPTH];
     const bool ok = gpu_enter(gpu, error) &&
                     gpu_check(gpu, upload_batch(gpu, slot, pass), "uploading a batch", error) &&
                     queue_pass(gpu, pass, error) &&
@@ -256,7 +256,7 @@ static bool is_done(struct backend *backend) {
 
 static bool finish(struct backend *backend, float *logits, struct error *error) {
     struct gpu *gpu = gpu_of(backend);
-    const struct slot *slot = &gpu->slots[gpu->oldest_slot];
+    const struct pass_slot *slot = &gpu->slots[gpu->oldest_slot];
     gpu->oldest_slot = (gpu->oldest_slot + 1) % GPU_PIPELINE_DEPTH;
     gpu->open_slots--;
     if (!gpu_check(gpu, cudaEventSynchronize(slot->done), "running a pass", error)) {

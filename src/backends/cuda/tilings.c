@@ -1,36 +1,36 @@
-// Picks a product's tiling by a rough model of its time, in cycles.
+// Picks a GEMM's tiling by a rough model of its time, in cycles.
 #include <math.h>
 
 #include "backends/cuda/gpu.h"
 #include "base/numbers.h"
 
-// Fitted to bench/gpu_tilings.c on an H200. A step is 64 inputs of one tile.
-static const double products_per_cycle = 32;   // of whole steps, on one multiprocessor's tensor cores
-static const double cycles_per_line = 2.4;     // from L2
-static const double shared_fetch_gain = 1.2;   // in a cluster
-static const double least_step_cycles = 130;   // barriers and copies take this long to issue
-static const double stream_store_cycles = 0.4; // for each output: the residual, its copy and its sums
+// These constants are fitted to bench/gpu_tilings.c on an H200. A step is 64 inputs of one tile.
+static const double outputs_per_cycle = 32;      // of whole steps, on one multiprocessor's tensor cores
+static const double cycles_per_line = 2.4;       // from L2
+static const double shared_fetch_gain = 1.2;     // in a cluster
+static const double least_step_cycles = 130;     // barriers and copies take this long to issue
+static const double residual_store_cycles = 0.4; // for each output: the residual, its copy and its sums
 static const double operand_store_cycles = 0.15;
 
 double gpu_predict_cycles(const struct gpu *gpu, const struct tiling *tiling, const struct packed_linear *linear,
                           size_t rows) {
     const size_t down = round_up(divide_up(rows, tiling->rows), tiling->cluster);
     const double rounds = (double)divide_up(down * divide_up(linear->outputs, tiling->columns), gpu->multiprocessors);
-    const double multiply = (double)max_size(tiling->rows, 64) * tiling->columns / products_per_cycle;
+    const double multiply = (double)max_size(tiling->rows, 64) * tiling->columns / outputs_per_cycle;
     const double fetch =
         (tiling->rows + tiling->columns) * cycles_per_line / (tiling->cluster > 1 ? shared_fetch_gain : 1);
     const double loop = fmax(fmax(multiply, fetch), least_step_cycles) * linear->inputs / BLOCK_COLUMNS;
     const double store = tiling->rows * tiling->columns *
-                         (linear->epilogue == EPILOGUE_STREAM ? stream_store_cycles : operand_store_cycles);
-    // Taking turns hides every store but the last, which has only one warpgroup to do it.
-    return rounds * loop + (tiling->takes_turns ? 1.85 : rounds) * store;
+                         (linear->epilogue == EPILOGUE_RESIDUAL ? residual_store_cycles : operand_store_cycles);
+    // Ping-pong hides every store but the last, which has only one warpgroup to do it.
+    return rounds * loop + (tiling->is_pingpong ? 1.85 : rounds) * store;
 }
 
 const struct tiling *gpu_fastest_tiling(const struct gpu *gpu, const struct packed_linear *linear, size_t rows) {
     const struct tiling *fastest = NULL;
     double least = INFINITY;
-    for (size_t i = 0; i < gpu->families[linear->operands].count; i++) {
-        const struct tiling *tiling = &gpu->families[linear->operands].tilings[i];
+    for (size_t i = 0; i < gpu->tilings[linear->operands].count; i++) {
+        const struct tiling *tiling = &gpu->tilings[linear->operands].tilings[i];
         const double cycles = gpu_predict_cycles(gpu, tiling, linear, rows);
         if (cycles < least) {
             fastest = tiling;

@@ -1,4 +1,4 @@
-// Hopper's barriers, bulk copies and warpgroup products. Copies and products happen only when they are waited for, so
+// Hopper's barriers, bulk copies and wgmma. Copies and MMAs happen only when they are waited for, so
 // a stage that is handed back too early gives NaN.
 #include "backends/cuda/kernels/hopper.cuh"
 
@@ -39,7 +39,7 @@ void start_copy(thread_block *block, uint32_t to, const void *from, uint32_t byt
 // Eight values, through a descriptor of lines swizzled by 128 bytes. The swizzle is of the address's own bits.
 const char *find_piece(uint64_t descriptor, unsigned line, unsigned piece) {
     if (descriptor >> 62 != 1) {
-        refuse("a product's operand has a layout that the emulator does not know");
+        refuse("a wgmma's operand has a layout that the emulator does not know");
     }
     const uint32_t start = (descriptor & 0x3FFF) * 16;
     const uint32_t next_block = (descriptor >> 16 & 0x3FFF) * 16;
@@ -68,57 +68,57 @@ template <unsigned COUNT> void widen_fp8(uint16_t (&rows)[COUNT][16], unsigned p
     }
 }
 
-void run_part(const pending_product &product, unsigned part) {
+void run_part(const pending_mma &mma, unsigned part) {
     uint16_t left[16][16];
     float wide_left[16][16];
-    if (product.fragments[0]) {
-        read_fragments(left, product.fragments);
+    if (mma.fragments[0]) {
+        read_fragments(left, mma.fragments);
     } else {
-        read_rows(left, product.left, threadIdx.x / LANES % 4 * 16);
+        read_rows(left, mma.left, threadIdx.x / LANES % 4 * 16);
     }
-    if (product.is_fp8) {
+    if (mma.is_fp8) {
         widen_fp8(left, part);
     }
-    widen_rows(wide_left, left, product.is_bf16);
-    for (unsigned column = 0; column < product.columns; column += 8) {
+    widen_rows(wide_left, left, mma.is_bf16);
+    for (unsigned column = 0; column < mma.columns; column += 8) {
         __m256 wide_right[16];
-        if (product.is_transposed) {
+        if (mma.is_transposed) {
             for (unsigned k = 0; k < 16; k++) {
-                wide_right[k] = widen_eight(find_piece(product.right, k, column / 8), product.is_bf16);
+                wide_right[k] = widen_eight(find_piece(mma.right, k, column / 8), mma.is_bf16);
             }
         } else {
             uint16_t right[8][16];
-            read_rows(right, product.right, column);
-            if (product.is_fp8) {
+            read_rows(right, mma.right, column);
+            if (mma.is_fp8) {
                 widen_fp8(right, part);
             }
-            widen_transposed(wide_right, right, product.is_bf16);
+            widen_transposed(wide_right, right, mma.is_bf16);
         }
-        add_product(product.sums, column / 2, wide_left, wide_right);
+        add_mma(mma.sums, column / 2, wide_left, wide_right);
     }
 }
 
-void run_product(const pending_product &product) {
-    for (unsigned lane = 0; lane < LANES && !product.adds; lane++) {
-        memset(product.sums[lane], 0, product.columns / 2 * sizeof(float));
+void run_mma(const pending_mma &mma) {
+    for (unsigned lane = 0; lane < LANES && !mma.adds; lane++) {
+        memset(mma.sums[lane], 0, mma.columns / 2 * sizeof(float));
     }
-    for (unsigned part = 0; part < (product.is_fp8 ? 2 : 1); part++) {
-        run_part(product, part);
+    for (unsigned part = 0; part < (mma.is_fp8 ? 2 : 1); part++) {
+        run_part(mma, part);
     }
 }
 
 // Each lane gives its own sums and fragment as the first lane's.
-void queue(pending_product mine) {
+void queue(pending_mma mine) {
     with_warp(
         [](void **operands) {
-            pending_product **lanes = (pending_product **)operands;
-            pending_product product = *lanes[0];
-            product.group = me->warp->product_groups;
+            pending_mma **lanes = (pending_mma **)operands;
+            pending_mma mma = *lanes[0];
+            mma.group = me->warp->mma_groups;
             for (unsigned lane = 0; lane < LANES; lane++) {
-                product.sums[lane] = lanes[lane]->sums[0];
-                product.fragments[lane] = lanes[lane]->fragments[0];
+                mma.sums[lane] = lanes[lane]->sums[0];
+                mma.fragments[lane] = lanes[lane]->fragments[0];
             }
-            me->warp->products.push_back(product);
+            me->warp->mmas.push_back(mma);
         },
         &mine);
 }
@@ -184,27 +184,26 @@ void store_fragment(uint32_t address, const fragment &f) {
     }
 }
 
-void queue_product(operand_type type, float *sums, unsigned columns, uint64_t left, uint64_t right) {
+void queue_mma(operand_type type, float *sums, unsigned columns, uint64_t left, uint64_t right) {
     queue({{sums}, {}, left, right, columns, type == OPERANDS_BF16, type == OPERANDS_FP8, false, true, 0});
 }
 
-void queue_fragment_product(float *sums, unsigned columns, const fragment &left, uint64_t right, bool is_transposed,
-                            bool adds) {
+void queue_fragment_mma(float *sums, unsigned columns, const fragment &left, uint64_t right, bool is_transposed,
+                        bool adds) {
     queue({{sums}, {left.at}, 0, right, columns, false, false, is_transposed, adds, 0});
 }
 
-void products_commit() {
-    with_warp([](void **) { me->warp->product_groups++; }, nullptr);
+void wgmma_commit() {
+    with_warp([](void **) { me->warp->mma_groups++; }, nullptr);
 }
 
-void finish_products(unsigned pending_groups) {
+void finish_mmas(unsigned pending_groups) {
     with_warp(
         [](void **operands) {
             lane_set &warp = *me->warp;
             const unsigned pending = *(unsigned *)operands[0];
-            for (; !warp.products.empty() && warp.products.front().group + pending < warp.product_groups;
-                 warp.products.pop_front()) {
-                run_product(warp.products.front());
+            for (; !warp.mmas.empty() && warp.mmas.front().group + pending < warp.mma_groups; warp.mmas.pop_front()) {
+                run_mma(warp.mmas.front());
             }
         },
         &pending_groups);

@@ -62,7 +62,7 @@ void multiply(void **operands) {
     for (unsigned half = 0; half < 2; half++) {
         __m256 wide_right[16];
         widen_transposed(wide_right, right[half], lanes[0]->is_bf16);
-        add_product(sums, 4 * half, wide_left, wide_right);
+        add_mma(sums, 4 * half, wide_left, wide_right);
     }
 }
 

@@ -1,4 +1,4 @@
-// The arithmetic that both kinds of product share. Terms are added in order, in FP32.
+// The arithmetic that mma and wgmma share. Terms are added in order, in FP32.
 #pragma once
 
 #include <immintrin.h>
@@ -14,7 +14,7 @@ inline __m256 widen_eight(const void *halves, bool is_bf16) {
 
 // Adds left [16, 16] * right^T to eight columns of a result, of which lane 4 r + q holds columns 2 q and 2 q + 1 of row
 // r at `first`, and those of row r + 8 after them. right[k] has input k of the eight columns.
-inline void add_product(float *const *sums, unsigned first, const float (&left)[16][16], const __m256 (&right)[16]) {
+inline void add_mma(float *const *sums, unsigned first, const float (&left)[16][16], const __m256 (&right)[16]) {
     for (unsigned half = 0; half < 2; half++) {
         __m256 totals[8];
         for (unsigned row = 0; row < 8; row++) {
@@ -44,7 +44,7 @@ inline void read_fragments(uint16_t (&left)[16][16], const uint32_t *const *lane
     }
 }
 
-// From eight rows of 16 values.
+// Reads eight rows of 16 values.
 inline void widen_transposed(__m256 (&out)[16], const uint16_t (&rows)[8][16], bool is_bf16) {
     uint16_t columns[16][8];
     for (unsigned k = 0; k < 16; k++) {

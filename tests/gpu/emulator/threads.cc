@@ -108,7 +108,7 @@ void wait_at(unsigned barrier) {
 void start_thread() {
     machine &m = *running;
     (*m.kernel)();
-    if (me->warp->arrived || !me->warp->products.empty()) {
+    if (me->warp->arrived || !me->warp->mmas.empty()) {
         refuse("a lane ended in the middle of its warp's work");
     }
     me->warp->alive &= ~(1U << my_lane());

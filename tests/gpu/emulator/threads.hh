@@ -32,7 +32,7 @@ struct pending_copy {
     unsigned group;
 };
 
-struct pending_product {
+struct pending_mma {
     float *sums[LANES];
     const uint32_t *fragments[LANES]; // of a left operand in registers, or NULL
     uint64_t left;
@@ -51,8 +51,8 @@ struct lane_set {
     uint32_t arrived;
     const void *instruction; // that those wait at
     void *operands[LANES];
-    std::deque<pending_product> products;
-    unsigned product_groups;
+    std::deque<pending_mma> mmas;
+    unsigned mma_groups;
 };
 
 struct transaction_barrier {
@@ -82,10 +82,10 @@ struct thread {
 
 extern thread_local thread *me;
 
-// False if a thread touched memory that it does not own.
+// Returns false if a thread touched memory that it does not own.
 bool run_grid(const grid_shape &shape, const std::function<void()> &kernel);
 
-// For what no kernel may do. It ends the process.
+// Ends the process, because a kernel has done what none may.
 [[noreturn]] void refuse(const char *what);
 
 // Waits for the warp. The last lane to come calls `instruction` with every lane's operands.

@@ -1,6 +1,7 @@
-// Flash attention at head size 64. A block takes 64 queries of one head, 16 to a warp, through the keys in tiles of 64.
-// Tiles are counted from the segment's start, so its place in the batch changes nothing; those that the window hides
-// are skipped, and rows past the segment's end are read as zeros, so that a neighbour's NaN stays its own.
+// Flash attention within an encoder's segments: qkv [tokens, 3 * heads * 64] to out [tokens, heads * 64]. A block takes
+// 64 queries of one head, 16 to a warp, through the keys in tiles of 64. Tiles are counted from the segment's start, so
+// its place in the batch changes nothing. Tiles outside the window are skipped, and tokens past the segment's end are
+// read as zeros, so that a neighbour's NaN cannot spread.
 #include "backends/cuda/kernels/softmax.cuh"
 
 namespace {
@@ -24,28 +25,28 @@ __device__ void fetch_tile(uint32_t to, const activations &qkv, uint32_t block, 
 }
 
 __device__ void attend_to_tile(softmax_state<HEAD_SIZE> &state, const fragment (&queries)[4], uint32_t keys,
-                               int first_query, int first_key, int length, int reach) {
+                               int first_query, int first_key, int length, int window) {
     tile_scores scores = {};
 #pragma unroll
     for (int step = 0; step < 4; step++) {
 #pragma unroll
         for (int part = 0; part < 4; part++) {
-            warp_product(scores, part, queries[step], load_right(keys, 16 * part, step));
+            warp_mma(scores, part, queries[step], load_right(keys, 16 * part, step));
         }
     }
-    hide_unseen_keys(scores, first_query, first_key, length, reach);
+    hide_unseen_keys(scores, first_query, first_key, length, window);
     state.weigh(scores, LOG2_E / 8);
-    state.fade_sums();
+    state.rescale_sums();
     state.add_values(scores, keys + TILE_BYTES);
 }
 
 __device__ void attend_to_segment(const activations &out, const activations &qkv, const query_tile &work,
-                                  uint32_t reach, uint32_t shared) {
+                                  uint32_t window, uint32_t shared) {
     const uint32_t head = blockIdx.x;
     const uint32_t heads = gridDim.x;
-    const uint32_t first_tile = (work.first_query - min(work.first_query, reach)) / TILE;
+    const uint32_t first_tile = (work.first_query - min(work.first_query, window)) / TILE;
     const uint32_t tile_count =
-        min(work.first_query + TILE - 1 + reach, work.segment_length - 1) / TILE + 1 - first_tile;
+        min(work.first_query + TILE - 1 + window, work.segment_length - 1) / TILE + 1 - first_tile;
     const auto stage_of = [&](uint32_t i) { return shared + (1 + 2 * (i % STAGES)) * TILE_BYTES; };
     const auto fetch = [&](uint32_t i) {
         if (i < tile_count) {
@@ -74,7 +75,7 @@ __device__ void attend_to_segment(const activations &out, const activations &qkv
         }
         if (first_query < work.segment_length) {
             attend_to_tile(state, queries, stage_of(i), (int)first_query, (int)((first_tile + i) * TILE),
-                           (int)work.segment_length, (int)reach);
+                           (int)work.segment_length, (int)window);
         }
     }
     state.store(out, OPERANDS_FP16, work.segment_start + first_query, (int)(work.segment_length - first_query), head,
@@ -83,7 +84,7 @@ __device__ void attend_to_segment(const activations &out, const activations &qkv
 
 __global__ __launch_bounds__(THREADS, 3) void attend(const __grid_constant__ activations out,
                                                      const __grid_constant__ activations qkv,
-                                                     const __grid_constant__ device_batch batch, uint32_t reach) {
+                                                     const __grid_constant__ device_batch batch, uint32_t window) {
     let_next_kernel_start();
     const uint32_t count = __ldg(&batch.header->query_tiles);
     query_tile work = blockIdx.y < count ? batch.query_tiles[blockIdx.y] : query_tile{};
@@ -93,7 +94,7 @@ __global__ __launch_bounds__(THREADS, 3) void attend(const __grid_constant__ act
             work = batch.query_tiles[index];
             __syncthreads(); // the copies go where others may still read
         }
-        attend_to_segment(out, qkv, work, reach, shared_address(block_memory()));
+        attend_to_segment(out, qkv, work, window, shared_address(block_memory()));
     }
 }
 
@@ -103,11 +104,11 @@ cudaError_t attention_init() {
     return allow_shared_memory(attend, SHARED_BYTES);
 }
 
-cudaError_t launch_attention(activations out, activations qkv, device_batch batch, uint32_t reach,
+cudaError_t launch_attention(activations out, activations qkv, device_batch batch, uint32_t window,
                              struct launch launch) {
     if (launch.uses_hopper) {
-        return launch_hopper_attention(out, qkv, batch, reach, launch);
+        return launch_hopper_attention(out, qkv, batch, window, launch);
     }
     return launch_kernel(attend, dim3(out.width / HEAD_SIZE, likely_tiles(launch.rows)), THREADS, SHARED_BYTES, 1,
-                         launch, out, qkv, batch, reach);
+                         launch, out, qkv, batch, window);
 }

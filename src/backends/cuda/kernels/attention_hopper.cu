@@ -1,8 +1,8 @@
-// Flash attention on Hopper, within an encoder's segments or among an image's patches. A warpgroup takes 64 queries of
-// one head through the keys in tiles of 64, and weighs one tile's scores while the tensor cores add the values of the
-// tile before. As in attention.cu, tiles are counted from the segment's start, and values past its end are zeros.
+// The attention of attention.cu and patch_attention.cu on Hopper, with the same shapes. A warpgroup takes 64 queries of
+// one head through the keys in tiles of 64, and runs one tile's softmax while the tensor cores add the previous tile's
+// values. Tiles are counted from the segment's start, and values past its end are zeros.
 #include "backends/cuda/kernels/softmax.cuh"
-#include "backends/cuda/kernels/warpgroup_product.cuh"
+#include "backends/cuda/kernels/wgmma.cuh"
 
 namespace {
 
@@ -14,11 +14,11 @@ struct job {
     const query_tile *tiles; // NULL if all rows are one segment
     const uint32_t *tile_count;
     uint32_t head_size;
-    uint32_t reach;
+    uint32_t window;
     float scale;
 };
 
-// For heads of up to KEY_COLUMNS values. The warpgroups of a block share their keys, which changes no bit.
+// A block's shape for heads of up to KEY_COLUMNS values. Its warpgroups share their keys, which changes no bit.
 template <int KEY_COLUMNS, int WARPGROUPS_, int RESIDENT_> struct shape {
     static constexpr int WARPGROUPS = WARPGROUPS_;
     static constexpr int RESIDENT = RESIDENT_;
@@ -35,8 +35,8 @@ template <int KEY_COLUMNS, int WARPGROUPS_, int RESIDENT_> struct shape {
     static constexpr int SHARED_BYTES = LINES_BYTES + 2 * STAGES * 8 + LINES_ALIGNMENT;
 };
 
-// The swizzle is of the address's own bits, so lines that are copied as they are must keep their row's place among
-// eight. A segment's stages therefore start up to seven lines in.
+// The ring of key and value tiles. The hardware swizzles by the address's own bits, so a line that is copied unchanged
+// must keep its row number modulo 8. A segment's stages therefore start up to seven lines in.
 template <typename Shape> struct tile_ring {
     uint32_t base;
     uint32_t first_line = 0;
@@ -53,7 +53,7 @@ template <typename Shape> struct tile_ring {
         return filled(Shape::STAGES + stage);
     }
 
-    // The first warp calls this.
+    // Only the block's first warp calls this.
     __device__ void fetch_next(const activations &qkv, uint32_t row, uint32_t end_row) {
         const uint32_t bytes = min(end_row - row, (uint32_t)KEY_TILE) * LINE_BYTES;
         const uint32_t to = lines(fetched.stage);
@@ -77,7 +77,7 @@ template <typename Shape> struct tile_ring {
     }
 };
 
-// Rows past the segment's end repeat its last.
+// Queries past the segment's end repeat its last query.
 template <typename Shape>
 __device__ void load_queries(fragment (&queries)[Shape::STEPS], const activations &qkv, const query_tile &work,
                              uint32_t first_query) {
@@ -93,18 +93,18 @@ __device__ void load_queries(fragment (&queries)[Shape::STEPS], const activation
 // A wide head's last keys are where patch_heads says.
 template <int STEPS>
 __device__ void start_scoring(tile_scores &scores, const fragment (&queries)[STEPS], uint32_t stage) {
-    start_product(scores, (const fragment(&)[4])queries, stage);
+    start_wgmma(scores, (const fragment(&)[4])queries, stage);
     if constexpr (STEPS > 4) {
-        fragment_product<false>(scores, queries[4],
-                                describe_columns(locate_lines(stage + BLOCK_BYTES), LAST_KEYS_COLUMN / 16));
+        fragment_wgmma<false>(scores, queries[4],
+                              describe_columns(locate_lines(stage + BLOCK_BYTES), LAST_KEYS_COLUMN / 16));
     }
-    products_commit();
+    wgmma_commit();
 }
 
 template <typename Shape>
 __device__ void attend_to_segment(const job &j, const query_tile &work, tile_ring<Shape> &ring) {
-    const uint32_t first_key = (work.first_query - min(work.first_query, j.reach)) / KEY_TILE * KEY_TILE;
-    const uint32_t last_key = min(work.first_query + Shape::QUERIES - 1 + j.reach, work.segment_length - 1);
+    const uint32_t first_key = (work.first_query - min(work.first_query, j.window)) / KEY_TILE * KEY_TILE;
+    const uint32_t last_key = min(work.first_query + Shape::QUERIES - 1 + j.window, work.segment_length - 1);
     const uint32_t count = (last_key - first_key) / KEY_TILE + 1;
     const uint32_t warp = uniform(threadIdx.x / 32);
     const uint32_t first_query = work.first_query + warp * 16;
@@ -122,7 +122,7 @@ __device__ void attend_to_segment(const job &j, const query_tile &work, tile_rin
         fetch(tile);
     }
     softmax_state<Shape::VALUE_COLUMNS> state;
-    fragment weights[4] = {}; // of the tile before; at first there is none, and the first's values are weighed by 0
+    fragment weights[4] = {}; // of the previous tile; zeros at first
     uint32_t stage_before = ring.used.stage;
     pin(queries);
 #pragma unroll 1
@@ -131,20 +131,20 @@ __device__ void attend_to_segment(const job &j, const query_tile &work, tile_rin
         tile_scores scores;
         pin(weights);
         pin(state.sums);
-        products_begin();
+        wgmma_fence();
         start_scoring(scores, queries, ring.lines(ring.used.stage));
-        start_transposed_product(state.sums, weights, ring.lines(stage_before) + BLOCK_BYTES);
-        products_commit();
-        await_product<1>(scores);
+        start_transposed_wgmma(state.sums, weights, ring.lines(stage_before) + BLOCK_BYTES);
+        wgmma_commit();
+        await_wgmma<1>(scores);
         hide_unseen_keys(scores, (int)first_query, (int)(first_key + tile * KEY_TILE), (int)work.segment_length,
-                         (int)j.reach);
+                         (int)j.window);
         state.weigh(scores, j.scale);
-        // A single wait would be moved up to before the exponentials. All four warps must take the same one.
+        // The compiler would hoist a single wait above the exponentials. All four warps must take the same wait.
         if (tile > 0) {
-            await_product<0>(state.sums);
-            state.fade_sums();
+            await_wgmma<0>(state.sums);
+            state.rescale_sums();
         }
-        await_product<0>(state.sums);
+        await_wgmma<0>(state.sums);
         pin(weights);
         round_to_left(weights, scores);
         if (tile > 0) {
@@ -157,10 +157,10 @@ __device__ void attend_to_segment(const job &j, const query_tile &work, tile_rin
         ring.used.step();
     }
     pin(state.sums);
-    products_begin();
-    start_transposed_product(state.sums, weights, ring.lines(stage_before) + BLOCK_BYTES);
-    products_commit();
-    await_product<0>(state.sums);
+    wgmma_fence();
+    start_transposed_wgmma(state.sums, weights, ring.lines(stage_before) + BLOCK_BYTES);
+    wgmma_commit();
+    await_wgmma<0>(state.sums);
     warp_arrive(ring.emptied(stage_before));
     state.store(j.out, j.out.operands, work.segment_start + first_query, (int)(work.segment_length - first_query),
                 blockIdx.x, j.head_size);
@@ -207,11 +207,11 @@ using lone = shape<HEAD_SIZE, 1, 3>;
 using paired = shape<HEAD_SIZE, 2, 2>;
 using wide = shape<MAX_PATCH_HEAD_SIZE, 3, 1>;
 
-// Pairs halve what is read from L2, and lone warpgroups spread over more of the GPU.
-cudaError_t run_narrow(const job &j, unsigned heads, unsigned tiles, const struct launch &launch) {
+// Paired warpgroups halve what is read from L2, and lone warpgroups spread over more of the GPU.
+cudaError_t run_small(const job &j, unsigned heads, unsigned tiles, const struct launch &launch) {
     const bool is_crowded = heads * count_steps(launch.rows, QUERY_TILE_ROWS) > 2 * launch.multiprocessors;
-    return is_crowded && j.reach >= paired::QUERIES ? run<paired>(j, heads, tiles, launch)
-                                                    : run<lone>(j, heads, tiles, launch);
+    return is_crowded && j.window >= paired::QUERIES ? run<paired>(j, heads, tiles, launch)
+                                                     : run<lone>(j, heads, tiles, launch);
 }
 
 } // namespace
@@ -220,15 +220,15 @@ cudaError_t hopper_attention_init() {
     return init<lone, paired, wide>();
 }
 
-cudaError_t launch_hopper_attention(activations out, activations qkv, device_batch batch, uint32_t reach,
+cudaError_t launch_hopper_attention(activations out, activations qkv, device_batch batch, uint32_t window,
                                     struct launch launch) {
-    const job j = {out, qkv, batch.query_tiles, &batch.header->query_tiles, HEAD_SIZE, reach, LOG2_E / 8};
-    return run_narrow(j, out.width / HEAD_SIZE, likely_tiles(launch.rows), launch);
+    const job j = {out, qkv, batch.query_tiles, &batch.header->query_tiles, HEAD_SIZE, window, LOG2_E / 8};
+    return run_small(j, out.width / HEAD_SIZE, likely_tiles(launch.rows), launch);
 }
 
 cudaError_t launch_hopper_patch_attention(activations out, patch_heads in, struct launch launch) {
     const float scale = LOG2_E / sqrtf((float)in.head_size);
     const job j = {out, in.rotated, nullptr, nullptr, in.head_size, out.padded_rows, scale};
     const unsigned tiles = count_steps(launch.rows, QUERY_TILE_ROWS);
-    return in.head_size <= HEAD_SIZE ? run_narrow(j, in.heads, tiles, launch) : run<wide>(j, in.heads, tiles, launch);
+    return in.head_size <= HEAD_SIZE ? run_small(j, in.heads, tiles, launch) : run<wide>(j, in.heads, tiles, launch);
 }

@@ -1,12 +1,13 @@
-// A decoder's short gated convolution. A slot holds b * x of a chunk's last places, with place i in row i % 4.
+// A decoder's short gated convolution: in [tokens, b | c | x] to out [tokens, width]. Its recurrent state holds b * x
+// of a chunk's last places, with place i in row i % 4.
 #include "backends/cuda/kernels/warp_rows.cuh"
 
 namespace {
 
-constexpr int SLOT_ROWS = CHUNK_HISTORY + 1;
+constexpr int STATE_ROWS = CHUNK_HISTORY + 1;
 
-__device__ float *saved_row(const device_mixer &mixer, int32_t slot, uint32_t place) {
-    return (float *)mixer.pool + ((size_t)slot * SLOT_ROWS + place % SLOT_ROWS) * mixer.head_size;
+__device__ float *saved_row(const device_mixer &mixer, int32_t state, uint32_t place) {
+    return (float *)mixer.pool + ((size_t)state * STATE_ROWS + place % STATE_ROWS) * mixer.head_size;
 }
 
 __device__ octet product_at(const mixing &m, const chunk &piece, uint32_t place, uint32_t column) {
@@ -23,7 +24,7 @@ __device__ octet product_at(const mixing &m, const chunk &piece, uint32_t place,
     return b;
 }
 
-// A warp takes one token of a chunk. That of the last token saves the snapshot.
+// A warp takes one token of a chunk. The last token's warp saves the recurrent state.
 __global__ void convolve(const __grid_constant__ mixing m) {
     let_next_kernel_start();
     const uint32_t count = __ldg(&m.batch.header->chunks);
@@ -33,7 +34,8 @@ __global__ void convolve(const __grid_constant__ mixing m) {
         const chunk &piece = m.batch.chunks[index];
         const uint32_t first_place = CHUNK_HISTORY + piece.lead + own + 1 - SHORT_TAPS;
         const bool saves = own + 1 == piece.count && piece.save != CHUNK_NONE;
-        for (uint32_t column = my_first_column(); own < piece.count && column < m.mixer.head_size; column += SWEEP) {
+        for (uint32_t column = my_first_column(); own < piece.count && column < m.mixer.head_size;
+             column += WARP_SPAN) {
             octet sum = {};
 #pragma unroll
             for (uint32_t tap = 0; tap < SHORT_TAPS; tap++) {
@@ -63,8 +65,8 @@ cudaError_t convolution_init() {
     return allow_shared_memory(convolve, 0);
 }
 
-size_t convolution_slot_size(size_t width) {
-    return SLOT_ROWS * width * sizeof(float);
+size_t convolution_state_size(size_t width) {
+    return STATE_ROWS * width * sizeof(float);
 }
 
 cudaError_t launch_convolution(const mixing *m, struct launch launch) {

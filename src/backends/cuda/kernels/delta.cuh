@@ -8,16 +8,15 @@
 // FP32. Row i uses later rows only times an exact zero, so a chunk that ends early gives the same bits.
 #pragma once
 
-#include "backends/cuda/kernels/activation.cuh"
-#include "backends/cuda/kernels/warp_product.cuh"
+#include "backends/cuda/kernels/warp_mma.cuh"
 
 constexpr int DELTA_HEAD = DELTA_HEAD_SIZE;
 constexpr int DELTA_PIECES = DELTA_HEAD / 8;
 
 enum triangle { TRIANGLE_SOLVE, TRIANGLE_ATTEND }; // T and P
 
-// Both lie side by side in 96 swizzled lines: the first 32 columns of all rows, then the other columns of the last 32
-// rows. This is where a square of 16 rows (a band) by 16 columns (a part) is.
+// Where a square of 16 rows (a band) by 16 columns (a part) of T or P is. The two triangles lie side by side in 96
+// swizzled lines: the first 32 columns of all rows, then the other columns of the last 32 rows.
 struct square_place {
     uint32_t line;
     uint32_t step;
@@ -26,7 +25,7 @@ struct square_place {
         : line(16 * band + part / 2 * 32), step(2 * which + part % 2) {}
 };
 
-// For each chunk and key head, as swizzled lines.
+// Q and K [64, 128] of one chunk and key head, as swizzled lines.
 struct chunk_keys {
     char queries[2 * BLOCK_BYTES];
     char keys[2 * BLOCK_BYTES];
@@ -38,7 +37,7 @@ struct alignas(32) chunk_mixes {
     float to_end[CHUNK_TOKENS];     // exp(G[63] - G)
     uint32_t lead;
     uint32_t count;
-    uint32_t first_row;
+    uint32_t first_token;
     int32_t state_in;
     int32_t save;
 };
@@ -52,13 +51,13 @@ struct value_group {
     }
 };
 
-// For each chunk and value head.
+// T, P, the decays and V [64, 128] of one chunk and value head.
 struct chunk_values {
     chunk_mixes mixes;
     value_group values[DELTA_HEAD / GROUP_COLUMNS];
 };
 
-// The scratch memory: all chunk_keys, all chunk_values, then O as FP16 [rows][heads][128], which Hopper does not use.
+// The scratch memory: all chunk_keys, all chunk_values, then O as FP16 [tokens][heads][128], which Hopper does not use.
 struct delta_scratch {
     chunk_keys *keys;
     chunk_values *values;
@@ -69,15 +68,15 @@ struct delta_scratch {
           outputs((__half *)(values + mixer.chunk_capacity * mixer.heads)) {}
 };
 
-// A slot is the states, in the order that state_slab holds them, and then the tail. A row of the tail is
-// BF16 [q | k | v | a | b].
-struct slot_shape {
+// A recurrent state is each head's S, in state_slab's order, and then the "tail": the inputs of the last tokens, as
+// rows of BF16 [q | k | v | a | b].
+struct state_shape {
     uint32_t channels;
     uint32_t tail_width;
     size_t states_bytes;
     size_t bytes;
 
-    __host__ __device__ slot_shape(uint32_t heads, uint32_t key_heads)
+    __host__ __device__ state_shape(uint32_t heads, uint32_t key_heads)
         : channels((2 * key_heads + heads) * DELTA_HEAD), tail_width(channels + count_steps(2 * heads, 8) * 8),
           states_bytes((size_t)heads * DELTA_HEAD * DELTA_HEAD * sizeof(float)),
           bytes(states_bytes + (size_t)CHUNK_WINDOW * tail_width * sizeof(uint16_t)) {}

@@ -1,4 +1,4 @@
-// The part of DeltaNet that carries the state, on any GPU, and the gated norm after it.
+// The part of DeltaNet that carries the state, on any GPU: delta_scratch to O [tokens, heads, 128].
 #include "backends/cuda/kernels/delta_states.cuh"
 
 namespace {
@@ -32,7 +32,7 @@ __device__ void mix_tokens(token_columns &out, const token_columns &x, const chu
 #pragma unroll
         for (int band = step; band < BANDS; band++) {
             const square_place square(which, band, step);
-            warp_product(out, band, left, load_right(shared_address(mixes.triangles), square.line, square.step));
+            warp_mma(out, band, left, load_right(shared_address(mixes.triangles), square.line, square.step));
         }
     }
 }
@@ -40,7 +40,7 @@ __device__ void mix_tokens(token_columns &out, const token_columns &x, const chu
 __device__ void store_outputs(const state_slab &state, const chunk_mixes &mixes, const token_columns &outputs) {
     const uint32_t width = state.mixer.heads * DELTA_HEAD;
     const int own = (int)(threadIdx.x % 32 / 4) - (int)mixes.lead;
-    __half *target = delta_scratch(state.mixer).outputs + ((ptrdiff_t)mixes.first_row + own) * width +
+    __half *target = delta_scratch(state.mixer).outputs + ((ptrdiff_t)mixes.first_token + own) * width +
                      state.index * 16 + threadIdx.x % 4 * 2;
     const uint32_t count = mixes.count;
 #pragma unroll
@@ -56,35 +56,35 @@ __device__ void run_chunk(state_slab &state, const stage &in) {
     const uint32_t queries = shared_address(in.lines.queries);
     const uint32_t keys = shared_address(in.lines.keys);
     state.begin_chunk(mixes);
-    token_columns surprise = {};
+    token_columns errors = {};
     token_columns outputs = {};
 #pragma unroll
     for (int step = 0; step < DELTA_HEAD / 16; step++) {
         const fragment left = as_left(state.values, step);
 #pragma unroll
         for (int band = 0; band < BANDS; band++) {
-            warp_product(surprise, band, left, load_right(keys + step / 4 * BLOCK_BYTES, 16 * band, step % 4));
-            warp_product(outputs, band, left, load_right(queries + step / 4 * BLOCK_BYTES, 16 * band, step % 4));
+            warp_mma(errors, band, left, load_right(keys + step / 4 * BLOCK_BYTES, 16 * band, step % 4));
+            warp_mma(outputs, band, left, load_right(queries + step / 4 * BLOCK_BYTES, 16 * band, step % 4));
         }
     }
-    scale_tokens(surprise, mixes.from_start);
+    scale_tokens(errors, mixes.from_start);
     scale_tokens(outputs, mixes.from_start);
-    subtract_from_values(surprise, in.values, my_warp());
+    subtract_from_values(errors, in.values, my_warp());
     token_columns updates = {};
-    mix_tokens(updates, surprise, mixes, TRIANGLE_SOLVE);
+    mix_tokens(updates, errors, mixes, TRIANGLE_SOLVE);
     mix_tokens(outputs, updates, mixes, TRIANGLE_ATTEND);
     store_outputs(state, mixes, outputs);
 
     if (is_whole(mixes)) {
         scale_tokens(updates, mixes.to_end);
-        state.fade(mixes.from_start[CHUNK_TOKENS - 1]);
+        state.decay(mixes.from_start[CHUNK_TOKENS - 1]);
 #pragma unroll
         for (int band = 0; band < BANDS; band++) {
             const fragment left = as_left(updates, band);
 #pragma unroll
             for (int part = 0; part < DELTA_HEAD / 16; part++) {
-                warp_product(state.values, part, left,
-                             load_right_transposed(keys + part / 4 * BLOCK_BYTES, 16 * band, part % 4));
+                warp_mma(state.values, part, left,
+                         load_right_transposed(keys + part / 4 * BLOCK_BYTES, 16 * band, part % 4));
             }
         }
     }
@@ -119,13 +119,13 @@ __global__ __launch_bounds__(THREADS, 2) void carry_states(const __grid_constant
     await_previous_kernel();
 }
 
-// Sixteen lanes a head.
+// out [tokens, heads * 128] = norm(O) * silu(z), with sixteen lanes to a head.
 __global__ void finish_heads(const __grid_constant__ mixing m) {
     let_next_kernel_start();
     const uint32_t heads = m.mixer.heads;
     const uint32_t count = __ldg(m.out.row_count) * heads;
     const uint32_t column = threadIdx.x % DELTA_PIECES * 8;
-    const uint32_t gates = slot_shape(heads, m.mixer.key_heads).channels;
+    const uint32_t gates = state_shape(heads, m.mixer.key_heads).channels;
     const octet weight = load_constants(m.mixer.out_norm + column);
     const __half *outputs = delta_scratch(m.mixer).outputs;
     await_previous_kernel();
@@ -172,7 +172,7 @@ cudaError_t delta_init(unsigned lone_shared_bytes) {
 }
 
 mixer_size delta_size(size_t heads, size_t key_heads, batch_size capacity) {
-    return {slot_shape(heads, key_heads).bytes,
+    return {state_shape(heads, key_heads).bytes,
             capacity.chunks * (key_heads * sizeof(chunk_keys) + heads * sizeof(chunk_values)) +
                 capacity.tokens * heads * DELTA_HEAD * sizeof(__half)};
 }

@@ -1,7 +1,7 @@
 // What both kernels that carry DeltaNet's state share. Everything is transposed here: a warp keeps 16 value columns of
-// one head's state in its registers, as S^T [16, 128], and walks a whole tree of chunks with it. A slot's share of
-// those columns is only ever touched by this warp's place in the grid, so a branch may load what an earlier chunk of
-// the tree saved, and no block waits for another.
+// one head's state in its registers, as S^T [16, 128], through a whole tree of chunks. Only the warp at that place in
+// the grid touches those columns of a saved state, so a branch of the tree may load what an earlier chunk saved, and no
+// block waits for another.
 #pragma once
 
 #include "backends/cuda/kernels/delta.cuh"
@@ -18,7 +18,7 @@ template <int WARPS, int ALIGNMENT> struct alignas(ALIGNMENT) chunk_stage {
     chunk_mixes mixes;
 };
 
-// Where the block finds that.
+// Where the parts of a block's chunk_stage are in the scratch memory.
 template <int WARPS> struct chunk_source {
     static constexpr int BLOCKS_PER_HEAD = DELTA_HEAD / (16 * WARPS);
     const chunk_keys *lines;
@@ -73,30 +73,30 @@ struct state_slab {
     const device_mixer &mixer;
     uint32_t index;
     state_columns values = {};
-    int held = CHUNK_NONE; // the slot, if any, that has the same values
+    int held = CHUNK_NONE; // the saved state, if any, that has the same values
 
-    __device__ float4 *in_slot(int slot) const {
-        float4 *states = (float4 *)((char *)mixer.pool + slot * slot_shape(mixer.heads, mixer.key_heads).bytes);
+    __device__ float4 *in_pool(int state_id) const {
+        float4 *states = (float4 *)((char *)mixer.pool + state_id * state_shape(mixer.heads, mixer.key_heads).bytes);
         return states + index * (16 * DELTA_HEAD / 4) + threadIdx.x % 32;
     }
 
     __device__ void begin_chunk(const chunk_mixes &mixes) {
-        const int slot = mixes.state_in;
-        if (slot != CHUNK_CARRIED && slot != held) {
-            const float4 *source = in_slot(max(slot, 0));
+        const int state_id = mixes.state_in;
+        if (state_id != CHUNK_CARRIED && state_id != held) {
+            const float4 *source = in_pool(max(state_id, 0));
 #pragma unroll
             for (int i = 0; i < DELTA_HEAD / 2; i += 4) {
-                const float4 x = load_if(slot >= 0, source + i * 8);
+                const float4 x = load_if(state_id >= 0, source + i * 8);
                 values[i] = x.x;
                 values[i + 1] = x.y;
                 values[i + 2] = x.z;
                 values[i + 3] = x.w;
             }
-            held = slot;
+            held = state_id;
         }
     }
 
-    __device__ void fade(float factor) {
+    __device__ void decay(float factor) {
 #pragma unroll
         for (float &value : values) {
             value *= factor;
@@ -105,7 +105,7 @@ struct state_slab {
 
     __device__ void end_chunk(const chunk_mixes &mixes) {
         if (mixes.save != CHUNK_NONE) {
-            float4 *target = in_slot(mixes.save);
+            float4 *target = in_pool(mixes.save);
 #pragma unroll
             for (int i = 0; i < DELTA_HEAD / 2; i += 4) {
                 store_if(true, target + i * 8, &values[i]);
@@ -117,8 +117,8 @@ struct state_slab {
     }
 };
 
-// Of one row of a head's O, in FP16, given the sum of its squares. Q's factor of 1 / sqrt(128) is applied only here, to
-// keep O well within FP16's range.
+// The gated norm of one token's O in one head, given the sum of its squares. Q's factor of 1 / sqrt(128) is applied
+// only here, to keep O well within FP16's range.
 __device__ inline octet normalize_and_gate(uint4 outputs, float squares, const octet &weight, uint4 gates,
                                            float epsilon) {
     constexpr float QUERY_SCALE = 0.08838834765F;
@@ -137,5 +137,5 @@ inline unsigned likely_trees(size_t rows) {
     return rows <= 1024 ? 1 : 4;
 }
 
-// It does the norm too.
+// Hopper's kernel also applies the gated norm.
 cudaError_t launch_hopper_delta_states(const mixing &m, const struct launch &launch);

@@ -1,8 +1,8 @@
-// The part of DeltaNet that carries the state, and the gated norm after it, on Hopper. Each chunk waits for the one
-// before, so one warpgroup does only what leads from a state to the next. It hands S and U to a second, which works out
-// O. A block has half of a head's columns, and the two of a cluster exchange their rows' sums of squares.
+// DeltaNet's state and gated norm on Hopper: delta_scratch to out [tokens, heads * 128]. Each chunk waits for the one
+// before, so one warpgroup does only what leads from a state to the next. It hands S and U to a second, which computes
+// O. A block has half of a head's columns, and the two blocks of a cluster exchange their sums of squares.
 #include "backends/cuda/kernels/delta_states.cuh"
-#include "backends/cuda/kernels/warpgroup_product.cuh"
+#include "backends/cuda/kernels/wgmma.cuh"
 
 namespace {
 
@@ -88,28 +88,28 @@ __device__ void hand_over(const char *lines, const handover &barriers, uint32_t 
                                      2 * step + lane / 16),
                        x[step]);
     }
-    publish_to_products();
+    publish_to_wgmma();
     warp_arrive(shared_address(&barriers.filled));
 }
 
-// updates = surprise * T^T, for the first 32 tokens and for the last 32.
-__device__ void start_solving(token_columns &updates, const fragment (&surprise)[BANDS], const chunk_mixes &mixes) {
+// updates = errors * T^T, for the first 32 tokens and for the last 32.
+__device__ void start_solving(token_columns &updates, const fragment (&errors)[BANDS], const chunk_mixes &mixes) {
     const auto describe = [&](uint32_t band, uint32_t part) {
         const square_place square(TRIANGLE_SOLVE, band, part);
         return describe_lines(locate_lines(shared_address(mixes.triangles)),
                               square.line * LINE_BYTES + square.step * 32);
     };
     auto &halves = (float(&)[2][CHUNK_TOKENS / 4]) updates;
-    products_begin();
+    wgmma_fence();
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        fragment_product<false, false>(halves[half], surprise[0], describe(2 * half, 0));
+        fragment_wgmma<false, false>(halves[half], errors[0], describe(2 * half, 0));
 #pragma unroll
         for (int part = 1; part < 2 + 2 * half; part++) {
-            fragment_product<false>(halves[half], surprise[part], describe(2 * half, part));
+            fragment_wgmma<false>(halves[half], errors[part], describe(2 * half, part));
         }
     }
-    products_commit();
+    wgmma_commit();
 }
 
 __device__ void carry_chunk(state_slab &state, const workspace &work, const stage &in, uint32_t parity) {
@@ -119,34 +119,34 @@ __device__ void carry_chunk(state_slab &state, const workspace &work, const stag
     state.begin_chunk(mixes);
 
     fragment rounded_state[DELTA_HEAD / 16];
-    token_columns surprise;
+    token_columns errors;
     round_to_left(rounded_state, state.values);
-    products_begin();
-    start_product(surprise, rounded_state, keys);
-    products_commit();
+    wgmma_fence();
+    start_wgmma(errors, rounded_state, keys);
+    wgmma_commit();
     hand_over(work.state, work.of_state, parity, rounded_state);
-    await_product<0>(surprise);
+    await_wgmma<0>(errors);
 
     fragment rounded[BANDS];
     token_columns updates;
-    scale_tokens(surprise, mixes.from_start);
-    subtract_from_values(surprise, in.values, threadIdx.x / 32);
-    round_to_left(rounded, surprise);
+    scale_tokens(errors, mixes.from_start);
+    subtract_from_values(errors, in.values, threadIdx.x / 32);
+    round_to_left(rounded, errors);
     start_solving(updates, rounded, mixes);
-    state.fade(moves_state ? mixes.from_start[CHUNK_TOKENS - 1] : 1);
+    state.decay(moves_state ? mixes.from_start[CHUNK_TOKENS - 1] : 1);
     pin(state.values);
-    await_product<0>(updates);
+    await_wgmma<0>(updates);
 
     round_to_left(rounded, updates);
     if (moves_state) {
-        fragment faded[BANDS];
+        fragment decayed[BANDS];
         scale_tokens(updates, mixes.to_end);
-        round_to_left(faded, updates);
-        products_begin();
-        start_transposed_product(state.values, faded, keys);
-        products_commit();
+        round_to_left(decayed, updates);
+        wgmma_fence();
+        start_transposed_wgmma(state.values, decayed, keys);
+        wgmma_commit();
         hand_over(work.updates, work.of_updates, parity, rounded);
-        await_product<0>(state.values);
+        await_wgmma<0>(state.values);
     } else {
         hand_over(work.updates, work.of_updates, parity, rounded);
     }
@@ -177,25 +177,25 @@ __device__ void find_outputs(float (&outputs)[COLUMNS / 2], const workspace &wor
         attend[part] =
             part <= band ? load_left(shared_address(in.mixes.triangles), square.line, square.step) : fragment{};
     }
-    const float fades[2] = {in.mixes.from_start[my_token(0)], in.mixes.from_start[my_token(1)]};
+    const float decays[2] = {in.mixes.from_start[my_token(0)], in.mixes.from_start[my_token(1)]};
     work.of_state.await_filled(parity);
-    add_product_of_lines<DELTA_HEAD / 16>(outputs, shared_address(in.lines.queries), shared_address(work.state));
+    wgmma_of_lines<DELTA_HEAD / 16>(outputs, shared_address(in.lines.queries), shared_address(work.state));
     work.of_state.release();
 #pragma unroll
     for (int i = 0; i < COLUMNS / 2; i++) {
-        outputs[i] *= fades[i / 2 % 2];
+        outputs[i] *= decays[i / 2 % 2];
     }
     work.of_updates.await_filled(parity);
     pin(attend);
     pin(outputs);
-    products_begin();
-    start_product<true>(outputs, attend, shared_address(work.updates));
-    products_commit();
-    await_product<0>(outputs);
+    wgmma_fence();
+    start_wgmma<true>(outputs, attend, shared_address(work.updates));
+    wgmma_commit();
+    await_wgmma<0>(outputs);
     work.of_updates.release();
 }
 
-// From a group's pairs, as a product leaves them in a quad, to eight neighbours in each thread.
+// Shuffles a group's pairs, as an MMA leaves them in a quad, into eight neighbouring columns in each thread.
 __device__ uint4 gather_octet(const float (&sums)[COLUMNS / 2], int group, int half) {
     const uint4 own = pack_octet(octet_of(sums, group, half), OPERANDS_FP16);
     uint32_t pairs[4] = {own.x, own.y, own.z, own.w};
@@ -248,7 +248,7 @@ struct squares_exchange {
 __device__ void write_outputs(const mixing &m, const workspace &work) {
     constexpr int GROUPS = COLUMNS / GROUP_COLUMNS;
     const uint32_t column = blockIdx.x * COLUMNS + threadIdx.x % 4 * 8;
-    const uint32_t gate_column = slot_shape(m.mixer.heads, m.mixer.key_heads).channels + column;
+    const uint32_t gate_column = state_shape(m.mixer.heads, m.mixer.key_heads).channels + column;
     octet weights[GROUPS];
 #pragma unroll
     for (int group = 0; group < GROUPS; group++) {
@@ -263,7 +263,7 @@ __device__ void write_outputs(const mixing &m, const workspace &work) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             wanted[half] = my_token(half) - in.mixes.lead < in.mixes.count;
-            rows[half] = in.mixes.first_row + (wanted[half] ? my_token(half) - in.mixes.lead : 0);
+            rows[half] = in.mixes.first_token + (wanted[half] ? my_token(half) - in.mixes.lead : 0);
 #pragma unroll
             for (int group = 0; group < GROUPS; group++) {
                 gates[half][group] = __ldcg(piece_at(m.in, rows[half], gate_column + group * GROUP_COLUMNS));

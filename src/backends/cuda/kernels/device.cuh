@@ -1,4 +1,5 @@
-// What every kernel shares: overlapped launches, and the addresses of the layouts in kernels.h.
+// What every kernel shares: overlapped launches, the addresses of the layouts in kernels.h, and activation functions. A
+// "quad" is four neighbouring threads, which hold one "group" of 32 columns of a row.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -41,13 +42,13 @@ __host__ __device__ constexpr unsigned count_steps(size_t size, unsigned step) {
     return (unsigned)((size + step - 1) / step);
 }
 
-// Blocks start wherever the kernel before has just ended, as many as fit, and may leave much of the GPU idle. So those
-// of a small grid ask for so much shared memory that no multiprocessor takes more than its share of them.
+// Blocks start wherever the previous kernel has just ended, as many as fit, and may leave much of the GPU idle. So
+// those of a small grid ask for so much shared memory that no multiprocessor takes more than its share of them.
 inline size_t spreading_bytes(size_t needed, unsigned blocks, const struct launch &launch) {
     return max(needed, (size_t)2 * launch.lone_shared_bytes / (count_steps(blocks, launch.multiprocessors) + 1));
 }
 
-// Runs of up to 64 rows that a batch probably has: its segments, or its paths, end in partial ones.
+// Guesses how many tiles of up to 64 tokens a batch has. Each segment or path ends in a partial tile.
 inline unsigned likely_tiles(size_t rows) {
     return count_steps(rows, 64) * 3 / 2;
 }
@@ -94,7 +95,7 @@ __device__ inline uint4 pack_octet(const octet &x, enum operand_type type, float
     return make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
 }
 
-// What a row is divided by, so that its largest magnitude becomes E4M3's.
+// Returns the divisor that makes a row's largest magnitude the largest E4M3 value.
 __device__ inline float fp8_scale(float peak) {
     return fmaxf(peak, 0x1p-100F) / 448;
 }
@@ -108,7 +109,7 @@ __device__ inline uint2 pack_fp8(const octet &x, float scale) {
     return {pairs[0] | pairs[1] << 16, pairs[2] | pairs[3] << 16};
 }
 
-// From F16 or BF16.
+// Converts eight F16 or BF16 values to FP32.
 __device__ inline octet widen(uint4 bits, enum dtype dtype) {
     const uint32_t pairs[4] = {bits.x, bits.y, bits.z, bits.w};
     octet x;
@@ -134,15 +135,15 @@ __device__ inline void store_operand(const activations &out, uint32_t row, uint3
 
 constexpr int VALUES_PER_ROW = 4; // of float4, in one plane
 
-// The first (0) or last (1) four values of an octet. A warp of a product moves one run of 512 bytes at a time.
-__device__ inline float4 *values_at(const activations &stream, uint32_t row, uint32_t column, int part) {
+// The first (0) or last (1) four FP32 values of an octet. A GEMM's warp moves one run of 512 bytes at a time.
+__device__ inline float4 *values_at(const activations &residual, uint32_t row, uint32_t column, int part) {
     const size_t plane = column / GROUP_COLUMNS * 2 + part;
-    return (float4 *)stream.values + (plane * stream.padded_rows + row) * VALUES_PER_ROW + column / 8 % 4;
+    return (float4 *)residual.values + (plane * residual.padded_rows + row) * VALUES_PER_ROW + column / 8 % 4;
 }
 
-// A group's sum, then its sum of squares. Rows 8 apart are neighbours, since one thread of a product has both.
-__device__ inline float *sums_at(const activations &stream, uint32_t row, uint32_t group) {
-    return stream.sums + 2 * (group * stream.padded_rows + (row & ~15U) + row % 8 * 2 + row / 8 % 2);
+// A group's sum, then its sum of squares. Rows 8 apart are neighbours, since one thread of a GEMM has both.
+__device__ inline float *sums_at(const activations &residual, uint32_t row, uint32_t group) {
+    return residual.sums + 2 * (group * residual.padded_rows + (row & ~15U) + row % 8 * 2 + row / 8 % 2);
 }
 
 __device__ inline octet join(float4 low, float4 high) {
@@ -150,7 +151,7 @@ __device__ inline octet join(float4 low, float4 high) {
 }
 
 // Activations are read past L1, which may hold what an earlier kernel saw.
-__device__ inline octet load_stream(const activations &in, uint32_t row, uint32_t column) {
+__device__ inline octet load_residual(const activations &in, uint32_t row, uint32_t column) {
     return join(__ldcg(values_at(in, row, column, 0)), __ldcg(values_at(in, row, column, 1)));
 }
 
@@ -158,13 +159,13 @@ __device__ inline enum dtype dtype_of(enum operand_type operands) {
     return operands == OPERANDS_BF16 ? DTYPE_BF16 : DTYPE_F16;
 }
 
-// From a stream or an operand.
+// Loads from a residual or an operand buffer.
 __device__ inline octet load_octet(const activations &in, uint32_t row, uint32_t column) {
-    return in.values ? load_stream(in, row, column) : widen(__ldcg(piece_at(in, row, column)), dtype_of(in.operands));
+    return in.values ? load_residual(in, row, column) : widen(__ldcg(piece_at(in, row, column)), dtype_of(in.operands));
 }
 
-// A lane's octet of BF16 values in the order that attention's second product wants: see exchange_in_group. `group` is
-// a group's first column, and pairs from `end` on are zeros.
+// Loads a lane's octet of BF16 values as FP16, in the order of exchange_in_group, which attention's V has. `group` is a
+// group's first column, and pairs from `end` on are zeros.
 __device__ inline uint4 load_exchanged(const activations &in, uint32_t row, uint32_t group, uint32_t end) {
     uint32_t pairs[4];
 #pragma unroll
@@ -213,14 +214,14 @@ __device__ inline float2 sum_and_squares(const octet &x) {
 }
 
 // The whole warp calls this, each four threads with one group of one row.
-__device__ inline void store_stream(const activations &out, uint32_t row, uint32_t column, const octet &x,
-                                    bool wanted) {
+__device__ inline void store_residual(const activations &out, uint32_t row, uint32_t column, const octet &x,
+                                      bool wanted) {
     const float2 mine = sum_and_squares(x);
     const float2 sums = {sum_over_quad(mine.x), sum_over_quad(mine.y)};
     if (wanted) {
         store_if(true, values_at(out, row, column, 0), x.at);
         store_if(true, values_at(out, row, column, 1), x.at + 4);
-        store_halves_if(true, piece_at(out, row, column), x, out.operands, 1 / STREAM_SHRINK);
+        store_halves_if(true, piece_at(out, row, column), x, out.operands, 1 / RESIDUAL_SHRINK);
         if (column % GROUP_COLUMNS == 0) {
             *(float2 *)sums_at(out, row, column / GROUP_COLUMNS) = sums;
         }
@@ -263,4 +264,29 @@ template <int COUNT> __device__ inline octet octet_of(const float (&sums)[COUNT]
         x.at[i] = sums[result_index(group, half, i)];
     }
     return x;
+}
+
+__device__ inline float sigmoid(float x) {
+    return fast_reciprocal(1 + fast_exp2(-LOG2_E * x));
+}
+
+__device__ inline float silu(float x) {
+    return x * sigmoid(x);
+}
+
+// x Phi(x) = max(x, 0) - |x| Phi(-|x|), with log2 Phi(-t) as a polynomial. It is within 6e-7 of the erf form.
+__device__ inline float gelu(float x) {
+    const float t = fminf(fabsf(x), 6);
+    float exponent = -0.00049228262F;
+    exponent = fmaf(exponent, t, 0.0072246799F);
+    exponent = fmaf(exponent, t, -0.052198201F);
+    exponent = fmaf(exponent, t, -0.45956382F);
+    exponent = fmaf(exponent, t, -1.1509959F);
+    exponent = fmaf(exponent, t, -1.0000061F);
+    return fmaf(-t, fast_exp2(exponent), x < 0 ? 0 : x); // fmaxf would lose a NaN
+}
+
+// (1 + tanh(y)) / 2 is sigmoid(2 y).
+__device__ inline float gelu_tanh(float x) {
+    return x * sigmoid(x * fmaf(x * x, 0.0713548163F, 1.59576912F));
 }

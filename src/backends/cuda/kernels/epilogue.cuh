@@ -1,23 +1,23 @@
-// What happens to a product's sums before and after the tensor cores add to them, for every family of tilings.
-// A slab is one warp's 16 rows by COLUMNS; each thread holds two of its rows, 8 apart.
+// A GEMM's epilogue, for every tiling: the norm, the bias, the activation, the rotation, the residual and the stores. A
+// slab is one warp's 16 rows by COLUMNS of the result; each thread holds two of its rows, 8 apart.
 #pragma once
 
-#include "backends/cuda/kernels/activation.cuh"
+#include "backends/cuda/kernels/device.cuh"
 
 // A thread runs this code once a tile, and with few rows mostly from a cold instruction cache, where each jump is a
 // miss. So every step is one straight loop over the whole slab, and a step that does not apply is one jump.
 //
-// With ROOMY, the rotations are fetched before the product and wait in registers.
+// With ROOMY, the rotations are fetched before the GEMM and wait in registers.
 template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct slab {
     static constexpr int GROUPS = COLUMNS / GROUP_COLUMNS;
-    static constexpr int TURN_GROUPS = GROUPS < 2 ? 1 : 2;
-    static constexpr bool IS_NARROW = TYPE == OPERANDS_FP8;
-    static constexpr operand_type STORED = IS_NARROW ? OPERANDS_BF16 : TYPE;
+    static constexpr int ANGLE_GROUPS = GROUPS < 2 ? 1 : 2;
+    static constexpr bool IS_FP8 = TYPE == OPERANDS_FP8;
+    static constexpr operand_type STORED = IS_FP8 ? OPERANDS_BF16 : TYPE;
 
     float sums[COLUMNS / 2];
     float scales[2];
     int positions[2];
-    octet turns[2][TURN_GROUPS];
+    octet angles[2][ANGLE_GROUPS];
 
     __device__ static uint32_t my_row(uint32_t first_row) {
         return first_row + threadIdx.x % 32 / 4;
@@ -27,13 +27,13 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
         return first_column + group * GROUP_COLUMNS + threadIdx.x % 4 * 8;
     }
 
-    // The last tile may reach past the matrix.
-    __device__ static bool has_group(const product &p, uint32_t first_column, int group) {
+    // The last tile may extend past the matrix.
+    __device__ static bool has_group(const gemm &p, uint32_t first_column, int group) {
         return first_column + group * GROUP_COLUMNS < p.linear.outputs;
     }
 
-    // 1 / deviation of both rows, from the groups' sums, in one order whatever the tiling.
-    __device__ void measure_rows(const product &p, uint32_t row) {
+    // Sets `scales` to 1 / deviation of both rows, adding the groups' sums in one order whatever the tiling.
+    __device__ void measure_rows(const gemm &p, uint32_t row) {
         constexpr int AT_ONCE = 8;
         const uint32_t groups = p.in.width / GROUP_COLUMNS;
         const float4 *source = (const float4 *)sums_at(p.in, row, threadIdx.x % 4);
@@ -59,33 +59,33 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
         }
     }
 
-    __device__ static bool rotates(const product &p, uint32_t column) {
+    __device__ static bool rotates(const gemm &p, uint32_t column) {
         return EPILOGUE == EPILOGUE_QKV && p.linear.rotary && 3 * column < 2 * p.linear.outputs;
     }
 
-    __device__ void fetch_turns(const product &p, uint32_t first_column) {
+    __device__ void fetch_angles(const gemm &p, uint32_t first_column) {
 #pragma unroll
-        for (int i = 0; i < 2 * TURN_GROUPS; i++) {
+        for (int i = 0; i < 2 * ANGLE_GROUPS; i++) {
             const float *row = p.linear.rotary + positions[i % 2] * HEAD_SIZE;
-            turns[i % 2][i / 2] = load_constants(row + my_column(first_column, i / 2) % HEAD_SIZE);
+            angles[i % 2][i / 2] = load_constants(row + my_column(first_column, i / 2) % HEAD_SIZE);
         }
     }
 
-    // Needs only the batch and the weights, so it may run before the kernel before has ended.
-    __device__ void look_ahead(const product &p, uint32_t first_row, uint32_t end_row, uint32_t first_column) {
+    // This step reads only the batch and the weights, so it may run before the previous kernel has ended.
+    __device__ void look_ahead(const gemm &p, uint32_t first_row, uint32_t end_row, uint32_t first_column) {
         if (rotates(p, first_column)) {
             positions[0] = __ldg(p.positions + min(my_row(first_row), end_row - 1));
             positions[1] = __ldg(p.positions + min(my_row(first_row) + 8, end_row - 1));
             if (ROOMY) {
-                fetch_turns(p, first_column);
+                fetch_angles(p, first_column);
             }
         }
     }
 
     // Each sum becomes `combine(sum, residual, half)`, for a thread's upper (0) or lower (1) row.
     template <typename Combine>
-    __device__ void take_residual(const product &p, uint32_t row, uint32_t first_column, Combine combine) {
-        constexpr int AT_ONCE = IS_NARROW ? 1 : GROUPS; // there, the sums are in registers already
+    __device__ void take_residual(const gemm &p, uint32_t row, uint32_t first_column, Combine combine) {
+        constexpr int AT_ONCE = IS_FP8 ? 1 : GROUPS; // in FP8, the sums are in registers already
         const float4 *source = values_at(p.out, row, my_column(first_column, 0), 0);
         const uint32_t plane = p.out.padded_rows * VALUES_PER_ROW;
 #pragma unroll
@@ -108,14 +108,13 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
         }
     }
 
-    // The residual is where the sums start, so that reading it hides behind the wait for the first operands. Not so in
-    // FP8, whose sums keep too few bits for it.
-    // Rows from `end_row` on belong to nobody: they are computed from whatever is there, and never stored.
-    __device__ void begin(const product &p, uint32_t first_row, uint32_t end_row, uint32_t first_column) {
+    // The sums start from the residual, so that reading it hides behind the wait for the first operands. FP8's sums
+    // keep too few bits for that. Rows from `end_row` on are computed from whatever is there, and never stored.
+    __device__ void begin(const gemm &p, uint32_t first_row, uint32_t end_row, uint32_t first_column) {
         const uint32_t row = my_row(first_row < end_row ? first_row : 0);
-        // A norm's folded weights are STREAM_SHRINK times too large, which undoes the stream's own scaling.
-        scales[0] = scales[1] = p.in.values ? STREAM_SHRINK : 1;
-        if (IS_NARROW) {
+        // A norm's folded weights are RESIDUAL_SHRINK times too large, which undoes the residual's own scaling.
+        scales[0] = scales[1] = p.in.values ? RESIDUAL_SHRINK : 1;
+        if (IS_FP8) {
             scales[0] = __ldcg(p.row_scales + row);
             scales[1] = __ldcg(p.row_scales + row + 8);
         } else if (p.linear.normalizes) {
@@ -125,7 +124,7 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
         for (float &sum : sums) {
             sum = 0;
         }
-        if (!IS_NARROW && EPILOGUE == EPILOGUE_STREAM && p.linear.adds && first_row < end_row) {
+        if (!IS_FP8 && EPILOGUE == EPILOGUE_RESIDUAL && p.linear.adds && first_row < end_row) {
             const float undo[2] = {__fdividef(1, scales[0]), __fdividef(1, scales[1])};
             take_residual(p, row, first_column, [&](float, float residual, int half) { return residual * undo[half]; });
         }
@@ -145,12 +144,12 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
         }
     }
 
-    __device__ void scale_and_shift(const product &p, uint32_t first_column) {
+    __device__ void scale_and_shift(const gemm &p, uint32_t first_column) {
 #pragma unroll
         for (int i = 0; i < COLUMNS / 2; i++) {
             sums[i] *= scales[i / 2 % 2];
         }
-        if (IS_NARROW) {
+        if (IS_FP8) {
             take_constants(p.linear.scales, first_column, [](float sum, float scale) { return sum * scale; });
         }
         if (p.linear.bias) {
@@ -167,25 +166,25 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
         }
     }
 
-    // Packing has made each rotated pair neighbours, in Q and K alike, which leaves their products as they were.
-    __device__ void rotate(const product &p, uint32_t first_column) {
+    // Packing has made each rotated pair neighbours, in Q and K alike, which leaves their dot products as they were.
+    __device__ void rotate(const gemm &p, uint32_t first_column) {
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
             if (rotates(p, first_column + group * GROUP_COLUMNS)) {
 #pragma unroll
                 for (int i = 0; i < 16; i += 2) {
-                    const float *turn = &turns[i / 8][group % TURN_GROUPS].at[i % 8];
+                    const float *angle = &angles[i / 8][group % ANGLE_GROUPS].at[i % 8];
                     float *pair = &sums[result_index(group, i / 8, i % 8)];
                     const float a = pair[0];
-                    pair[0] = fmaf(a, turn[0], -(pair[1] * turn[1]));
-                    pair[1] = fmaf(pair[1], turn[0], a * turn[1]);
+                    pair[0] = fmaf(a, angle[0], -(pair[1] * angle[1]));
+                    pair[1] = fmaf(pair[1], angle[0], a * angle[1]);
                 }
             }
         }
     }
 
     // A quad has four totals to make, of two rows, and each thread ends up with one. The order is sum_over_quad's.
-    __device__ void store_sums(const product &p, uint32_t row, uint32_t end_row, uint32_t first_column) const {
+    __device__ void store_sums(const gemm &p, uint32_t row, uint32_t end_row, uint32_t first_column) const {
         const bool squares = threadIdx.x & 1;
         const bool lower = threadIdx.x & 2;
         float totals[GROUPS];
@@ -208,7 +207,7 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
     }
 
     // Each of a thread's octets becomes half a piece.
-    __device__ void store_gated(const product &p, uint32_t row, uint32_t end_row, uint32_t first_column) const {
+    __device__ void store_gated(const gemm &p, uint32_t row, uint32_t end_row, uint32_t first_column) const {
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
             uint2 *target = (uint2 *)piece_at(p.out, row, my_column(first_column, group) / 16 * 8) + threadIdx.x % 2;
@@ -226,7 +225,7 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
         }
     }
 
-    __device__ void store(const product &p, uint32_t row, uint32_t end_row, uint32_t first_column) const {
+    __device__ void store(const gemm &p, uint32_t row, uint32_t end_row, uint32_t first_column) const {
         constexpr int LINE = LINE_BYTES / sizeof(uint4);
         const uint32_t plane = p.out.padded_rows * VALUES_PER_ROW;
         float4 *values = values_at(p.out, row, my_column(first_column, 0), 0);
@@ -239,26 +238,26 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
             for (int half = 0; half < 2; half++) {
                 const bool wanted = row + 8 * half < end_row && has_group(p, first_column, group);
                 const octet x = octet_of(sums, group, half);
-                if (EPILOGUE == EPILOGUE_STREAM) {
+                if (EPILOGUE == EPILOGUE_RESIDUAL) {
                     store_if(wanted, values + 8 * half * VALUES_PER_ROW, x.at);
                     store_if(wanted, values + 8 * half * VALUES_PER_ROW + plane, x.at + 4);
                 }
                 store_halves_if(wanted, piece + 8 * half * LINE, x, STORED,
-                                EPILOGUE == EPILOGUE_STREAM ? 1 / STREAM_SHRINK : 1);
+                                EPILOGUE == EPILOGUE_RESIDUAL ? 1 / RESIDUAL_SHRINK : 1);
             }
             piece += p.out.padded_rows * LINE;
         }
     }
 
-    __device__ void end(const product &p, uint32_t first_row, uint32_t end_row, uint32_t first_column) {
+    __device__ void end(const gemm &p, uint32_t first_row, uint32_t end_row, uint32_t first_column) {
         if (first_row >= end_row) {
             return;
         }
         if (!ROOMY && rotates(p, first_column)) {
-            fetch_turns(p, first_column);
+            fetch_angles(p, first_column);
         }
         scale_and_shift(p, first_column);
-        if (IS_NARROW && EPILOGUE == EPILOGUE_STREAM && p.linear.adds) {
+        if (IS_FP8 && EPILOGUE == EPILOGUE_RESIDUAL && p.linear.adds) {
             take_residual(p, my_row(first_row), first_column,
                           [](float sum, float residual, int) { return sum + residual; });
         }
@@ -279,7 +278,7 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
         } else {
             store(p, my_row(first_row), end_row, first_column);
         }
-        if (EPILOGUE == EPILOGUE_STREAM) {
+        if (EPILOGUE == EPILOGUE_RESIDUAL) {
             store_sums(p, my_row(first_row), end_row, first_column);
         }
     }

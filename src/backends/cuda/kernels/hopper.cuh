@@ -1,5 +1,5 @@
-// Hopper's own instructions: warpgroup products, bulk copies and the barriers that count their bytes.
-// Shared memory is addressed by 32-bit offsets.
+// Hopper's own instructions: warpgroup MMA (wgmma), bulk copies, and the barriers that count their bytes. Shared memory
+// is addressed by 32-bit offsets.
 #pragma once
 
 #include "backends/cuda/kernels/instructions.cuh"
@@ -46,7 +46,7 @@ __device__ inline void barrier_wait(uint32_t barrier, uint32_t parity) {
                  : "memory");
 }
 
-// It orders nothing but barriers_publish().
+// A barrier for the whole cluster, which orders no memory access but barriers_publish().
 __device__ inline void cluster_sync() {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
@@ -57,7 +57,7 @@ __device__ inline void bulk_copy(uint32_t to, const void *from, uint32_t bytes, 
                  : "memory");
 }
 
-// To the same place, and the same barrier, in every block of `ranks`.
+// Copies to the same address, and signals the same barrier, in every block of `ranks`.
 __device__ inline void bulk_copy_to_all(uint32_t to, const void *from, uint32_t bytes, uint32_t barrier,
                                         uint16_t ranks) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
@@ -66,7 +66,7 @@ __device__ inline void bulk_copy_to_all(uint32_t to, const void *from, uint32_t 
                  : "memory");
 }
 
-// To the same place in another block of the cluster, whose barrier counts the four bytes.
+// Writes to the same address in another block of the cluster, whose barrier counts the four bytes.
 __device__ inline void send_value(uint32_t to, float value, uint32_t barrier, uint32_t rank) {
     asm volatile("{ .reg .b32 place, remote;"
                  "mapa.shared::cluster.u32 place, %0, %3;"
@@ -88,7 +88,7 @@ __device__ inline void bulk_prefetch(const void *from, uint32_t bytes) {
 }
 
 // Lets the tensor cores see what this thread has written, or copied, to shared memory. A barrier must follow.
-__device__ inline void publish_to_products() {
+__device__ inline void publish_to_wgmma() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
@@ -100,15 +100,15 @@ template <int REGISTERS> __device__ inline void take_registers() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
 }
 
-__device__ inline void products_begin() {
+__device__ inline void wgmma_fence() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-__device__ inline void products_commit() {
+__device__ inline void wgmma_commit() {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-template <int PENDING> __device__ inline void products_wait() {
+template <int PENDING> __device__ inline void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
@@ -120,7 +120,7 @@ template <int COUNT> __device__ inline void pin(float (&sums)[COUNT]) {
     }
 }
 
-// The same for a left operand, whose registers must not be reused while a product still reads them.
+// Pins a left operand, whose registers must not be reused while a wgmma still reads them.
 template <int COUNT> __device__ inline void pin(fragment (&left)[COUNT]) {
 #pragma unroll
     for (int i = 0; i < 4 * COUNT; i++) {
@@ -143,45 +143,44 @@ template <int COUNT> __device__ inline void pin(fragment (&left)[COUNT]) {
 #define SUMS_32(i) SUMS_16(i), SUMS_16((i) + 16)
 #define SUMS_64(i) SUMS_32(i), SUMS_32((i) + 32)
 
-#define ISSUE_PRODUCT(FORM, LAYOUTS, COLUMNS, NAMES, DESCRIPTORS, ...)                                                 \
+#define ISSUE_WGMMA(FORM, LAYOUTS, COLUMNS, NAMES, DESCRIPTORS, ...)                                                   \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #COLUMNS FORM " {" NAMES "}, " DESCRIPTORS ", 1, 1, 1" LAYOUTS    \
                  ";"                                                                                                   \
                  : __VA_ARGS__                                                                                         \
                  : "l"(a), "l"(b))
 
 // sums [64, COLUMNS] += a [64, 32 bytes] * b [COLUMNS, 32 bytes]^T, over the warpgroup.
-#define DEFINE_PRODUCT(COLUMNS, COUNT, DESCRIPTORS, ...)                                                               \
-    template <operand_type TYPE>                                                                                       \
-    __device__ inline void warpgroup_product(float(&sums)[COUNT], uint64_t a, uint64_t b) {                            \
+#define DEFINE_WGMMA(COLUMNS, COUNT, DESCRIPTORS, ...)                                                                 \
+    template <operand_type TYPE> __device__ inline void wgmma(float(&sums)[COUNT], uint64_t a, uint64_t b) {           \
         if constexpr (TYPE == OPERANDS_FP8) {                                                                          \
-            ISSUE_PRODUCT("k32.f32.e4m3.e4m3", "", COLUMNS, NAMES_##COUNT, DESCRIPTORS, __VA_ARGS__);                  \
+            ISSUE_WGMMA("k32.f32.e4m3.e4m3", "", COLUMNS, NAMES_##COUNT, DESCRIPTORS, __VA_ARGS__);                    \
         } else if constexpr (TYPE == OPERANDS_BF16) {                                                                  \
-            ISSUE_PRODUCT("k16.f32.bf16.bf16", ", 0, 0", COLUMNS, NAMES_##COUNT, DESCRIPTORS, __VA_ARGS__);            \
+            ISSUE_WGMMA("k16.f32.bf16.bf16", ", 0, 0", COLUMNS, NAMES_##COUNT, DESCRIPTORS, __VA_ARGS__);              \
         } else {                                                                                                       \
-            ISSUE_PRODUCT("k16.f32.f16.f16", ", 0, 0", COLUMNS, NAMES_##COUNT, DESCRIPTORS, __VA_ARGS__);              \
+            ISSUE_WGMMA("k16.f32.f16.f16", ", 0, 0", COLUMNS, NAMES_##COUNT, DESCRIPTORS, __VA_ARGS__);                \
         }                                                                                                              \
     }
-DEFINE_PRODUCT(32, 16, "%16, %17", SUMS_16(0))
-DEFINE_PRODUCT(64, 32, "%32, %33", SUMS_32(0))
-DEFINE_PRODUCT(96, 48, "%48, %49", SUMS_32(0), SUMS_16(32))
-DEFINE_PRODUCT(128, 64, "%64, %65", SUMS_64(0))
-DEFINE_PRODUCT(160, 80, "%80, %81", SUMS_64(0), SUMS_16(64))
-DEFINE_PRODUCT(192, 96, "%96, %97", SUMS_64(0), SUMS_32(64))
-DEFINE_PRODUCT(224, 112, "%112, %113", SUMS_64(0), SUMS_32(64), SUMS_16(96))
-DEFINE_PRODUCT(256, 128, "%128, %129", SUMS_64(0), SUMS_64(64))
+DEFINE_WGMMA(32, 16, "%16, %17", SUMS_16(0))
+DEFINE_WGMMA(64, 32, "%32, %33", SUMS_32(0))
+DEFINE_WGMMA(96, 48, "%48, %49", SUMS_32(0), SUMS_16(32))
+DEFINE_WGMMA(128, 64, "%64, %65", SUMS_64(0))
+DEFINE_WGMMA(160, 80, "%80, %81", SUMS_64(0), SUMS_16(64))
+DEFINE_WGMMA(192, 96, "%96, %97", SUMS_64(0), SUMS_32(64))
+DEFINE_WGMMA(224, 112, "%112, %113", SUMS_64(0), SUMS_32(64), SUMS_16(96))
+DEFINE_WGMMA(256, 128, "%128, %129", SUMS_64(0), SUMS_64(64))
 
-// The same in FP16, with each warp's 16 rows of `a` in its registers. With TRANSPOSED, b is [16, COLUMNS]. Without
-// ADDS, the sums start at 0.
-#define DEFINE_FRAGMENT_PRODUCT(COLUMNS, COUNT, OPERANDS, ...)                                                         \
+// A wgmma in FP16 with each warp's 16 rows of `a` in its registers. With TRANSPOSED, b is [16, COLUMNS]. Without ADDS,
+// the sums start at 0.
+#define DEFINE_FRAGMENT_WGMMA(COLUMNS, COUNT, OPERANDS, ...)                                                           \
     template <bool TRANSPOSED, bool ADDS = true>                                                                       \
-    __device__ inline void fragment_product(float(&sums)[COUNT], const fragment &a, uint64_t b) {                      \
+    __device__ inline void fragment_wgmma(float(&sums)[COUNT], const fragment &a, uint64_t b) {                        \
         asm volatile("wgmma.mma_async.sync.aligned.m64n" #COLUMNS "k16.f32.f16.f16 {" NAMES_##COUNT "}, " OPERANDS ";" \
                      : __VA_ARGS__                                                                                     \
                      : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(b), "n"((int)ADDS),                 \
                        "n"((int)TRANSPOSED));                                                                          \
     }
-DEFINE_FRAGMENT_PRODUCT(32, 16, "{%16, %17, %18, %19}, %20, %21, 1, 1, %22", SUMS_16(0))
-DEFINE_FRAGMENT_PRODUCT(64, 32, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38", SUMS_32(0))
-DEFINE_FRAGMENT_PRODUCT(96, 48, "{%48, %49, %50, %51}, %52, %53, 1, 1, %54", SUMS_32(0), SUMS_16(32))
-DEFINE_FRAGMENT_PRODUCT(128, 64, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70", SUMS_64(0))
-DEFINE_FRAGMENT_PRODUCT(256, 128, "{%128, %129, %130, %131}, %132, %133, 1, 1, %134", SUMS_64(0), SUMS_64(64))
+DEFINE_FRAGMENT_WGMMA(32, 16, "{%16, %17, %18, %19}, %20, %21, 1, 1, %22", SUMS_16(0))
+DEFINE_FRAGMENT_WGMMA(64, 32, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38", SUMS_32(0))
+DEFINE_FRAGMENT_WGMMA(96, 48, "{%48, %49, %50, %51}, %52, %53, 1, 1, %54", SUMS_32(0), SUMS_16(32))
+DEFINE_FRAGMENT_WGMMA(128, 64, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70", SUMS_64(0))
+DEFINE_FRAGMENT_WGMMA(256, 128, "{%128, %129, %130, %131}, %132, %133, 1, 1, %134", SUMS_64(0), SUMS_64(64))

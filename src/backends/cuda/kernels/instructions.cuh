@@ -10,8 +10,8 @@ __device__ inline void let_next_kernel_start() {
 #endif
 }
 
-// Before this, a kernel may read only weights and the batch. Some block must call it, even if it has nothing to do:
-// the next kernel takes this one's end to mean that all earlier ones have ended.
+// Before this call, a kernel may read only weights and the batch. Some block must call it, even with nothing to do: the
+// next kernel takes this one's end to mean that all earlier ones have ended.
 __device__ inline void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -52,7 +52,7 @@ __device__ inline void store_if(bool wanted, uint4 *to, uint4 bits) {
         "l"(to), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
 }
 
-// Zeros if it is not wanted.
+// Returns zeros unless `wanted`.
 __device__ inline float4 load_if(bool wanted, const float4 *from) {
     float4 x = {};
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %4, 0; @p ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%5]; }"
@@ -73,7 +73,7 @@ __device__ inline float fast_reciprocal(float x) {
     return y;
 }
 
-// Within 2^-11 of its value.
+// The relative error is at most 2^-11.
 __device__ inline float fast_tanh(float x) {
     float y;
     asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
@@ -116,13 +116,13 @@ __device__ inline fragment load_fragment_transposed(uint32_t address) {
     return f;
 }
 
-// Of 8 by 8 values across a warp.
+// Transposes 8 by 8 values across a warp.
 __device__ inline uint32_t transpose_square(uint32_t pair) {
     asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
     return pair;
 }
 
-#define WARP_PRODUCT(TYPES)                                                                                            \
+#define WARP_MMA(TYPES)                                                                                                \
     asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPES                                                                 \
         ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                         \
         : "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])                                       \
@@ -136,9 +136,9 @@ __device__ inline void multiply_fragments(float *sums, const fragment &left, con
     for (int half = 0; half < 2; half++) {
         const int i = 4 * half;
         if (BF16) {
-            WARP_PRODUCT("bf16.bf16");
+            WARP_MMA("bf16.bf16");
         } else {
-            WARP_PRODUCT("f16.f16");
+            WARP_MMA("f16.f16");
         }
     }
 }

@@ -1,7 +1,7 @@
 // The launchers of the GPU kernels, for the C side of the module, and how the kernels lay out memory.
 //
 // Row counts are read from device memory, and every kernel loops over whatever it finds there. A launch's grid and tile
-// are only a guess at what will be fastest, so one recorded graph serves a whole range of batches.
+// are only a guess at what will be fastest, so one CUDA graph serves a whole range of batches.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -24,21 +24,21 @@ enum {
     ROW_PADDING = 256, // of activations and of weights, so that a whole tile can always be read
 };
 
-// A stream's FP16 copy is not normalised, and real streams reach tens of thousands, so it is scaled down by this.
-#define STREAM_SHRINK 32.0F
+// A residual's 16-bit copy is not normalised, and real values reach tens of thousands, so it is divided by this.
+#define RESIDUAL_SHRINK 32.0F
 
-// Matrices of FP16 or BF16 are stored as the tensor cores read them: [width / 64][padded rows][64], with the eight
-// 16-byte pieces of each line exchanged by XOR with (row % 8). Any tile is then one run of bytes.
+// A matrix of FP16 or BF16 is stored as the tensor cores read it: [width / 64][padded rows][64]. A "line" is 64 columns
+// of one row, and its eight 16-byte "pieces" are swizzled by XOR with (row % 8). A tile is then one run of bytes.
 //
-// FP8 is stored the same way, as if each two values were one: such a width counts pairs. Each row has a scale.
+// FP8 is stored the same way, as if each two values were one, so its width counts pairs. Each row has a scale.
 //
-// A stream holds its FP32 values, an FP16 copy, and sums for its rows' variance. A product that follows a norm reads
-// the copy as it is: the norm's weight and its centring are folded into the matrix at load, and only the division by
-// the deviation is left for the epilogue. So no kernel runs between two products just to normalise.
+// A residual buffer holds FP32 values, a 16-bit copy, and sums for each row's variance. A GEMM that follows a norm
+// reads the copy as it is: the norm's weight and centring are folded into the matrix at load, and the epilogue divides
+// by the deviation. So no kernel runs between two GEMMs just to normalise.
 struct activations {
     void *halves;
-    float *values;  // streams: see values_at()
-    float *sums;    // streams: the sum and the sum of squares of each group of each row; see sums_at()
+    float *values;  // of a residual: see values_at()
+    float *sums;    // of a residual: see sums_at()
     uint32_t width; // a multiple of 64
     uint32_t padded_rows;
     enum operand_type operands;
@@ -71,7 +71,7 @@ struct device_image {
     uint32_t token_columns;
     uint32_t token_rows;
     struct resize_axis across;
-    struct resize_axis lora_a;
+    struct resize_axis down;
 };
 
 struct batch_header {
@@ -104,16 +104,16 @@ struct device_batch {
 
 struct launch {
     cudaStream_t stream;
-    bool overlaps; // it may start, and fetch weights, while the kernel before it still runs
+    bool overlaps; // the kernel may start, and fetch weights, while the previous one runs
     unsigned multiprocessors;
-    unsigned lone_shared_bytes; // a block that asks for this much has no twin on its multiprocessor; 0 if none may
-    size_t rows;                // a guess
-    bool uses_hopper;           // its own kernels, where there are any
+    unsigned lone_shared_bytes; // a block that asks for this much is alone on its multiprocessor; 0 if none may
+    size_t rows;                // a guess at the row count
+    bool uses_hopper;           // prefer Hopper's own kernels
 };
 
 enum { UPLOAD_PARTS = 13 };
 
-// Ranges of a host block to copy to the same places of a device block, in units of 16 bytes.
+// Ranges of host memory to copy to the same offsets of device memory, in units of 16 bytes.
 struct upload {
     void *device;
     const void *host;
@@ -140,22 +140,19 @@ struct device_readout {
     uint32_t first_row;
 };
 
-struct copied_streams {
-    struct activations streams[COPY_MAX_BUFFERS];
+struct copied_buffers {
+    struct activations buffers[COPY_MAX_BUFFERS];
     uint32_t count;
 };
 
-// results.cu
-cudaError_t results_init(void);
 cudaError_t launch_read_out(struct activations in, struct device_readout readout, struct device_batch batch,
                             struct launch launch);
 cudaError_t launch_log_sum(struct activations out, struct activations in, uint32_t count, bool adds,
                            struct launch launch);
-cudaError_t launch_copy_out(const struct copied_streams *copied, struct device_batch batch, struct launch launch);
+cudaError_t launch_copy_out(const struct copied_buffers *copied, struct device_batch batch, struct launch launch);
 
-// What attention over patches reads: FP16, with Q and K rotated, V's columns exchanged, and each head padded with zeros
-// to whole blocks. A wide head's keys from column 64 on lie in the room that its values leave, from LAST_KEYS_COLUMN
-// on.
+// Attention over patches reads FP16, with Q and K rotated, V's columns exchanged, and each head padded with zeros to a
+// multiple of 64. A wide head's keys from column 64 on lie after its values, from LAST_KEYS_COLUMN on.
 enum { LAST_KEYS_COLUMN = 96 };
 struct patch_heads {
     struct activations rotated;
@@ -173,7 +170,7 @@ cudaError_t launch_rotate_patches(struct patch_heads out, struct activations qkv
                                   struct device_batch batch, struct launch launch);
 cudaError_t launch_join_patches(struct activations out, struct activations in, struct device_norm norm,
                                 struct launch launch);
-// Without `in`'s values, it only checks what the pool holds.
+// If `in` has no values, the kernel only checks that the image's features in the pool are finite.
 cudaError_t launch_keep_features(float *pool, struct activations in, struct device_batch batch, struct launch launch);
 cudaError_t launch_place_features(struct activations out, const float *pool, const int32_t *features,
                                   struct launch launch);
@@ -184,16 +181,16 @@ cudaError_t launch_patch_attention(struct activations out, struct patch_heads he
 
 // attention.cu
 cudaError_t attention_init(void);
-cudaError_t launch_attention(struct activations out, struct activations qkv, struct device_batch batch, uint32_t reach,
+cudaError_t launch_attention(struct activations out, struct activations qkv, struct device_batch batch, uint32_t window,
                              struct launch launch);
 
-// attention_hopper.cu, which both of the above call.
+// attention_hopper.cu
 cudaError_t hopper_attention_init(void);
 cudaError_t launch_hopper_attention(struct activations out, struct activations qkv, struct device_batch batch,
-                                    uint32_t reach, struct launch launch);
+                                    uint32_t window, struct launch launch);
 cudaError_t launch_hopper_patch_attention(struct activations out, struct patch_heads in, struct launch launch);
 
-// Its vectors are FP32.
+// A struct mixer_spec on the device, with its vectors in FP32.
 struct device_mixer {
     uint32_t heads;
     uint32_t key_heads;
@@ -214,7 +211,7 @@ struct device_mixer {
     uint32_t chunk_capacity;
 };
 
-// Both buffers are BF16.
+// The arguments of a mixer's kernels. Both buffers are BF16.
 struct mixing {
     struct activations out;
     struct activations in;
@@ -222,33 +219,29 @@ struct mixing {
     struct device_batch batch;
 };
 
-// paged_attention.cu
+// paged_attention*.cu
 cudaError_t paged_attention_init(void);
-size_t page_size(size_t key_heads, size_t head_size);
+size_t kv_block_size(size_t key_heads, size_t head_size);
 cudaError_t launch_paged_attention(const struct mixing *m, struct launch launch);
-
-// paged_attention_hopper.cu, which launch_paged_attention calls.
 cudaError_t hopper_paged_attention_init(void);
 
 // convolution.cu
 cudaError_t convolution_init(void);
-size_t convolution_slot_size(size_t width);
+size_t convolution_state_size(size_t width);
 cudaError_t launch_convolution(const struct mixing *m, struct launch launch);
 
-// delta_states.cu
+// delta_*.cu
 cudaError_t delta_init(unsigned lone_shared_bytes);
 struct mixer_size delta_size(size_t heads, size_t key_heads, struct batch_size capacity);
 cudaError_t launch_delta(const struct mixing *m, struct launch launch);
-
-// delta_states_hopper.cu, which launch_delta calls.
 cudaError_t hopper_delta_init(void);
 
-enum epilogue { EPILOGUE_STREAM, EPILOGUE_OPERAND, EPILOGUE_GATED, EPILOGUE_QKV, EPILOGUE_COUNT };
+enum epilogue { EPILOGUE_RESIDUAL, EPILOGUE_OPERAND, EPILOGUE_GATED, EPILOGUE_QKV, EPILOGUE_COUNT };
 
-// Of a gated product's packed outputs, each eight are four values and then their four gates.
+// In a gated GEMM's packed outputs, each eight are four values and then their four gates.
 enum { GATED_RUN = 4 };
 
-// A matrix as pack_weights leaves it, and what follows its product.
+// A weight matrix as pack_weights leaves it, and the epilogue of its GEMM.
 struct packed_linear {
     void *weights;       // laid out as activations are
     float *bias;         // [padded_rows] in packed order, or NULL
@@ -266,15 +259,15 @@ struct packed_linear {
     float epsilon;
 };
 
-// Adapters that are not merged. The base product goes to `unbranched`, in packed order and with no activation.
-struct device_branch {
-    const float *downs; // [rank][stride]
-    const float *ups;   // [rank][packed outputs]
+// A LoRA adapter that is not merged. The base GEMM writes to `base_out`, in packed order and with no activation.
+struct device_lora {
+    const float *a; // [rank][stride]
+    const float *b; // [rank][packed outputs]
     uint32_t rank;
     uint32_t inputs; // without padding
-    uint32_t stride; // of the downs
+    uint32_t stride; // of A
     struct device_norm norm;
-    struct activations unbranched;
+    struct activations base_out;
     float *reduced; // [rows][rank]
 };
 
@@ -288,7 +281,7 @@ struct device_matrix_part {
     float scale;
 };
 
-// pack.cu. Sets `*overflow` if a weight is beyond the operands' range.
+// pack.cu. launch_pack_weights sets `*overflow` if a weight is beyond the operands' range.
 struct pack_source {
     struct device_matrix_part parts[MATRIX_MAX_PARTS];
     const float *bias; // or NULL
@@ -299,12 +292,12 @@ struct pack_source {
 cudaError_t launch_pack_weights(struct packed_linear packed, struct pack_source source, int *overflow,
                                 cudaStream_t stream);
 
-// Between activations and plain FP32 [rows][width].
+// These two convert between activations and plain FP32 [rows][width].
 cudaError_t launch_import_rows(struct activations out, const float *plain, uint32_t rows, uint32_t width,
                                cudaStream_t stream);
 cudaError_t launch_export_rows(float *plain, struct activations in, uint32_t rows, uint32_t width, cudaStream_t stream);
 
-struct product {
+struct gemm {
     struct activations out;
     struct activations in;
     struct packed_linear linear;
@@ -312,38 +305,38 @@ struct product {
     float *row_scales; // of an input in FP8
 };
 
-// narrow.cu. Rounds a BF16 product's input to the FP8 product's, with its norm's division in the scales.
-cudaError_t narrow_init(void);
-cudaError_t launch_narrow(const struct product *narrow, struct activations in, struct launch launch);
+// fp8.cu. Quantizes `in` to the FP8 GEMM's input, with the norm's division folded into the row scales.
+cudaError_t fp8_init(void);
+cudaError_t launch_quantize(const struct gemm *gemm, struct activations in, struct launch launch);
 
-// branches.cu. Finishes a product whose base has run.
-cudaError_t branches_init(void);
-cudaError_t launch_branch(const struct product *product, const struct device_branch *branch, struct launch launch);
+// lora.cu. Adds an adapter to its base GEMM's result, and runs the epilogue.
+cudaError_t lora_init(void);
+cudaError_t launch_lora(const struct gemm *gemm, const struct device_lora *lora, struct launch launch);
 
-// One way to cut a product into tiles. Every tiling of a family adds each output's terms in the same order, first to
-// last, so which one runs changes the time and never a bit.
+// One way to cut a GEMM into tiles. Every tiling of a set adds each output's terms in the same order, first to last, so
+// the choice changes the time and never a bit.
 struct tiling {
     const char *name;
     unsigned rows;
     unsigned columns;
 
-    bool takes_turns; // two warpgroups work on tiles of their own, one multiplying while the other writes out
+    bool is_pingpong; // two warpgroups work on tiles of their own, one multiplying while the other writes out
     unsigned cluster;
     cudaError_t (*init)(void);
-    cudaError_t (*launch)(const struct product *product, struct launch launch);
+    cudaError_t (*launch)(const struct gemm *gemm, struct launch launch);
 };
 
-struct tiling_family {
+struct tiling_set {
     const struct tiling *tilings;
     size_t count;
 };
 
-// FP16 is for encoders, and BF16 for decoders and their towers: it has no EPILOGUE_QKV and no ReLU, and either GELU
-// only in EPILOGUE_OPERAND.
-struct tiling_family hopper_fp16_tilings(void);
-struct tiling_family hopper_bf16_tilings(void);
-struct tiling_family hopper_fp8_tilings(void); // as BF16, which it also writes
-struct tiling_family portable_tilings(enum operand_type operands);
+// FP16 is for encoders, and lacks the tanh GELU. BF16 is for decoders and their vision encoders: it has no EPILOGUE_QKV
+// and no ReLU, and has the two GELUs only in EPILOGUE_OPERAND.
+struct tiling_set hopper_fp16_tilings(void);
+struct tiling_set hopper_bf16_tilings(void);
+struct tiling_set hopper_fp8_tilings(void); // as BF16, which it also writes
+struct tiling_set portable_tilings(enum operand_type operands);
 
 #ifdef __cplusplus
 }

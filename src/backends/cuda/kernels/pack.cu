@@ -3,7 +3,7 @@
 
 namespace {
 
-// The checkpoint's row that belongs at a place in the epilogue's view of the outputs, or -1 for padding.
+// Returns the checkpoint's row for a place in the epilogue's order of the outputs, or -1 for padding.
 __device__ int source_row(uint32_t place, enum epilogue epilogue, uint32_t outputs) {
     if (epilogue == EPILOGUE_GATED) {
         const uint32_t run = place / GATED_RUN;
@@ -64,8 +64,8 @@ __device__ void pack_fp8_row(const packed_linear &packed, uint32_t row, Weights 
     }
 }
 
-// One warp a packed row. With a LayerNorm, w' = w * gain less its mean, since (x - mean x) . v = x . (v - mean v);
-// and the norm's bias, through w, joins the product's own.
+// Packs weights [outputs, inputs], one warp to a row. With a LayerNorm, w' = w * gain less its mean, since (x - mean x)
+// . v = x . (v - mean v); and the norm's bias, through w, joins the GEMM's own.
 __global__ void pack_weights(packed_linear packed, const __grid_constant__ pack_source source, int *overflow) {
     const uint32_t row = blockIdx.x;
     const uint32_t place = exchange_in_group(row);
@@ -90,7 +90,8 @@ __global__ void pack_weights(packed_linear packed, const __grid_constant__ pack_
     const auto folded = [&](uint32_t column) {
         const bool inside = from >= 0 && column < source.inputs;
         const float value = inside ? weights[column] : 0;
-        return inside && norm.weight ? fmaf(value, norm_gain(norm, norm.weight[column]), -mean) * STREAM_SHRINK : value;
+        return inside && norm.weight ? fmaf(value, norm_gain(norm, norm.weight[column]), -mean) * RESIDUAL_SHRINK
+                                     : value;
     };
     if (packed.operands == OPERANDS_FP8) {
         pack_fp8_row(packed, row, folded, overflow);
@@ -107,7 +108,7 @@ __global__ void pack_weights(packed_linear packed, const __grid_constant__ pack_
     }
 }
 
-// One warp a row, in these two.
+// These two kernels copy from and to plain [rows, width], one warp to a row.
 __global__ void import_rows(activations out, const float *plain, uint32_t width) {
     const uint32_t row = blockIdx.x;
     for (uint32_t first = 0; first < out.width; first += 32 * 8) {
@@ -117,7 +118,7 @@ __global__ void import_rows(activations out, const float *plain, uint32_t width)
             x.at[i] = column + i < width ? plain[(size_t)row * width + column + i] : 0;
         }
         if (out.values) {
-            store_stream(out, row, column, x, column < out.width);
+            store_residual(out, row, column, x, column < out.width);
         } else if (column < out.width) {
             store_operand(out, row, column, x);
         }

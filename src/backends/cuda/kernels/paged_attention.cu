@@ -1,6 +1,6 @@
-// A decoder's attention: gated at head size 256, or ungated at 64. One kernel writes each chunk's keys and values to
-// its page; then a block takes one chunk's queries of one head through the pages of its path, which are read in place.
-// A page is a key tile.
+// A decoder's attention, gated at head size 256 or ungated at 64: in [tokens, mixer_inputs] to out [tokens, heads *
+// HEAD]. One kernel writes each chunk's keys and values to its KV block. Then a thread block takes one chunk's queries
+// of one head through the KV blocks of its path, each of which is one key tile.
 #include "backends/cuda/kernels/paged_attention.cuh"
 
 namespace {
@@ -8,9 +8,9 @@ namespace {
 constexpr int FILL_WARPS = 8;
 constexpr int THREADS = 128;
 
-// One warp a row of a page. Rows past the chunk's end become zeros: they are weighed by 0, which a NaN would survive.
-// The next kernel starts only once the product has ended, so it may read its queries while this one runs.
-template <int HEAD> __global__ void fill_pages(const __grid_constant__ mixing m) {
+// A warp writes one token of a KV block. Tokens past the chunk's end become zeros, since a NaN would survive a weight
+// of 0. The next kernel starts only once the QKV GEMM has ended, so it may read its queries while this one runs.
+template <int HEAD> __global__ void write_kv(const __grid_constant__ mixing m) {
     const uint32_t count = __ldg(&m.batch.header->chunks);
     const uint32_t key_head = blockIdx.x / (CHUNK_TOKENS / FILL_WARPS);
     const uint32_t token = blockIdx.x % (CHUNK_TOKENS / FILL_WARPS) * FILL_WARPS + threadIdx.x / 32;
@@ -45,12 +45,12 @@ template <int HEAD> __device__ void score(tile_scores &scores, uint32_t queries,
         const fragment left = load_left(queries + step / 4 * BLOCK_BYTES, threadIdx.x / 32 * 16, step % 4);
 #pragma unroll
         for (int part = 0; part < KEY_TILE / 16; part++) {
-            warp_product(scores, part, left, load_right(keys + step / 4 * BLOCK_BYTES, 16 * part, step % 4));
+            warp_mma(scores, part, left, load_right(keys + step / 4 * BLOCK_BYTES, 16 * part, step % 4));
         }
     }
 }
 
-// There is room for one tile of each, so values arrive while keys are scored, and the next keys while values are added.
+// Shared memory holds one tile of keys and one of values, and each is refilled while the other is used.
 template <int HEAD> __device__ void attend_to_path(const mixing &m, const chunk &piece, char *shared) {
     constexpr int BYTES = TILE_BYTES<HEAD>;
     const uint32_t head = blockIdx.x;
@@ -58,12 +58,12 @@ template <int HEAD> __device__ void attend_to_path(const mixing &m, const chunk 
     const uint32_t queries = shared_address(shared);
     const uint32_t keys = queries + BYTES;
     const uint32_t values = keys + BYTES;
-    const uint32_t *pages = m.batch.block_table + piece.first_block;
-    const uint32_t last = last_page(piece);
+    const uint32_t *blocks = m.batch.block_table + piece.first_block;
+    const uint32_t last = last_kv_block(piece);
     const bool has_queries = threadIdx.x / 32 * 16 < piece.count;
 
-    const char *page = keys_at<HEAD>(m.mixer, pages[0], key_head);
-    copy_bytes<BYTES, THREADS>(keys, page);
+    const char *kv_block = keys_at<HEAD>(m.mixer, blocks[0], key_head);
+    copy_bytes<BYTES, THREADS>(keys, kv_block);
     copies_commit();
     if (has_queries) {
         stage_queries<HEAD>(shared, m, piece.first_token, piece.count, head);
@@ -73,9 +73,9 @@ template <int HEAD> __device__ void attend_to_path(const mixing &m, const chunk 
     for (uint32_t i = 0; i <= last; i++) {
         copies_wait<0>();
         __syncthreads();
-        copy_bytes<BYTES, THREADS>(values, page + BYTES);
+        copy_bytes<BYTES, THREADS>(values, kv_block + BYTES);
         copies_commit();
-        page = keys_at<HEAD>(m.mixer, pages[min(i + 1, last)], key_head);
+        kv_block = keys_at<HEAD>(m.mixer, blocks[min(i + 1, last)], key_head);
         tile_scores scores = {};
         if (has_queries) {
             score<HEAD>(scores, queries, keys);
@@ -83,14 +83,14 @@ template <int HEAD> __device__ void attend_to_path(const mixing &m, const chunk 
         copies_wait<0>();
         __syncthreads();
         if (i < last) {
-            copy_bytes<BYTES, THREADS>(keys, page);
+            copy_bytes<BYTES, THREADS>(keys, kv_block);
             copies_commit();
         } else {
             hide_later_keys(scores, piece);
         }
         if (has_queries) {
             state.weigh(scores, LOG2_E / (HEAD == 64 ? 8 : 16));
-            state.fade_sums();
+            state.rescale_sums();
             state.add_values(scores, values);
         }
     }
@@ -110,14 +110,14 @@ template <int HEAD> __global__ __launch_bounds__(THREADS, 2) void attend(const _
 }
 
 template <int HEAD> cudaError_t init() {
-    const cudaError_t status = allow_shared_memory(fill_pages<HEAD>, 0);
+    const cudaError_t status = allow_shared_memory(write_kv<HEAD>, 0);
     return status == cudaSuccess ? allow_shared_memory(attend<HEAD>, 3 * TILE_BYTES<HEAD>) : status;
 }
 
 template <int HEAD> cudaError_t run(const mixing &m, const struct launch &launch) {
     const unsigned chunks = likely_tiles(launch.rows);
     const dim3 fill_grid(m.mixer.key_heads * CHUNK_TOKENS / FILL_WARPS, chunks);
-    const cudaError_t status = launch_kernel(fill_pages<HEAD>, fill_grid, FILL_WARPS * 32, 0, 1, launch, m);
+    const cudaError_t status = launch_kernel(write_kv<HEAD>, fill_grid, FILL_WARPS * 32, 0, 1, launch, m);
     const dim3 grid(m.mixer.heads, chunks);
     if (status != cudaSuccess) {
         return status;
@@ -134,7 +134,7 @@ cudaError_t paged_attention_init() {
     return status == cudaSuccess ? init<HEAD_SIZE>() : status;
 }
 
-size_t page_size(size_t key_heads, size_t head_size) {
+size_t kv_block_size(size_t key_heads, size_t head_size) {
     return key_heads * 2 * head_size / BLOCK_COLUMNS * BLOCK_BYTES;
 }
 

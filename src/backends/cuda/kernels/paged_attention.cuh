@@ -1,19 +1,18 @@
-// What both kernels of a decoder's attention share: the pages, and a chunk's queries and results.
+// What both kernels of a decoder's attention share: the KV blocks' layout, and a chunk's queries and results.
 #pragma once
 
-#include "backends/cuda/kernels/activation.cuh"
 #include "backends/cuda/kernels/softmax.cuh"
 
-// A page is [key heads][keys, values][TILE_BYTES].
+// A KV block is [key heads][keys, values][TILE_BYTES].
 template <int HEAD> constexpr int TILE_BYTES = HEAD / BLOCK_COLUMNS *BLOCK_BYTES;
 template <int HEAD> constexpr bool IS_GATED = HEAD == PAGED_HEAD_SIZE;
 template <int HEAD> constexpr int QUERY_STEP = IS_GATED<HEAD> ? 2 * HEAD : HEAD; // columns from one head to the next
 
-template <int HEAD> __device__ char *keys_at(const device_mixer &mixer, uint32_t page, uint32_t key_head) {
-    return (char *)mixer.pool + ((size_t)page * mixer.key_heads + key_head) * 2 * TILE_BYTES<HEAD>;
+template <int HEAD> __device__ char *keys_at(const device_mixer &mixer, uint32_t kv_block, uint32_t key_head) {
+    return (char *)mixer.pool + ((size_t)kv_block * mixer.key_heads + key_head) * 2 * TILE_BYTES<HEAD>;
 }
 
-// A warp holds one row of a tile, with an octet in each lane. Lanes past a narrow head repeat the first ones.
+// A warp holds one row of a tile, with an octet in each lane. Lanes past a small head repeat the first ones.
 template <int HEAD> __device__ uint32_t my_octet() {
     return threadIdx.x % (HEAD / 8);
 }
@@ -37,15 +36,15 @@ template <int HEAD> __device__ octet load_gains(const device_mixer &mixer, const
     return gains;
 }
 
-// A row's position, and its place as one word, which is 0 for text.
+// Returns a token's position, and its grid_place as one word, which is 0 for text.
 __device__ inline uint2 load_position(const device_batch &batch, uint32_t row) {
     return {(uint32_t)batch.positions[row], ((const uint32_t *)batch.places)[row]};
 }
 
-// A query or a key. Lanes 0 to 3 rotate with lanes 4 to 7.
+// One token's query or key in one head. Lanes 0 to 3 rotate with lanes 4 to 7.
 template <int HEAD> struct head_row {
     uint4 raw;
-    octet turns[2];
+    octet angles[2];
 
     head_row() = default;
 
@@ -54,8 +53,8 @@ template <int HEAD> struct head_row {
         raw = __ldcg(piece_at(in, row, column + my_octet<HEAD>() * 8));
         const uint32_t first_pair = threadIdx.x % 4 * 8;
         const float *table = mixer.rotary + (size_t)position.x * PAGED_ROTARY_SIZE + 2 * first_pair;
-        turns[0] = load_constants(table);
-        turns[1] = load_constants(table + 8);
+        angles[0] = load_constants(table);
+        angles[1] = load_constants(table + 8);
         if (position.y != 0) {
 #pragma unroll
             for (uint32_t i = 0; i < 8; i++) {
@@ -63,9 +62,9 @@ template <int HEAD> struct head_row {
                 const uint32_t further = pair % 3 == 1 && pair < 3 * mixer.row_pairs      ? position.y & 0xFFFF
                                          : pair % 3 == 2 && pair < 3 * mixer.column_pairs ? position.y >> 16
                                                                                           : 0;
-                const float2 turn = __ldg((const float2 *)(table + further * PAGED_ROTARY_SIZE) + i);
-                turns[i / 4].at[i % 4 * 2] = turn.x;
-                turns[i / 4].at[i % 4 * 2 + 1] = turn.y;
+                const float2 angle = __ldg((const float2 *)(table + further * PAGED_ROTARY_SIZE) + i);
+                angles[i / 4].at[i % 4 * 2] = angle.x;
+                angles[i / 4].at[i % 4 * 2 + 1] = angle.y;
             }
         }
     }
@@ -78,27 +77,27 @@ template <int HEAD> struct head_row {
         for (int i = 0; i < 8; i++) {
             const float mine = x.at[i] * scale * gains.at[i];
             const float other = __shfl_xor_sync(ALL_LANES, mine, 4);
-            const float *turn = &turns[i / 4].at[i % 4 * 2];
-            x.at[i] = lane < 8 ? fmaf(mine, turn[0], (lane < 4 ? -other : other) * turn[1]) : mine;
+            const float *angle = &angles[i / 4].at[i % 4 * 2];
+            x.at[i] = lane < 8 ? fmaf(mine, angle[0], (lane < 4 ? -other : other) * angle[1]) : mine;
         }
         return pack_octet(x, OPERANDS_FP16);
     }
 };
 
-// A warp's own 16 rows. Those past the last repeat it.
+// Writes the warp's 16 normalised and rotated queries to shared memory. Those past `count` repeat the last.
 template <int HEAD>
-__device__ void stage_queries(char *queries, const mixing &m, uint32_t first_row, uint32_t count, uint32_t head) {
+__device__ void stage_queries(char *queries, const mixing &m, uint32_t first_token, uint32_t count, uint32_t head) {
     constexpr int AT_ONCE = 8;
     const octet gains = load_gains<HEAD>(m.mixer, m.mixer.query_norm);
     const uint32_t my_first = threadIdx.x / 32 * 16;
-    const uint2 mine = load_position(m.batch, first_row + min(my_first + threadIdx.x % 16, count - 1));
+    const uint2 mine = load_position(m.batch, first_token + min(my_first + threadIdx.x % 16, count - 1));
 #pragma unroll 1
     for (uint32_t done = 0; done < 16; done += AT_ONCE) {
         head_row<HEAD> rows[AT_ONCE];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
             const uint2 position = {__shfl_sync(ALL_LANES, mine.x, done + i), __shfl_sync(ALL_LANES, mine.y, done + i)};
-            rows[i] = head_row<HEAD>(m.in, m.mixer, first_row + min(my_first + done + i, count - 1),
+            rows[i] = head_row<HEAD>(m.in, m.mixer, first_token + min(my_first + done + i, count - 1),
                                      head * QUERY_STEP<HEAD>, position);
         }
 #pragma unroll
@@ -108,12 +107,12 @@ __device__ void stage_queries(char *queries, const mixing &m, uint32_t first_row
     }
 }
 
-// The last page that a chunk's queries see.
-__device__ inline uint32_t last_page(const chunk &piece) {
+// Returns the index, within the path, of the last KV block that a chunk's queries see.
+__device__ inline uint32_t last_kv_block(const chunk &piece) {
     return piece.path_length ? (piece.path_length - 1) / CHUNK_TOKENS : piece.index;
 }
 
-// In that page: the keys after each query or, if attention goes both ways, after the path's end.
+// Masks the last KV block: the keys after each query or, if attention goes both ways, after the path's end.
 __device__ inline void hide_later_keys(tile_scores &scores, const chunk &piece) {
     const int token = piece.lead + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
     const int path_end = (piece.path_length - 1) % CHUNK_TOKENS;
@@ -150,5 +149,5 @@ __device__ void store_results(const mixing &m, const softmax_state<HEAD> &state,
     }
 }
 
-// After the pages are filled, at head size 256.
+// Hopper's kernel runs at head size 256, after the KV blocks have been written.
 cudaError_t launch_hopper_paged_attention(const mixing &m, dim3 grid, const struct launch &launch);

@@ -1,8 +1,7 @@
-// A decoder's gated attention on Hopper. A block is one warpgroup, which takes one chunk's queries of one head through
-// the pages of its path. There is room for one tile of keys and one of values, and each is refilled while the other is
-// used.
+// The gated attention of paged_attention.cu on Hopper, with the same shapes. A thread block is one warpgroup. Shared
+// memory holds one tile of keys and one of values, and each is refilled while the other is used.
 #include "backends/cuda/kernels/paged_attention.cuh"
-#include "backends/cuda/kernels/warpgroup_product.cuh"
+#include "backends/cuda/kernels/wgmma.cuh"
 
 namespace {
 
@@ -10,11 +9,11 @@ constexpr int HEAD = PAGED_HEAD_SIZE;
 constexpr int BYTES = TILE_BYTES<HEAD>;
 constexpr int SHARED_BYTES = 3 * BYTES + 2 * 8 + LINES_ALIGNMENT;
 
-struct tile_slot {
+struct tile_buffer {
     uint32_t lines;
     uint32_t filled;
 
-    // The whole block calls this, once it is done with what the slot holds.
+    // The whole block calls this, once it is done with the buffer's tile.
     __device__ void refill(const char *from, bool wanted) const {
         __syncthreads();
         if (wanted && uniform(threadIdx.x / 32) == 0 && is_elected()) {
@@ -26,8 +25,8 @@ struct tile_slot {
 
 struct workspace {
     uint32_t queries;
-    tile_slot keys;
-    tile_slot values;
+    tile_buffer keys;
+    tile_buffer values;
     uint32_t parity;
 
     __device__ explicit workspace(uint32_t base)
@@ -40,40 +39,40 @@ __device__ void add_values(softmax_state<HEAD> &state, const tile_scores &weight
     round_to_left(rounded, weights);
     barrier_wait(work.values.filled, work.parity);
     pin(state.sums);
-    products_begin();
-    start_transposed_product(state.sums, rounded, work.values.lines);
-    products_commit();
-    await_product<0>(state.sums);
+    wgmma_fence();
+    start_transposed_wgmma(state.sums, rounded, work.values.lines);
+    wgmma_commit();
+    await_wgmma<0>(state.sums);
 }
 
 __device__ void attend_to_path(const mixing &m, const chunk &piece, workspace &work) {
     const uint32_t head = blockIdx.x;
     const uint32_t key_head = head / (m.mixer.heads / m.mixer.key_heads);
-    const uint32_t *pages = m.batch.block_table + piece.first_block;
-    const uint32_t last = uniform(last_page(piece));
-    const char *page = keys_at<HEAD>(m.mixer, pages[0], key_head);
+    const uint32_t *blocks = m.batch.block_table + piece.first_block;
+    const uint32_t last = uniform(last_kv_block(piece));
+    const char *kv_block = keys_at<HEAD>(m.mixer, blocks[0], key_head);
 
-    // fill_pages starts this kernel only once the queries are there.
+    // write_kv starts this kernel only once the queries are there.
     stage_queries<HEAD>(shared_pointer<char>(work.queries), m, piece.first_token, piece.count, head);
-    publish_to_products();
+    publish_to_wgmma();
     await_previous_kernel();
-    work.keys.refill(page, true);
-    work.values.refill(page + BYTES, true);
+    work.keys.refill(kv_block, true);
+    work.values.refill(kv_block + BYTES, true);
     softmax_state<HEAD> state;
 #pragma unroll 1
     for (uint32_t i = 0; i <= last; i++, work.parity ^= 1) {
-        page = keys_at<HEAD>(m.mixer, pages[min(i + 1, last)], key_head);
+        kv_block = keys_at<HEAD>(m.mixer, blocks[min(i + 1, last)], key_head);
         tile_scores scores = {};
         barrier_wait(work.keys.filled, work.parity);
-        add_product_of_lines<HEAD / 16>(scores, work.queries, work.keys.lines);
-        work.keys.refill(page, i < last);
+        wgmma_of_lines<HEAD / 16>(scores, work.queries, work.keys.lines);
+        work.keys.refill(kv_block, i < last);
         if (i == last) {
             hide_later_keys(scores, piece);
         }
         state.weigh(scores, LOG2_E / 16);
-        state.fade_sums();
+        state.rescale_sums();
         add_values(state, scores, work);
-        work.values.refill(page + BYTES, i < last);
+        work.values.refill(kv_block + BYTES, i < last);
     }
     if (threadIdx.x / 32 * 16 < piece.count) {
         store_results(m, state, piece, head);

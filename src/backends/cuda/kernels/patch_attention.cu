@@ -1,5 +1,6 @@
-// Flash attention among all of an image's patches. A block takes 128 queries of one head through the keys in tiles of
-// 64. A warp has two slabs of 16 queries, so that each fragment of K and of V serves two products.
+// Flash attention among all of an image's patches: patch_heads to out [patches, heads * head_size]. A block takes 128
+// queries of one head through the keys in tiles of 64. A warp has two slabs of 16 queries, so that each fragment of K
+// and of V serves two MMAs.
 #include "backends/cuda/kernels/softmax.cuh"
 
 namespace {
@@ -8,7 +9,7 @@ constexpr int THREADS = 128;
 constexpr int SLABS = 2;
 constexpr int QUERIES = THREADS / 32 * SLABS * 16;
 
-// For heads of up to KEY_COLUMNS values.
+// A block's shape for heads of up to KEY_COLUMNS values.
 template <int KEY_COLUMNS_> struct shape {
     static constexpr int KEY_COLUMNS = KEY_COLUMNS_;
     static constexpr int VALUE_COLUMNS = count_steps(KEY_COLUMNS, GROUP_COLUMNS) * GROUP_COLUMNS;
@@ -19,7 +20,7 @@ template <int KEY_COLUMNS_> struct shape {
     static_assert(SHARED_BYTES <= 99 * 1024);
 };
 
-// Rows past the image are read as zeros, whatever an earlier one left there.
+// Patches past the image's end are read as zeros, whatever an earlier image left there.
 template <typename Shape, int COLUMNS, bool OF_KEYS = false>
 __device__ void fetch_tile(uint32_t to, const activations &rotated, uint32_t head, uint32_t first, uint32_t patches) {
     constexpr int PIECES = COLUMNS / 8;
@@ -61,7 +62,7 @@ template <typename Shape> struct warp_queries {
             const fragment right = load_right(keys + step / 4 * BLOCK_BYTES, 16 * (i % 4), step % 4);
 #pragma unroll
             for (int slab = 0; slab < SLABS; slab++) {
-                warp_product(scores[slab], i % 4, queries[slab][step], right);
+                warp_mma(scores[slab], i % 4, queries[slab][step], right);
             }
         }
 #pragma unroll
@@ -71,7 +72,7 @@ template <typename Shape> struct warp_queries {
                 hide_keys(scores[slab], 1, 0, key_count - 1);
             }
             states[slab].weigh(scores[slab], scale);
-            states[slab].fade_sums();
+            states[slab].rescale_sums();
         }
         const uint32_t values = keys + Shape::BLOCKS * BLOCK_BYTES;
 #pragma unroll
@@ -82,7 +83,7 @@ template <typename Shape> struct warp_queries {
                 const fragment right = load_right_transposed(values + part / 4 * BLOCK_BYTES, 16 * step, part % 4);
 #pragma unroll
                 for (int slab = 0; slab < SLABS; slab++) {
-                    warp_product(states[slab].sums, part, left[slab], right);
+                    warp_mma(states[slab].sums, part, left[slab], right);
                 }
             }
         }
@@ -142,13 +143,13 @@ __global__ __launch_bounds__(THREADS, 2) void attend(const __grid_constant__ act
     }
 }
 
-using narrow = shape<HEAD_SIZE>;
+using small = shape<HEAD_SIZE>;
 using wide = shape<MAX_PATCH_HEAD_SIZE>;
 
 } // namespace
 
 cudaError_t patch_attention_init() {
-    const cudaError_t status = allow_shared_memory(attend<narrow>, narrow::SHARED_BYTES);
+    const cudaError_t status = allow_shared_memory(attend<small>, small::SHARED_BYTES);
     return status == cudaSuccess ? allow_shared_memory(attend<wide>, wide::SHARED_BYTES) : status;
 }
 
@@ -156,9 +157,8 @@ cudaError_t launch_patch_attention(activations out, patch_heads heads, struct la
     if (launch.uses_hopper) {
         return launch_hopper_patch_attention(out, heads, launch);
     }
-    const bool is_narrow = heads.head_size <= HEAD_SIZE;
-    return launch_kernel(is_narrow ? attend<narrow> : attend<wide>,
-                         dim3(count_steps(launch.rows, QUERIES), heads.heads), THREADS,
-                         is_narrow ? narrow::SHARED_BYTES : wide::SHARED_BYTES, 1, launch, out, heads,
+    const bool is_small = heads.head_size <= HEAD_SIZE;
+    return launch_kernel(is_small ? attend<small> : attend<wide>, dim3(count_steps(launch.rows, QUERIES), heads.heads),
+                         THREADS, is_small ? small::SHARED_BYTES : wide::SHARED_BYTES, 1, launch, out, heads,
                          LOG2_E / sqrtf((float)heads.head_size));
 }

@@ -1,48 +1,51 @@
-// The operations between rows of tokens; and the upload of a batch.
+// The small kernels of a pass, in which a warp takes a row, and the upload of a batch. backend.h has the formulas.
 #include "backends/cuda/kernels/warp_rows.cuh"
 
 namespace {
 
+// out [tokens, width] = norm(table[ids]).
 __global__ void embed(activations out, device_table table, device_norm norm, const int32_t *ids) {
     for_my_rows(out.row_count, [&](uint32_t row) {
         const size_t start = (size_t)ids[row] * out.width;
         const auto load = [&](uint32_t column) { return table_octet(table, start + column); };
         if (norm.weight) {
             const row_norm fitted(norm, out.width, load);
-            fill_stream_row(out, row, [&](uint32_t column) { return fitted.apply(norm, load(column), column); });
+            fill_residual_row(out, row, [&](uint32_t column) { return fitted.apply(norm, load(column), column); });
         } else {
-            fill_stream_row(out, row, load);
+            fill_residual_row(out, row, load);
         }
     });
 }
 
+// out [rows, width] = norm(in) + by_tag[tags].
 __global__ void normalize(activations out, activations in, device_norm norm, device_table by_tag, const int32_t *tags) {
     for_my_rows(out.row_count, [&](uint32_t row) {
         const size_t start = by_tag.data ? (size_t)tags[row] * out.width : 0;
-        const auto load = [&](uint32_t column) { return load_stream(in, row, column); };
+        const auto load = [&](uint32_t column) { return load_residual(in, row, column); };
         const row_norm fitted(norm, out.width, load);
-        fill_stream_row(out, row, [&](uint32_t column) {
+        fill_residual_row(out, row, [&](uint32_t column) {
             const octet x = fitted.apply(norm, load(column), column);
             return by_tag.data ? add_weighted(x, table_octet(by_tag, start + column)) : x;
         });
     });
 }
 
+// out [reads, width] = in[reads].
 __global__ void gather(activations out, activations in, const uint32_t *reads) {
     for_my_rows(out.row_count, [&](uint32_t row) {
         const uint32_t source = reads[row];
         if (out.values) {
-            fill_stream_row(out, row, [&](uint32_t column) { return load_stream(in, source, column); });
+            fill_residual_row(out, row, [&](uint32_t column) { return load_residual(in, source, column); });
         } else {
-            for (uint32_t column = my_first_column(); column < out.width; column += SWEEP) {
+            for (uint32_t column = my_first_column(); column < out.width; column += WARP_SPAN) {
                 *piece_at(out, row, column) = __ldcg(piece_at(in, source, column));
             }
         }
     });
 }
 
-// Most ranges are one token and a few are thousands, so a warp takes one group of columns of one range, with its eight
-// quads on every eighth token.
+// out [ranges, width] = the means of in [tokens, width]. Most ranges are one token and a few are thousands, so a warp
+// takes one group of columns of one range, with its eight quads on every eighth token.
 __global__ void average(activations out, activations in, const read_range *ranges) {
     const uint32_t column = blockIdx.y * GROUP_COLUMNS + threadIdx.x % 4 * 8;
     for_my_rows(out.row_count, [&](uint32_t row) {
@@ -50,7 +53,7 @@ __global__ void average(activations out, activations in, const read_range *range
         octet sum = {};
 #pragma unroll 8
         for (uint32_t token = threadIdx.x % 32 / 4; token < range.count; token += 8) {
-            sum = add_weighted(sum, load_stream(in, range.first + token, column));
+            sum = add_weighted(sum, load_residual(in, range.first + token, column));
         }
 #pragma unroll
         for (float &value : sum.at) {
@@ -59,11 +62,79 @@ __global__ void average(activations out, activations in, const read_range *range
             }
             value /= (float)range.count;
         }
-        store_stream(out, row, column, sum, threadIdx.x % 32 < 4);
+        store_residual(out, row, column, sum, threadIdx.x % 32 < 4);
     });
 }
 
-// A kernel, because the copy engine takes longer to hand over to the first product than this takes to run.
+static_assert(PIECE_VALUES == WARP_SPAN, "a warp copies a piece at once");
+
+// logits [picks] = each pick's row of in [reads, width] . its row of the table, written straight to host memory.
+__global__ void read_out(activations in, const __grid_constant__ device_readout readout,
+                         const __grid_constant__ device_batch batch) {
+    float *logits = batch.header->logits;
+    const uint32_t pick_size = batch.header->pick_size;
+    for_my_rows(&batch.header->picks, [&](uint32_t index) {
+        const pick chosen = batch.picks[index];
+        if (chosen.table_row < readout.first_row) {
+            return;
+        }
+        const size_t row = chosen.table_row - readout.first_row;
+        float total = 0;
+#pragma unroll 4
+        for (uint32_t column = my_first_column(); column < in.width; column += WARP_SPAN) {
+            total = add_products(total, load_residual(in, chosen.read, column),
+                                 table_octet(readout.table, row * in.width + column));
+        }
+        total = sum_over_warp(total) + (readout.bias.data ? table_value(readout.bias, row) : 0);
+        if (threadIdx.x % 32 == 0) {
+            logits[(size_t)index * pick_size] =
+                readout.less.values ? total - load_residual(readout.less, chosen.read, 0).at[0] : total;
+        }
+    });
+}
+
+// out[r][0] = logsumexp of the first `count` columns of in [reads, width].
+__global__ void log_sum(activations out, activations in, uint32_t count, bool adds) {
+    for_my_rows(out.row_count, [&](uint32_t row) {
+        const auto for_my_values = [&](auto use) {
+#pragma unroll 4
+            for (uint32_t column = my_first_column(); column < count; column += WARP_SPAN) {
+                const octet x = load_residual(in, row, column);
+#pragma unroll
+                for (uint32_t i = 0; i < 8; i++) {
+                    use(column + i < count ? x.at[i] : -INFINITY);
+                }
+            }
+        };
+        const float before = adds ? load_residual(out, row, 0).at[0] : -INFINITY;
+        float peak = before;
+        for_my_values([&](float value) { peak = fmaxf(peak, value); });
+        peak = largest_over_warp(peak);
+        float sum = 0;
+        for_my_values([&](float value) { sum += expf(value - peak); });
+        const float total = peak + logf(sum_over_warp(sum) + expf(before - peak));
+        fill_residual_row(out, row, [&](uint32_t) { return octet{{total}}; });
+    });
+}
+
+// Copies [picks, PIECE_VALUES] from the residual buffers to host memory.
+__global__ void copy_out(const __grid_constant__ copied_buffers copied, const __grid_constant__ device_batch batch) {
+    float *pieces = batch.header->logits;
+    for_my_rows(&batch.header->picks, [&](uint32_t index) {
+        const pick chosen = batch.picks[index];
+        uint32_t piece = chosen.table_row;
+        uint32_t buffer = 0;
+        while (buffer < copied.count && piece >= count_steps(copied.buffers[buffer].width, PIECE_VALUES)) {
+            piece -= count_steps(copied.buffers[buffer++].width, PIECE_VALUES);
+        }
+        const uint32_t column = piece * PIECE_VALUES + my_first_column();
+        const bool inside = buffer < copied.count && column < copied.buffers[buffer].width;
+        store_floats(pieces + (size_t)index * PIECE_VALUES + my_first_column(),
+                     inside ? load_residual(copied.buffers[buffer], chosen.read, column) : octet{});
+    });
+}
+
+// Uploads the batch. The copy engine would take longer to hand over to the next kernel than this one takes to run.
 __global__ void copy_parts(const __grid_constant__ upload job) {
     const uint32_t start = job.starts[blockIdx.y];
     for (uint32_t i = blockIdx.x * blockDim.x + threadIdx.x; i < job.sizes[blockIdx.y]; i += gridDim.x * blockDim.x) {
@@ -74,8 +145,7 @@ __global__ void copy_parts(const __grid_constant__ upload job) {
 } // namespace
 
 cudaError_t rows_init() {
-    return load_row_kernels({(const void *)embed, (const void *)normalize, (const void *)gather, (const void *)average,
-                             (const void *)copy_parts});
+    return load_row_kernels(embed, normalize, gather, average, read_out, log_sum, copy_out, copy_parts);
 }
 
 cudaError_t launch_upload(upload job, cudaStream_t stream) {
@@ -100,4 +170,16 @@ cudaError_t launch_gather(activations out, activations in, const uint32_t *reads
 cudaError_t launch_average(activations out, activations in, const read_range *ranges, struct launch launch) {
     const dim3 grid(min(count_steps(launch.rows, ROW_WARPS), launch.multiprocessors / 2), out.width / GROUP_COLUMNS);
     return launch_kernel(average, grid, ROW_WARPS * 32, 0, 1, launch, out, in, ranges);
+}
+
+cudaError_t launch_read_out(activations in, device_readout readout, device_batch batch, struct launch launch) {
+    return launch_rows(read_out, launch, in, readout, batch);
+}
+
+cudaError_t launch_log_sum(activations out, activations in, uint32_t count, bool adds, struct launch launch) {
+    return launch_rows(log_sum, launch, out, in, count, adds);
+}
+
+cudaError_t launch_copy_out(const copied_buffers *copied, device_batch batch, struct launch launch) {
+    return launch_rows(copy_out, launch, *copied, batch);
 }

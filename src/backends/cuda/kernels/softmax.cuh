@@ -1,12 +1,12 @@
 // Online softmax over tiles of 64 keys, for one warp's 16 queries. A thread has two of them, 8 apart.
 #pragma once
 
-#include "backends/cuda/kernels/warp_product.cuh"
+#include "backends/cuda/kernels/warp_mma.cuh"
 
 constexpr int KEY_TILE = 64;
 
-// A query's weights are measured from a peak that only moves when a score passes it by this many powers of two. That is
-// seldom, so the sums seldom need fading.
+// A query's running maximum (its peak) moves only when a score passes it by this many powers of two, so the sums seldom
+// need rescaling.
 constexpr float PEAK_SLACK = 8;
 
 using tile_scores = float[KEY_TILE / 2];
@@ -23,14 +23,14 @@ __device__ inline void hide_keys(tile_scores &scores, int half, int least, int m
     }
 }
 
-// Hides the keys past a segment's end, and those further than `reach` from each of the warp's queries.
-__device__ inline void hide_unseen_keys(tile_scores &scores, int first_query, int first_key, int length, int reach) {
-    if (first_key + KEY_TILE > length || first_key + KEY_TILE - 1 - first_query > reach ||
-        first_query + 15 - first_key > reach) {
+// Hides the keys past a segment's end, and those further than `window` from each of the warp's queries.
+__device__ inline void hide_unseen_keys(tile_scores &scores, int first_query, int first_key, int length, int window) {
+    if (first_key + KEY_TILE > length || first_key + KEY_TILE - 1 - first_query > window ||
+        first_query + 15 - first_key > window) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const int query = first_query + threadIdx.x % 32 / 4 + 8 * half;
-            hide_keys(scores, half, query - reach - first_key, min(query + reach, length - 1) - first_key);
+            hide_keys(scores, half, query - window - first_key, min(query + window, length - 1) - first_key);
         }
     }
 }
@@ -43,10 +43,10 @@ template <int HEAD> struct softmax_state {
     float peaks[2] = {-1e30F, -1e30F}; // finite, so that a tile of hidden keys weighs 0 and not NaN
     float totals[2] = {};              // of this thread's keys
 
-    float fades[2] = {};
+    float rescales[2] = {};
     bool peaks_moved; // of any query of the warp
 
-    // Turns scores into weights. `scale` is log2(e) / sqrt(the head's size). fade_sums() must follow.
+    // Turns scores into weights. `scale` is log2(e) / sqrt(the head's size). rescale_sums() must follow.
     __device__ void weigh(tile_scores &scores, float scale) {
         float highest[2];
 #pragma unroll
@@ -67,8 +67,8 @@ template <int HEAD> struct softmax_state {
                 highest[half] = fmaxf(highest[half], __shfl_xor_sync(ALL_LANES, highest[half], 1));
                 highest[half] = fmaxf(highest[half], __shfl_xor_sync(ALL_LANES, highest[half], 2));
                 const float peak = passes(half) ? highest[half] : peaks[half];
-                fades[half] = fast_exp2((peaks[half] - peak) * scale); // exactly 1 if it stays
-                totals[half] *= fades[half];
+                rescales[half] = fast_exp2((peaks[half] - peak) * scale); // exactly 1 if it stays
+                totals[half] *= rescales[half];
                 peaks[half] = peak;
             }
         }
@@ -81,11 +81,11 @@ template <int HEAD> struct softmax_state {
         }
     }
 
-    __device__ void fade_sums() {
+    __device__ void rescale_sums() {
         if (peaks_moved) {
 #pragma unroll
             for (int i = 0; i < HEAD / 2; i++) {
-                sums[i] *= fades[i / 2 % 2];
+                sums[i] *= rescales[i / 2 % 2];
             }
         }
     }
@@ -96,18 +96,17 @@ template <int HEAD> struct softmax_state {
             const fragment left = as_left(weights, step);
 #pragma unroll
             for (int part = 0; part < HEAD / 16; part++) {
-                warp_product(sums, part, left,
-                             load_right_transposed(values + part / 4 * BLOCK_BYTES, 16 * step, part % 4));
+                warp_mma(sums, part, left, load_right_transposed(values + part / 4 * BLOCK_BYTES, 16 * step, part % 4));
             }
         }
     }
 
-    // The whole warp calls this.
+    // Returns 1 / the softmax's denominator. The whole warp calls this.
     __device__ float share(int half) const {
         return __fdividef(1, sum_over_quad(totals[half]));
     }
 
-    // V's columns are stored exchanged, so that a thread's sums are eight neighbours, as in a product.
+    // V's columns are stored exchanged, so that a thread's sums are eight neighbours, as in a GEMM.
     __device__ octet result(int group, int half, float share) const {
         octet x = octet_of(sums, group, half);
 #pragma unroll

@@ -1,16 +1,16 @@
-// What every family of tilings shares: the order of the tiles, and how a shape becomes an entry of its table.
+// What all GEMM kernels share: the order of the tiles, and how a shape becomes a struct tiling.
 #pragma once
 
 #include "backends/cuda/kernels/device.cuh"
 
-// Where the weights fit the L2 cache, neighbours take the same rows, so that those come
-// from memory once. Where they do not, neighbours take the same weights, down a band of rows.
+// Where the weights fit the L2 cache, neighbouring blocks take the same rows, which then come from memory once.
+// Otherwise they take the same weights, down a band of rows.
 struct tile_order {
     uint32_t down;
     uint32_t across;
     uint32_t band;
 
-    __device__ tile_order(const product &p, uint32_t row_count, uint32_t rows, uint32_t columns)
+    __device__ tile_order(const gemm &p, uint32_t row_count, uint32_t rows, uint32_t columns)
         : down(count_steps(row_count, rows)), across(count_steps(p.linear.outputs, columns)),
           band((uint64_t)p.linear.outputs * p.linear.inputs <= CACHED_WEIGHTS ? 1 : BAND_ROWS / rows) {}
 
@@ -18,7 +18,7 @@ struct tile_order {
         return down * across;
     }
 
-    // In tiles: x across, y down.
+    // Returns a tile's column (x) and row (y), counted in tiles.
     __device__ uint2 place(uint32_t tile) const {
         if (band == 1) {
             return {tile % across, tile / across};
@@ -34,13 +34,13 @@ struct tile_order {
     static constexpr uint32_t BAND_ROWS = 2304;
 };
 
-// The entry of a family's table for a shape with these constants, and a kernel<EPILOGUE>().
+// Makes the struct tiling of a Shape, which has the tile's constants and a kernel<EPILOGUE>().
 template <typename Shape> struct tiling_of {
-    using kernel_function = void (*)(product);
+    using kernel_function = void (*)(gemm);
 
-    // NULL where the shape has none.
+    // Returns NULL if the shape has no kernel with that epilogue.
     static kernel_function kernel(enum epilogue epilogue) {
-        kernel_function kernels[EPILOGUE_COUNT] = {Shape::template kernel<EPILOGUE_STREAM>(),
+        kernel_function kernels[EPILOGUE_COUNT] = {Shape::template kernel<EPILOGUE_RESIDUAL>(),
                                                    Shape::template kernel<EPILOGUE_OPERAND>(),
                                                    Shape::template kernel<EPILOGUE_GATED>()};
         if constexpr (Shape::TYPE == OPERANDS_FP16) {
@@ -58,7 +58,7 @@ template <typename Shape> struct tiling_of {
         return status;
     }
 
-    static cudaError_t run(const product *p, struct launch launch) {
+    static cudaError_t run(const gemm *p, struct launch launch) {
         if (!kernel(p->linear.epilogue)) {
             return cudaErrorInvalidValue;
         }
@@ -70,6 +70,6 @@ template <typename Shape> struct tiling_of {
     }
 
     static constexpr tiling named(const char *name) {
-        return {name, Shape::ROWS, Shape::COLUMNS, Shape::TAKES_TURNS, Shape::CLUSTER, init, run};
+        return {name, Shape::ROWS, Shape::COLUMNS, Shape::IS_PINGPONG, Shape::CLUSTER, init, run};
     }
 };

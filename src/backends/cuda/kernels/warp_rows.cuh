@@ -1,12 +1,10 @@
-// What the kernels share in which one warp takes one row at a time, in FP32.
+// Helpers for the kernels in which one warp takes one row at a time, in FP32.
 #pragma once
-
-#include <initializer_list>
 
 #include "backends/cuda/kernels/device.cuh"
 
 constexpr unsigned ROW_WARPS = 4;
-constexpr uint32_t SWEEP = 32 * 8; // columns that a warp reads at a time
+constexpr uint32_t WARP_SPAN = 32 * 8; // columns that a warp reads at a time
 
 __device__ inline uint32_t my_first_row() {
     return blockIdx.x * ROW_WARPS + threadIdx.x / 32;
@@ -20,7 +18,7 @@ __device__ inline uint32_t my_first_column() {
     return threadIdx.x % 32 * 8;
 }
 
-// Calls `work(row)` for this warp's share of the rows, once the kernel before has ended.
+// Calls `work(row)` for this warp's share of the rows, once the previous kernel has ended.
 template <typename Work> __device__ void for_my_rows(const uint32_t *row_count, Work work) {
     let_next_kernel_start();
     const uint32_t rows = __ldg(row_count);
@@ -30,12 +28,12 @@ template <typename Work> __device__ void for_my_rows(const uint32_t *row_count, 
     }
 }
 
-// Stores what `make(column)` gives for each octet of a stream's row.
-template <typename Make> __device__ void fill_stream_row(const activations &out, uint32_t row, Make make) {
-    for (uint32_t first = 0; first < out.width; first += SWEEP) {
+// Stores what `make(column)` gives for each octet of a residual's row.
+template <typename Make> __device__ void fill_residual_row(const activations &out, uint32_t row, Make make) {
+    for (uint32_t first = 0; first < out.width; first += WARP_SPAN) {
         const uint32_t column = first + my_first_column();
         const bool inside = column < out.width;
-        store_stream(out, row, column, inside ? make(column) : octet{}, inside);
+        store_residual(out, row, column, inside ? make(column) : octet{}, inside);
     }
 }
 
@@ -49,14 +47,14 @@ struct row_norm {
     template <typename Load> __device__ row_norm(const device_norm &norm, uint32_t width, Load load) {
         float total = 0;
 #pragma unroll 4
-        for (uint32_t column = my_first_column(); column < width; column += SWEEP) {
+        for (uint32_t column = my_first_column(); column < width; column += WARP_SPAN) {
             const octet x = load(column);
             total += ((x.at[0] + x.at[1]) + (x.at[2] + x.at[3])) + ((x.at[4] + x.at[5]) + (x.at[6] + x.at[7]));
         }
         mean = norm.kind == NORM_LAYER ? sum_over_warp(total) / (float)width : 0;
         float squares = 0;
 #pragma unroll 4
-        for (uint32_t column = my_first_column(); column < width; column += SWEEP) {
+        for (uint32_t column = my_first_column(); column < width; column += WARP_SPAN) {
             for (const float value : load(column).at) {
                 squares = fmaf(value - mean, value - mean, squares);
             }
@@ -94,7 +92,7 @@ __device__ inline float add_products(float total, const octet &x, const octet &y
     return total;
 }
 
-// Of plain FP32 memory that a pass writes.
+// Loads plain FP32 memory that a pass writes, past L1.
 __device__ inline octet load_floats(const float *from) {
     return join(__ldcg((const float4 *)from), __ldcg((const float4 *)from + 1));
 }
@@ -110,10 +108,8 @@ cudaError_t launch_rows(void (*kernel)(Parameters...), const struct launch &laun
     return launch_kernel(kernel, dim3(blocks), ROW_WARPS * 32, 0, 1, launch, arguments...);
 }
 
-inline cudaError_t load_row_kernels(std::initializer_list<const void *> kernels) {
+template <typename... Kernels> cudaError_t load_row_kernels(Kernels... kernels) {
     cudaError_t status = cudaSuccess;
-    for (const void *kernel : kernels) {
-        status = status == cudaSuccess ? allow_shared_memory(kernel, 0) : status;
-    }
+    ((status = status == cudaSuccess ? allow_shared_memory(kernels, 0) : status), ...);
     return status;
 }

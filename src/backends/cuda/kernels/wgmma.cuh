@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/hopper.cuh"
-#include "backends/cuda/kernels/warp_product.cuh"
+#include "backends/cuda/kernels/warp_mma.cuh"
 
 constexpr int WARPGROUP = 128; // threads
 
@@ -34,7 +34,7 @@ template <int STAGES> struct ring_place {
     }
 };
 
-// For barriers that count warps.
+// Arrives once for the whole warp, at a barrier that counts warps.
 __device__ inline void warp_arrive(uint32_t barrier) {
     __syncwarp();
     if (threadIdx.x % 32 == 0) {
@@ -42,13 +42,13 @@ __device__ inline void warp_arrive(uint32_t barrier) {
     }
 }
 
-template <int PENDING, int COUNT> __device__ void await_product(float (&sums)[COUNT]) {
-    products_wait<PENDING>();
+template <int PENDING, int COUNT> __device__ void await_wgmma(float (&sums)[COUNT]) {
+    wgmma_wait<PENDING>();
     pin(sums);
 }
 
-// A product finds its operands through descriptors, whose lower word counts in 16 bytes. It also has the distance
-// between blocks of columns, which only a transposed operand crosses.
+// Returns the lower word of a wgmma descriptor: the address and the distance between blocks of columns, in units of 16
+// bytes. Only a transposed operand crosses blocks.
 __device__ inline uint32_t locate_lines(uint32_t address) {
     return (address & 0x3FFFF) / 16 | BLOCK_BYTES / 16 << 16;
 }
@@ -64,36 +64,36 @@ __device__ inline uint64_t describe_columns(uint32_t location, int step) {
 }
 
 // sums [64, 64] += left * right^T, where both have 16 STEPS columns.
-template <int STEPS> __device__ void add_product_of_lines(float (&sums)[32], uint32_t left, uint32_t right) {
+template <int STEPS> __device__ void wgmma_of_lines(float (&sums)[32], uint32_t left, uint32_t right) {
     pin(sums);
-    products_begin();
+    wgmma_fence();
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
-        warpgroup_product<OPERANDS_FP16>(sums, describe_columns(locate_lines(left), step),
-                                         describe_columns(locate_lines(right), step));
+        wgmma<OPERANDS_FP16>(sums, describe_columns(locate_lines(left), step),
+                             describe_columns(locate_lines(right), step));
     }
-    products_commit();
-    await_product<0>(sums);
+    wgmma_commit();
+    await_wgmma<0>(sums);
 }
 
 // sums [64, 64] = left * right^T, or += with ADDS
 template <bool ADDS = false, int STEPS>
-__device__ void start_product(float (&sums)[32], const fragment (&left)[STEPS], uint32_t right) {
+__device__ void start_wgmma(float (&sums)[32], const fragment (&left)[STEPS], uint32_t right) {
     const uint32_t location = locate_lines(right);
-    fragment_product<false, ADDS>(sums, left[0], describe_lines(location));
+    fragment_wgmma<false, ADDS>(sums, left[0], describe_lines(location));
 #pragma unroll
     for (int step = 1; step < STEPS; step++) {
-        fragment_product<false>(sums, left[step], describe_columns(location, step));
+        fragment_wgmma<false>(sums, left[step], describe_columns(location, step));
     }
 }
 
 // sums += left [64, 64] * right
 template <int COUNT>
-__device__ void start_transposed_product(float (&sums)[COUNT], const fragment (&left)[4], uint32_t right) {
+__device__ void start_transposed_wgmma(float (&sums)[COUNT], const fragment (&left)[4], uint32_t right) {
     const uint32_t location = locate_lines(right);
 #pragma unroll
     for (int step = 0; step < 4; step++) {
-        fragment_product<true>(sums, left[step], describe_lines(location, 16 * step * LINE_BYTES));
+        fragment_wgmma<true>(sums, left[step], describe_lines(location, 16 * step * LINE_BYTES));
     }
 }
 

@@ -1,11 +1,12 @@
-// Rounds a product's input to FP8, a block to a row. A row's scale is its own, so its batch mates change nothing.
+// Quantizes a GEMM's input [rows, width] to FP8, a block to a row. Each row has its own scale, so its batch mates
+// change nothing.
 #include "backends/cuda/kernels/device.cuh"
 
 namespace {
 
 constexpr unsigned WARPS = 8;
 
-// Over the block: the largest x, and the sum of y.
+// Returns the largest x and the sum of y over the block.
 __device__ float2 combine(float2 mine) {
     float2 *shared = (float2 *)block_memory();
     const float2 warp = {largest_over_warp(mine.x), sum_over_warp(mine.y)};
@@ -22,7 +23,7 @@ __device__ float2 combine(float2 mine) {
     return all;
 }
 
-__global__ void narrow_rows(const __grid_constant__ product p, activations in) {
+__global__ void quantize_rows(const __grid_constant__ gemm p, activations in) {
     let_next_kernel_start();
     const uint32_t rows = __ldg(in.row_count);
     await_previous_kernel();
@@ -37,8 +38,8 @@ __global__ void narrow_rows(const __grid_constant__ product p, activations in) {
         const float2 all = combine(mine);
         const float scale = fp8_scale(all.x);
         if (threadIdx.x == 0) {
-            // As in slab::begin, a norm's folded weights are STREAM_SHRINK times too large.
-            const float norm = rsqrtf(all.y / (float)in.width + p.linear.epsilon) / STREAM_SHRINK;
+            // As in slab::begin, a norm's folded weights are RESIDUAL_SHRINK times too large.
+            const float norm = rsqrtf(all.y / (float)in.width + p.linear.epsilon) / RESIDUAL_SHRINK;
             p.row_scales[row] = p.linear.normalizes ? scale * norm : scale;
         }
 #pragma unroll 4
@@ -51,11 +52,11 @@ __global__ void narrow_rows(const __grid_constant__ product p, activations in) {
 
 } // namespace
 
-cudaError_t narrow_init() {
-    return allow_shared_memory(narrow_rows, WARPS * sizeof(float2));
+cudaError_t fp8_init() {
+    return allow_shared_memory(quantize_rows, WARPS * sizeof(float2));
 }
 
-cudaError_t launch_narrow(const product *narrow, activations in, struct launch launch) {
-    return launch_kernel(narrow_rows, dim3(min((unsigned)launch.rows, 8 * launch.multiprocessors)), WARPS * 32,
-                         WARPS * sizeof(float2), 1, launch, *narrow, in);
+cudaError_t launch_quantize(const gemm *p, activations in, struct launch launch) {
+    return launch_kernel(quantize_rows, dim3(min((unsigned)launch.rows, 8 * launch.multiprocessors)), WARPS * 32,
+                         WARPS * sizeof(float2), 1, launch, *p, in);
 }

@@ -1,24 +1,24 @@
-// Products on Hopper. One warp streams both operands into a ring of stages with bulk copies, and up to three warpgroups
-// multiply. A block stays for as many tiles as fall to it. Weights need not wait for the kernel before, so with few
-// rows they have all arrived by the time that the rows do.
+// GEMMs on Hopper: out [rows, outputs] = epilogue(in [rows, inputs] * weights^T). One warp fills a ring of stages with
+// bulk copies, and up to three warpgroups multiply. Blocks are persistent. Weights need not wait for the previous
+// kernel, so with few rows they have all arrived by the time that the rows do.
 #pragma once
 
 #include "backends/cuda/kernels/epilogue.cuh"
 #include "backends/cuda/kernels/tiling.cuh"
-#include "backends/cuda/kernels/warpgroup_product.cuh"
+#include "backends/cuda/kernels/wgmma.cuh"
 
 namespace {
 
-// Of weights, into L2, while the kernel before runs. Much more would push out what is still to be read.
+// The weights to prefetch into L2 while the previous kernel runs. Much more would evict what is still to be read.
 constexpr uint32_t PREFETCH_BYTES = 24 << 20;
 
-enum class teamwork {
-    alone,    // one warpgroup
-    together, // one for each 64 rows of a tile
-    in_turns, // two, on every other tile
+enum teamwork {
+    ALONE,       // one warpgroup
+    COOPERATIVE, // one for each 64 rows of a tile
+    PINGPONG,    // two, on every other tile
 };
 
-template <typename Shape, enum epilogue EPILOGUE> __global__ void multiply(const __grid_constant__ product p);
+template <typename Shape, enum epilogue EPILOGUE> __global__ void gemm_kernel(const __grid_constant__ gemm p);
 
 // Blocks of a cluster take tiles above one another, and each fetches its share of their common weights for all.
 template <enum operand_type TYPE_, int ROWS_, int COLUMNS_, int STAGES_, teamwork TEAMWORK, int CLUSTER_> struct shape {
@@ -27,11 +27,11 @@ template <enum operand_type TYPE_, int ROWS_, int COLUMNS_, int STAGES_, teamwor
     static constexpr int COLUMNS = COLUMNS_;
     static constexpr int STAGES = STAGES_;
     static constexpr int CLUSTER = CLUSTER_;
-    static constexpr bool TAKES_TURNS = TEAMWORK == teamwork::in_turns;
-    static constexpr int SHARERS = TEAMWORK == teamwork::together ? ROWS / 64 : 1; // warpgroups on one tile
-    static constexpr int WARPGROUPS = TAKES_TURNS ? 2 : SHARERS;
+    static constexpr bool IS_PINGPONG = TEAMWORK == PINGPONG;
+    static constexpr int SHARERS = TEAMWORK == COOPERATIVE ? ROWS / 64 : 1; // warpgroups on one tile
+    static constexpr int WARPGROUPS = IS_PINGPONG ? 2 : SHARERS;
 
-    // A warpgroup multiplies 64 rows at a time. In a lower tile the rest is whatever follows in shared memory.
+    // A warpgroup multiplies 64 rows at a time. In a shorter tile the rest is whatever follows in shared memory.
     static constexpr int SLABS = count_steps(ROWS / SHARERS, 64);
 
     static constexpr int ROWS_BYTES = ROWS * LINE_BYTES;
@@ -39,12 +39,12 @@ template <enum operand_type TYPE_, int ROWS_, int COLUMNS_, int STAGES_, teamwor
     static constexpr int SHARED_BYTES = STAGES * (ROWS_BYTES + WEIGHTS_BYTES) + LINES_ALIGNMENT + (2 * STAGES + 2) * 8;
     static constexpr int RESIDENT = SHARED_BYTES <= 112 * 1024 ? 2 : 1;
 
-    // Registers move between whole warpgroups, so where they must, three idle warps keep the copying one company.
+    // Registers move only between whole warpgroups, so three idle warps then fill up the copying warp's group.
     static constexpr bool MOVES_REGISTERS = WARPGROUPS > 1 && SLABS *COLUMNS > 128;
     static constexpr int THREADS = WARPGROUPS * 128 + (MOVES_REGISTERS ? 128 : 32);
 
     template <enum epilogue EPILOGUE> static auto kernel() {
-        return multiply<shape, EPILOGUE>;
+        return gemm_kernel<shape, EPILOGUE>;
     }
 };
 
@@ -85,7 +85,7 @@ template <typename Shape> struct schedule {
     uint32_t rank;
     uint32_t depth; // stages a tile
 
-    __device__ explicit schedule(const product &p)
+    __device__ explicit schedule(const gemm &p)
         : row_count(uniform(__ldg(p.out.row_count))), order(p, row_count, Shape::ROWS * Shape::CLUSTER, Shape::COLUMNS),
           count(order.count()), first(blockIdx.x / Shape::CLUSTER), stride(gridDim.x / Shape::CLUSTER),
           rank(blockIdx.x % Shape::CLUSTER), depth(p.linear.inputs / BLOCK_COLUMNS) {}
@@ -100,14 +100,14 @@ template <typename Shape> struct schedule {
 template <typename Shape> struct tile_fetcher {
     static constexpr uint32_t SHARE_BYTES = Shape::WEIGHTS_BYTES / Shape::CLUSTER;
 
-    const product &p;
+    const gemm &p;
     ring<Shape> stages;
     uint32_t rank;
     uint32_t row;
     uint32_t row_bytes; // 0 for the tile that only completes a cluster
     uint32_t weight_row;
 
-    __device__ tile_fetcher(const product &of, ring<Shape> into, uint32_t my_rank, tile_bounds tile)
+    __device__ tile_fetcher(const gemm &of, ring<Shape> into, uint32_t my_rank, tile_bounds tile)
         : p(of), stages(into), rank(my_rank), row(tile.row), row_bytes((max(tile.end_row, row) - row) * LINE_BYTES),
           weight_row(tile.column + rank * (Shape::COLUMNS / Shape::CLUSTER)) {}
 
@@ -134,7 +134,7 @@ template <typename Shape> struct tile_fetcher {
     }
 };
 
-template <typename Shape> __device__ void feed(const product &p, ring<Shape> stages, const schedule<Shape> &tiles) {
+template <typename Shape> __device__ void feed(const gemm &p, ring<Shape> stages, const schedule<Shape> &tiles) {
     if (tiles.first >= tiles.count) {
         await_previous_kernel();
         return;
@@ -188,10 +188,10 @@ template <typename Shape> __device__ void release(ring<Shape> stages, uint32_t s
 }
 
 template <typename Shape, enum epilogue EPILOGUE>
-__device__ void consume(const product &p, ring<Shape> stages, const schedule<Shape> &tiles, uint32_t warp) {
+__device__ void consume(const gemm &p, ring<Shape> stages, const schedule<Shape> &tiles, uint32_t warp) {
     const uint32_t warpgroup = warp / 4;
-    constexpr uint32_t TURNS = Shape::TAKES_TURNS ? 2 : 1;
-    const uint32_t my_turn = Shape::TAKES_TURNS ? warpgroup : 0;
+    constexpr uint32_t TURNS = Shape::IS_PINGPONG ? 2 : 1;
+    const uint32_t my_turn = Shape::IS_PINGPONG ? warpgroup : 0;
     const uint32_t my_rows = Shape::SHARERS > 1 ? warpgroup * 64 : 0;
     ring_place<Shape::STAGES> place;
     place.skip(my_turn * tiles.depth);
@@ -216,40 +216,40 @@ __device__ void consume(const product &p, ring<Shape> stages, const schedule<Sha
         for (auto &one : slabs) {
             pin(one.sums);
         }
-        if (Shape::TAKES_TURNS) {
+        if (Shape::IS_PINGPONG) {
             barrier_wait(stages.turn(warpgroup), turn_parity);
             turn_parity ^= 1;
         }
         uint32_t last_stage = 0;
-        __builtin_assume(tiles.depth > 0); // or the compiler, seeing a way round the loop, waits after every product
+        __builtin_assume(tiles.depth > 0); // or the compiler, seeing a way round the loop, waits after every wgmma
 #pragma unroll 1
         for (uint32_t block = 0; block < tiles.depth; block++, place.step()) {
             const uint32_t rows = first_rows + place.stage * (Shape::ROWS_BYTES / 16);
             const uint32_t weights = first_weights + place.stage * (Shape::WEIGHTS_BYTES / 16);
             barrier_wait(stages.filled(place.stage), place.parity);
-            products_begin();
+            wgmma_fence();
 #pragma unroll
             for (int step = 0; step < 4; step++) {
 #pragma unroll
                 for (int i = 0; i < Shape::SLABS; i++) {
-                    warpgroup_product<Shape::TYPE>(slabs[i].sums, describe_lines(rows, i * BLOCK_BYTES + step * 32),
-                                                   describe_columns(weights, step));
+                    wgmma<Shape::TYPE>(slabs[i].sums, describe_lines(rows, i * BLOCK_BYTES + step * 32),
+                                       describe_columns(weights, step));
                 }
             }
-            products_commit();
-            products_wait<1>();
+            wgmma_commit();
+            wgmma_wait<1>();
             if (block > 0) {
                 release(stages, last_stage);
             }
             last_stage = place.stage;
         }
-        if (Shape::TAKES_TURNS) {
+        if (Shape::IS_PINGPONG) {
             if (threadIdx.x % 32 == 0) {
                 barrier_arrive(stages.turn(warpgroup ^ 1));
             }
             place.skip(tiles.depth);
         }
-        products_wait<0>();
+        wgmma_wait<0>();
         release(stages, last_stage);
 #pragma unroll
         for (auto &one : slabs) {
@@ -263,7 +263,7 @@ __device__ void consume(const product &p, ring<Shape> stages, const schedule<Sha
 }
 
 template <typename Shape, enum epilogue EPILOGUE>
-__global__ __launch_bounds__(Shape::THREADS, Shape::RESIDENT) void multiply(const __grid_constant__ product p) {
+__global__ __launch_bounds__(Shape::THREADS, Shape::RESIDENT) void gemm_kernel(const __grid_constant__ gemm p) {
     let_next_kernel_start();
     const schedule<Shape> tiles(p);
     const ring<Shape> stages = {aligned_block_memory()};

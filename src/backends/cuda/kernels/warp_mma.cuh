@@ -32,13 +32,13 @@ __device__ inline fragment load_left(uint32_t lines, uint32_t row, uint32_t step
     return load_fragment(piece_address(lines, row + lane % 16, 2 * step + lane / 16));
 }
 
-// The same, as the right operand: its rows become the result's columns.
+// Loads such a square as the right operand, whose rows become the result's columns.
 __device__ inline fragment load_right(uint32_t lines, uint32_t row, uint32_t step) {
     const uint32_t lane = threadIdx.x % 32;
     return load_fragment(piece_address(lines, row + lane % 8 + lane / 16 * 8, 2 * step + lane / 8 % 2));
 }
 
-// The same, as a right operand whose rows are summed over.
+// Loads such a square as a right operand whose rows are summed over.
 __device__ inline fragment load_right_transposed(uint32_t lines, uint32_t row, uint32_t step) {
     const uint32_t lane = threadIdx.x % 32;
     return load_fragment_transposed(piece_address(lines, row + lane % 16, 2 * step + lane / 16));
@@ -46,6 +46,6 @@ __device__ inline fragment load_right_transposed(uint32_t lines, uint32_t row, u
 
 // Adds to columns [16 part, 16 part + 16) of a 16-row result.
 template <enum operand_type TYPE = OPERANDS_FP16, int COUNT>
-__device__ inline void warp_product(float (&sums)[COUNT], int part, const fragment &left, const fragment &right) {
+__device__ inline void warp_mma(float (&sums)[COUNT], int part, const fragment &left, const fragment &right) {
     multiply_fragments<TYPE == OPERANDS_BF16>(&sums[8 * part], left, right);
 }

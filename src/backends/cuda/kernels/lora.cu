@@ -1,6 +1,5 @@
-// Adapters that are not merged, as PEFT runs them: the base product is rounded to 16 bits, and the branch is FP32.
-// A warp takes several rows together, so that it reads the adapter once for all of them.
-#include "backends/cuda/kernels/activation.cuh"
+// LoRA adapters that are not merged, as PEFT runs them: the base GEMM is rounded to 16 bits, and the adapter is FP32. A
+// warp takes several rows together, so that it reads the adapter once for all of them.
 #include "backends/cuda/kernels/warp_rows.cuh"
 
 namespace {
@@ -8,8 +7,8 @@ namespace {
 constexpr uint32_t ROWS = 4;
 constexpr uint32_t RANKS = 8; // at a time
 
-// Calls `work(rows)` for this warp's groups. Rows past the last repeat it.
-template <typename Work> __device__ void for_my_groups(const product &p, Work work) {
+// Calls `work(first row, count)` for each of this warp's groups of rows.
+template <typename Work> __device__ void for_my_groups(const gemm &p, Work work) {
     let_next_kernel_start();
     const uint32_t count = __ldg(p.out.row_count);
     await_previous_kernel();
@@ -18,8 +17,8 @@ template <typename Work> __device__ void for_my_groups(const product &p, Work wo
     }
 }
 
-// reduced = norm(in) * downs^T. A block's y picks the ranks.
-__global__ void reduce(const __grid_constant__ product p, const __grid_constant__ device_branch branch) {
+// reduced [rows, rank] = norm(in [rows, inputs]) * A^T. blockIdx.y picks the ranks.
+__global__ void lora_down(const __grid_constant__ gemm p, const __grid_constant__ device_lora lora) {
     const uint32_t first_rank = blockIdx.y * RANKS;
     for_my_groups(p, [&](uint32_t first, uint32_t rows) {
         const auto load = [&](uint32_t i, uint32_t column) {
@@ -28,21 +27,21 @@ __global__ void reduce(const __grid_constant__ product p, const __grid_constant_
         row_norm fitted[ROWS] = {};
 #pragma unroll
         for (uint32_t i = 0; i < ROWS; i++) {
-            if (branch.norm.weight) {
-                fitted[i] = row_norm(branch.norm, branch.inputs, [&](uint32_t column) { return load(i, column); });
+            if (lora.norm.weight) {
+                fitted[i] = row_norm(lora.norm, lora.inputs, [&](uint32_t column) { return load(i, column); });
             }
         }
         float totals[RANKS][ROWS] = {};
-        for (uint32_t column = my_first_column(); column < branch.inputs; column += SWEEP) {
+        for (uint32_t column = my_first_column(); column < lora.inputs; column += WARP_SPAN) {
             octet x[ROWS];
 #pragma unroll
             for (uint32_t i = 0; i < ROWS; i++) {
-                x[i] = branch.norm.weight ? fitted[i].apply(branch.norm, load(i, column), column) : load(i, column);
+                x[i] = lora.norm.weight ? fitted[i].apply(lora.norm, load(i, column), column) : load(i, column);
             }
 #pragma unroll
             for (uint32_t r = 0; r < RANKS; r++) {
-                const octet down = load_constants(
-                    branch.downs + (size_t)min(first_rank + r, branch.rank - 1) * branch.stride + column);
+                const octet down =
+                    load_constants(lora.a + (size_t)min(first_rank + r, lora.rank - 1) * lora.stride + column);
 #pragma unroll
                 for (uint32_t i = 0; i < ROWS; i++) {
                     totals[r][i] = add_products(totals[r][i], x[i], down);
@@ -52,32 +51,31 @@ __global__ void reduce(const __grid_constant__ product p, const __grid_constant_
 #pragma unroll
         for (uint32_t i = 0; i < RANKS * ROWS; i++) {
             const float total = sum_over_warp(totals[i / ROWS][i % ROWS]);
-            if (threadIdx.x % 32 == 0 && first_rank + i / ROWS < branch.rank && i % ROWS < rows) {
-                branch.reduced[(size_t)(first + i % ROWS) * branch.rank + first_rank + i / ROWS] = total;
+            if (threadIdx.x % 32 == 0 && first_rank + i / ROWS < lora.rank && i % ROWS < rows) {
+                lora.reduced[(size_t)(first + i % ROWS) * lora.rank + first_rank + i / ROWS] = total;
             }
         }
     });
 }
 
-// y = unbranched + reduced * ups, at one octet of the packed outputs.
-__device__ void add_branch(octet (&y)[ROWS], const product &p, const device_branch &branch, uint32_t first,
-                           uint32_t rows, uint32_t place) {
+// y = base_out + reduced * B, at one octet of the packed outputs.
+__device__ void add_lora(octet (&y)[ROWS], const gemm &p, const device_lora &lora, uint32_t first, uint32_t rows,
+                         uint32_t place) {
 #pragma unroll
     for (octet &sum : y) {
         sum = {};
     }
 #pragma unroll 4
-    for (uint32_t r = 0; r < branch.rank; r++) {
-        const octet up = load_constants(branch.ups + (size_t)r * p.linear.outputs + place);
+    for (uint32_t r = 0; r < lora.rank; r++) {
+        const octet up = load_constants(lora.b + (size_t)r * p.linear.outputs + place);
 #pragma unroll
         for (uint32_t i = 0; i < ROWS; i++) {
-            y[i] =
-                add_weighted(y[i], up, __ldcg(branch.reduced + (size_t)(first + min(i, rows - 1)) * branch.rank + r));
+            y[i] = add_weighted(y[i], up, __ldcg(lora.reduced + (size_t)(first + min(i, rows - 1)) * lora.rank + r));
         }
     }
 #pragma unroll
     for (uint32_t i = 0; i < ROWS; i++) {
-        y[i] = add_weighted(y[i], load_octet(branch.unbranched, first + min(i, rows - 1), place));
+        y[i] = add_weighted(y[i], load_octet(lora.base_out, first + min(i, rows - 1), place));
     }
 }
 
@@ -98,18 +96,18 @@ __host__ __device__ uint32_t count_columns(const packed_linear &linear) {
     return linear.epilogue == EPILOGUE_GATED ? linear.outputs / 2 : linear.outputs;
 }
 
-// A block's y picks a sweep of the columns.
-__global__ void finish(const __grid_constant__ product p, const __grid_constant__ device_branch branch) {
+// out [rows, outputs] = epilogue(base_out + reduced [rows, rank] * B). blockIdx.y picks the columns.
+__global__ void lora_up(const __grid_constant__ gemm p, const __grid_constant__ device_lora lora) {
     const bool is_gated = p.linear.epilogue == EPILOGUE_GATED;
-    const bool inside = blockIdx.y * SWEEP + my_first_column() < count_columns(p.linear);
-    const uint32_t column = inside ? blockIdx.y * SWEEP + my_first_column() : 0;
+    const bool inside = blockIdx.y * WARP_SPAN + my_first_column() < count_columns(p.linear);
+    const uint32_t column = inside ? blockIdx.y * WARP_SPAN + my_first_column() : 0;
     const uint32_t place = is_gated ? 2 * column : column;
     for_my_groups(p, [&](uint32_t first, uint32_t rows) {
         octet y[ROWS];
         octet gates[ROWS] = {};
-        add_branch(y, p, branch, first, rows, place);
+        add_lora(y, p, lora, first, rows, place);
         if (is_gated) {
-            add_branch(gates, p, branch, first, rows, place + 8);
+            add_lora(gates, p, lora, first, rows, place + 8);
             // The first octet's gates change places with the second's values.
 #pragma unroll
             for (uint32_t i = 0; i < ROWS * GATED_RUN; i++) {
@@ -126,9 +124,10 @@ __global__ void finish(const __grid_constant__ product p, const __grid_constant_
                 y[i].at[j] = activate(y[i].at[j], p.linear.activation) * (is_gated ? gates[i].at[j] : 1);
             }
             if (p.out.values) {
-                store_stream(p.out, first + i, column,
-                             p.linear.adds && wanted ? add_weighted(y[i], load_stream(p.out, first + i, column)) : y[i],
-                             wanted);
+                store_residual(p.out, first + i, column,
+                               p.linear.adds && wanted ? add_weighted(y[i], load_residual(p.out, first + i, column))
+                                                       : y[i],
+                               wanted);
             } else if (wanted) {
                 store_operand(p.out, first + i, column, y[i]);
             }
@@ -138,15 +137,16 @@ __global__ void finish(const __grid_constant__ product p, const __grid_constant_
 
 } // namespace
 
-cudaError_t branches_init() {
-    return load_row_kernels({(const void *)reduce, (const void *)finish});
+cudaError_t lora_init() {
+    return load_row_kernels(lora_down, lora_up);
 }
 
-cudaError_t launch_branch(const product *p, const device_branch *branch, struct launch launch) {
+cudaError_t launch_lora(const gemm *p, const device_lora *lora, struct launch launch) {
     const unsigned blocks = count_steps(launch.rows, ROWS * ROW_WARPS);
-    const cudaError_t status = launch_kernel(reduce, dim3(blocks, count_steps(branch->rank, RANKS)), ROW_WARPS * 32, 0,
-                                             1, launch, *p, *branch);
-    return status == cudaSuccess ? launch_kernel(finish, dim3(blocks, count_steps(count_columns(p->linear), SWEEP)),
-                                                 ROW_WARPS * 32, 0, 1, launch, *p, *branch)
-                                 : status;
+    const cudaError_t status =
+        launch_kernel(lora_down, dim3(blocks, count_steps(lora->rank, RANKS)), ROW_WARPS * 32, 0, 1, launch, *p, *lora);
+    return status == cudaSuccess
+               ? launch_kernel(lora_up, dim3(blocks, count_steps(count_columns(p->linear), WARP_SPAN)), ROW_WARPS * 32,
+                               0, 1, launch, *p, *lora)
+               : status;
 }

@@ -1,11 +1,12 @@
-// Products on any GPU from sm_80 on, within the 99 KB of shared memory that consumer cards give a block.
+// GEMMs from sm_80 on: out [rows, outputs] = epilogue(in [rows, inputs] * weights^T). Tiles fit the 99 KB of shared
+// memory that consumer cards give a block.
 #include "backends/cuda/kernels/epilogue.cuh"
 #include "backends/cuda/kernels/tiling.cuh"
-#include "backends/cuda/kernels/warp_product.cuh"
+#include "backends/cuda/kernels/warp_mma.cuh"
 
 namespace {
 
-template <typename Shape, enum epilogue EPILOGUE> __global__ void multiply(const __grid_constant__ product p);
+template <typename Shape, enum epilogue EPILOGUE> __global__ void gemm_kernel(const __grid_constant__ gemm p);
 
 // Each warp holds SLABS times 16 rows by 64 columns.
 template <enum operand_type TYPE_, int ROWS_, int COLUMNS_, int SLABS_, int STAGES_> struct shape {
@@ -21,16 +22,16 @@ template <enum operand_type TYPE_, int ROWS_, int COLUMNS_, int SLABS_, int STAG
     static constexpr int SHARED_BYTES = STAGES * STAGE_BYTES;
     static constexpr int RESIDENT = 2;
     static constexpr int CLUSTER = 1;
-    static constexpr bool TAKES_TURNS = false;
+    static constexpr bool IS_PINGPONG = false;
     static_assert(SHARED_BYTES <= 99 * 1024);
 
     template <enum epilogue EPILOGUE> static auto kernel() {
-        return multiply<shape, EPILOGUE>;
+        return gemm_kernel<shape, EPILOGUE>;
     }
 };
 
 template <typename Shape, enum epilogue EPILOGUE>
-__device__ void multiply_tile(const product &p, uint32_t stages, uint32_t row, uint32_t end_row, uint32_t column) {
+__device__ void multiply_tile(const gemm &p, uint32_t stages, uint32_t row, uint32_t end_row, uint32_t column) {
     const uint32_t depth = p.linear.inputs / BLOCK_COLUMNS;
     const auto stage_of = [&](uint32_t block) { return stages + block % Shape::STAGES * Shape::STAGE_BYTES; };
     const auto fetch = [&](uint32_t block) {
@@ -71,7 +72,7 @@ __device__ void multiply_tile(const product &p, uint32_t stages, uint32_t row, u
                 const fragment right = load_right(stage_of(block), Shape::ROWS + my_column + 16 * part, step);
 #pragma unroll
                 for (int i = 0; i < Shape::SLABS; i++) {
-                    warp_product<Shape::TYPE>(slabs[i].sums, part, left[i], right);
+                    warp_mma<Shape::TYPE>(slabs[i].sums, part, left[i], right);
                 }
             }
         }
@@ -84,7 +85,7 @@ __device__ void multiply_tile(const product &p, uint32_t stages, uint32_t row, u
 }
 
 template <typename Shape, enum epilogue EPILOGUE>
-__global__ __launch_bounds__(Shape::THREADS) void multiply(const __grid_constant__ product p) {
+__global__ __launch_bounds__(Shape::THREADS) void gemm_kernel(const __grid_constant__ gemm p) {
     let_next_kernel_start();
     const uint32_t row_count = __ldg(p.out.row_count);
     const tile_order order(p, row_count, Shape::ROWS, Shape::COLUMNS);
@@ -97,7 +98,7 @@ __global__ __launch_bounds__(Shape::THREADS) void multiply(const __grid_constant
     }
 }
 
-template <enum operand_type TYPE> tiling_family family() {
+template <enum operand_type TYPE> tiling_set make_set() {
     static const tiling tilings[] = {
         tiling_of<shape<TYPE, 64, 64, 1, 5>>::named("64x64"),
         tiling_of<shape<TYPE, 128, 128, 4, 3>>::named("128x128"),
@@ -107,6 +108,6 @@ template <enum operand_type TYPE> tiling_family family() {
 
 } // namespace
 
-tiling_family portable_tilings(enum operand_type operands) {
-    return operands == OPERANDS_BF16 ? family<OPERANDS_BF16>() : family<OPERANDS_FP16>();
+tiling_set portable_tilings(enum operand_type operands) {
+    return operands == OPERANDS_BF16 ? make_set<OPERANDS_BF16>() : make_set<OPERANDS_FP16>();
 }

@@ -1,0 +1,17 @@
+// The tilings of decoders' GEMMs in FP8 on Hopper.
+#include "backends/cuda/kernels/gemm_hopper.cuh"
+
+tiling_set hopper_fp8_tilings() {
+    using of = hopper_tiling<OPERANDS_FP8>;
+    static const tiling tilings[] = {
+        of::make<16, 32, 16, ALONE>("16x32"),
+        of::make<64, 64, 13, ALONE>("64x64"),
+        of::make<128, 96, 7, COOPERATIVE>("128x96"),
+        of::make<128, 192, 5, COOPERATIVE>("128x192"),
+        of::make<192, 192, 4, COOPERATIVE>("192x192"),
+        of::make<128, 128, 7, PINGPONG, 2>("128x128 ping-pong"),
+        of::make<128, 160, 6, COOPERATIVE, 2>("128x160 in pairs"),
+        of::make<128, 160, 6, PINGPONG, 2>("128x160 ping-pong"),
+    };
+    return {tilings, sizeof tilings / sizeof *tilings};
+}
