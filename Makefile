@@ -2,6 +2,7 @@
 #   make         build/onepass, build/libonepass.so and, where nvcc exists, the CUDA module
 #   make install into PREFIX (default /usr/local), under DESTDIR if that is set
 #   make deb     build/onepass_VERSION_ARCH.deb
+#   make check   builds and runs the quick C tests in build-check/ (needs cmocka, but no Python, download or nvcc)
 #   make test    installs what the tests need, builds them and runs them
 # BUILD names another build folder, and CMAKE_FLAGS sets the options of CMakeLists.txt.
 BUILD ?= build
@@ -13,7 +14,7 @@ VENV = .venv
 KEEP_BYTECODE = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX="$(abspath $(VENV))/bytecode"
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all install deb build-tests test test-tools clean
+.PHONY: all install deb build-tests check test test-tools clean
 
 all:
 	@cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
@@ -29,6 +30,11 @@ deb: all
 
 build-tests:
 	@$(MAKE) all CMAKE_FLAGS="-DONEPASS_TESTS=ON $(CMAKE_FLAGS)"
+
+# The check has a folder of its own, because CMake would remember ONEPASS_CUDA=OFF for the next plain `make`.
+check:
+	@$(MAKE) build-tests BUILD=$(BUILD)-check CMAKE_FLAGS="-DONEPASS_CUDA=OFF $(CMAKE_FLAGS)"
+	ctest --test-dir $(BUILD)-check -j $(JOBS) --output-on-failure
 
 test: test-tools
 	@$(MAKE) build-tests
@@ -46,4 +52,4 @@ test-tools:
 		cp tests/requirements-alone.txt $(VENV)/; }
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(BUILD)-check

@@ -35,7 +35,7 @@ address_sanitizer() {
         CMAKE_FLAGS="-DONEPASS_WERROR=ON -DONEPASS_CUDA=OFF -DONEPASS_SANITIZE=address,undefined"
 }
 
-# Its shadow memory does not fit the address randomisation of newer kernels.
+# ThreadSanitizer's shadow memory does not fit the address randomisation of newer kernels.
 thread_sanitizer() {
     cmake -S . -B build-tsan --log-level=WARNING -DONEPASS_TESTS=ON -DONEPASS_CUDA=OFF -DONEPASS_SANITIZE=thread
     cmake --build build-tsan -j "$jobs" --target test_engine test_prefixes test_http onepass >/dev/null
@@ -45,7 +45,7 @@ thread_sanitizer() {
     ONEPASS_BINARY=build-tsan/onepass setarch -R .venv/bin/pytest -q tests/e2e/test_concurrent_clients.py
 }
 
-# The CUDA kernels, run on the CPU, beside their twins. For lack of time it runs only when it is named.
+# Runs the CUDA kernels on the CPU, and compares each operation with the reference backend.
 emulated_gpu() {
     cmake --build build -j "$jobs" --target emulated >/dev/null
     build/emulated/onepass doctor --device cuda
