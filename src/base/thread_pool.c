@@ -197,7 +197,7 @@ struct thread_pool *thread_pool_create(unsigned threads, struct error *error) {
     const size_t size = sizeof(struct thread_pool) + threads * sizeof(struct worker);
     struct thread_pool *pool = aligned_alloc(alignof(struct thread_pool), size);
     if (!pool) {
-        error_set(error, ERROR_MEMORY, "out of memory");
+        (void)FAIL_MEMORY(error);
         return NULL;
     }
     memset(pool, 0, size);

@@ -14,10 +14,10 @@ struct body_budget {
     size_t taken;
 };
 
-// `held_bytes` is all that the request holds by now.
 bool body_check_size(const struct body_budget *budget, uint64_t body_size, struct reply *reply);
-bool body_reserve(struct body_budget *budget, size_t held_bytes, struct reply *reply);
 
+// Grows the share to `held_bytes`, which is all that the request holds by now.
+bool body_reserve(struct body_budget *budget, size_t held_bytes, struct reply *reply);
 void body_release(struct body_budget *budget);
 
 enum encoding { ENCODING_IDENTITY, ENCODING_GZIP, ENCODING_ZSTD };

@@ -77,11 +77,11 @@ struct str reply_body(const struct reply *reply) {
 static const char *current_date(struct reply *reply) {
     const time_t now = time(NULL);
     struct tm fields;
-    if (now != reply->date_time && gmtime_r(&now, &fields)) {
-        reply->date_time = now;
-        strftime(reply->date, sizeof reply->date, "%a, %d %b %Y %H:%M:%S GMT", &fields);
+    if (now != reply->date.time && gmtime_r(&now, &fields)) {
+        reply->date.time = now;
+        strftime(reply->date.text, sizeof reply->date.text, "%a, %d %b %Y %H:%M:%S GMT", &fields);
     }
-    return reply->date;
+    return reply->date.text;
 }
 
 static void print_timing(struct bytes *head, const onepass_response *response) {
@@ -133,17 +133,9 @@ void buffer_recycle(struct bytes *buffer) {
 
 void reply_reset(struct reply *reply) {
     onepass_release(reply->call);
-    reply->call = NULL;
-    reply->response = NULL;
-    reply->allow = NULL;
-    reply->fingerprint = NULL;
-    reply->status = 0;
-    reply->style = REPLY_STANDARD;
-    reply->content_type = NULL;
-    reply->headers = NULL;
-    reply->error_type = NULL;
     buffer_recycle(&reply->body);
     buffer_recycle(&reply->head);
+    *reply = (struct reply){.body = reply->body, .head = reply->head, .date = reply->date};
 }
 
 void reply_free(struct reply *reply) {

@@ -31,8 +31,10 @@ struct reply {
     const onepass_response *response; // the call's response; if set, it replaces `body`
 
     struct bytes head;
-    time_t date_time; // `date` is formatted once a second
-    char date[32];
+    struct {
+        time_t time;
+        char text[32];
+    } date; // formatted once a second
 };
 
 struct request_id {

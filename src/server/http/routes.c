@@ -121,11 +121,11 @@ static void handle_decision(struct exchange *exchange, onepass *session) {
 }
 
 static void print_model(struct bytes *out, const char *name, const char *description, const char *release_date) {
-    bytes_append(out, STR("{\"name\":"));
+    json_print_key(out, "{", STR("name"));
     json_print_string(out, str_of(name));
-    bytes_append(out, STR(",\"description\":"));
+    json_print_key(out, ",", STR("description"));
     json_print_string(out, str_of(description));
-    bytes_append(out, STR(",\"release_date\":"));
+    json_print_key(out, ",", STR("release_date"));
     json_print_string(out, str_of(release_date));
     bytes_append_char(out, '}');
 }
@@ -150,7 +150,6 @@ static void handle_models(struct exchange *exchange, onepass *session) {
         bytes_free(&description);
     }
     bytes_append(out, STR("]}"));
-    exchange->reply.status = 200;
 }
 
 static void handle_cache_stats(struct exchange *exchange, onepass *session) {
@@ -174,7 +173,6 @@ static void handle_cache_stats(struct exchange *exchange, onepass *session) {
         bytes_printf(&exchange->reply.body, "%c\"%s\":%" PRIu64, i ? ',' : '{', members[i].name, members[i].value);
     }
     bytes_append_char(&exchange->reply.body, '}');
-    exchange->reply.status = 200;
 }
 
 static void handle_cache_reset(struct exchange *exchange, onepass *session) {
@@ -201,7 +199,6 @@ static void handle_ready(struct exchange *exchange, onepass *session) {
         bytes_append(out, STR("{\"status\":\"ok\",\"model\":"));
         json_print_string(out, str_of(onepass_model_at(session, 0)->name));
         bytes_append_char(out, '}');
-        exchange->reply.status = 200;
     }
 }
 
@@ -210,7 +207,6 @@ static void handle_health(struct exchange *exchange, onepass *session) {
         handle_ready(exchange, session);
     } else { // a supervisor must not kill a long load
         bytes_append(&exchange->reply.body, STR("{\"status\":\"loading\"}"));
-        exchange->reply.status = 200;
     }
 }
 
@@ -236,7 +232,6 @@ static void handle_playground(struct exchange *exchange, onepass *session) {
     (void)session;
     pthread_once(&once, write_playground_headers);
     struct reply *reply = &exchange->reply;
-    reply->status = 200;
     reply->content_type = "text/html; charset=utf-8";
     reply->headers = playground_headers;
     bytes_append(&reply->body, playground_page);
@@ -253,13 +248,11 @@ static void handle_metrics(struct exchange *exchange, onepass *session) {
                                          service->connection_count, service->log.dropped_lines};
     metrics_print(&exchange->reply.body, &service->metrics, gauges, session);
     exchange->reply.content_type = "text/plain; version=0.0.4; charset=utf-8";
-    exchange->reply.status = 200;
 }
 
 static void handle_openapi(struct exchange *exchange, onepass *session) {
     (void)session;
     bytes_append(&exchange->reply.body, openapi_file);
-    exchange->reply.status = 200;
 }
 
 static const struct http_route routes[] = {
@@ -347,5 +340,6 @@ bool routes_admit(struct exchange *exchange) {
 }
 
 void routes_answer(struct exchange *exchange) {
+    exchange->reply.status = 200;
     exchange->route->handle(exchange, exchange->service->session);
 }

@@ -1,5 +1,5 @@
 // The routes. routes.c holds their handlers, then their table, then the checks that a request must pass to reach one. A
-// handler gets an admitted and complete request, and sets the exchange's reply.
+// handler gets an admitted and complete request, and fills the exchange's reply, whose status starts as 200.
 #pragma once
 
 #include "server/http/body.h"
