@@ -364,7 +364,7 @@ static bool search_value(struct search *search, const struct json *value, struct
 static void move_leading_images_first(struct image_reader *reader) {
     struct request_image *images = reader->images;
     struct image_spot *spots = reader->spots;
-    const size_t count = reader->request->image_count;
+    const size_t count = spots ? reader->request->image_count : 0;
     for (size_t i = 1; i < count; i++) {
         for (size_t j = i; j > 0 && spots[j].place < spots[j - 1].place; j--) {
             const struct request_image image = images[j];
