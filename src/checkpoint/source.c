@@ -14,6 +14,7 @@ struct source {
     struct arena arena;
     const char *folder; // one of these two is set
     struct hub *hub;
+    struct file_list used; // the paths that source_file has returned
 };
 
 struct source *source_open_folder(const char *path, struct error *error) {
@@ -75,6 +76,7 @@ struct source *source_open_inside(const struct source *source, const char *folde
 void source_close(struct source *source) {
     if (source) {
         hub_close(source->hub);
+        file_list_free(&source->used);
         arena_free(&source->arena);
         free(source);
     }
@@ -133,7 +135,15 @@ const char *source_file(struct source *source, const char *name, struct error *e
     if (!path) {
         error_set(error, ERROR_MEMORY, "out of memory");
     }
-    return path;
+    return path && file_list_add(&source->used, str_of(path), error) ? path : NULL;
+}
+
+bool source_list_used(struct file_list *paths, const struct source *source, struct error *error) {
+    bool ok = true;
+    for (size_t i = 0; ok && source && i < source->used.count; i++) {
+        ok = file_list_add(paths, str_of(source->used.names[i]), error);
+    }
+    return ok;
 }
 
 const char *source_folder(const struct source *source) {

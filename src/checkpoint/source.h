@@ -37,5 +37,8 @@ bool source_list(struct file_list *list, struct source *source, bool is_recursiv
 // Gets the file's local path, which is valid until the source is closed. An absent file is ERROR_FILE.
 const char *source_file(struct source *source, const char *name, struct error *error);
 
+// Adds every path that source_file has returned to the list. A NULL source adds nothing.
+bool source_list_used(struct file_list *paths, const struct source *source, struct error *error);
+
 // Returns the local folder of the files. A hub source knows it once a file has been asked for.
 const char *source_folder(const struct source *source);

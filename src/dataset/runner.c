@@ -14,7 +14,6 @@
 #include "base/numbers.h"
 #include "base/option_names.h"
 #include "client/client.h"
-#include "dataset/saving.h"
 #include "runtime/session.h"
 
 enum { DEFAULT_CONCURRENCY = 64, GPU_CONCURRENCY = 256, MAX_CONCURRENCY = 2048, PAUSE_MICROSECONDS = 20000 };
@@ -185,6 +184,17 @@ static bool try_questions(struct runner *runner, struct error *error) {
     return ok;
 }
 
+static bool check_model_files(const struct runner *runner, struct error *error) {
+    bool ok = true;
+    const struct file_list *paths;
+    for (size_t network = 0; ok && (paths = session_model_files(runner->session, network)); network++) {
+        for (size_t i = 0; ok && i < paths->count; i++) {
+            ok = output_files_check_input(&runner->outputs, paths->names[i], error);
+        }
+    }
+    return ok;
+}
+
 static bool open_session(struct runner *runner, struct error *error) {
     runner->options.models = &runner->model;
     runner->options.model_count = runner->model != NULL;
@@ -202,7 +212,7 @@ static bool open_session(struct runner *runner, struct error *error) {
     const size_t gpus = session_gpu_count(runner->session);
     const size_t usual = gpus ? min_size(GPU_CONCURRENCY * gpus, MAX_CONCURRENCY) : DEFAULT_CONCURRENCY;
     runner->concurrency = runner->concurrency ? runner->concurrency : (unsigned)usual;
-    return true;
+    return check_model_files(runner, error);
 }
 
 static bool open_remote(struct runner *runner, struct error *error) {
@@ -226,12 +236,13 @@ bool runner_open_model(struct runner *runner, struct error *error) {
 }
 
 bool runner_check_outputs(struct runner *runner, const char *first, const char *second, struct error *error) {
-    struct output_files outputs = standard_output_files();
-    bool ok = output_files_add(&outputs, first, error) && output_files_add(&outputs, second, error);
+    struct output_files *outputs = &runner->outputs;
+    *outputs = standard_output_files();
+    bool ok = output_files_add(outputs, first, error) && output_files_add(outputs, second, error);
     for (size_t i = 0; ok && i < runner->options.calibration_count; i++) {
-        ok = output_files_check_input(&outputs, runner->options.calibrations[i], error);
+        ok = output_files_check_input(outputs, runner->options.calibrations[i], error);
     }
-    return ok && dataset_check_outputs(&runner->dataset, &outputs, error);
+    return ok && dataset_check_outputs(&runner->dataset, outputs, error);
 }
 
 void runner_close(struct runner *runner) {

@@ -4,6 +4,7 @@
 
 #include "dataset/dataset.h"
 #include "dataset/remote.h"
+#include "dataset/saving.h"
 #include "onepass.h"
 #include "runtime/model.h"
 
@@ -40,6 +41,7 @@ struct runner {
     struct reporter reporter; // its progress counts records
 
     struct arena arena;
+    struct output_files outputs;
     onepass *session; // NULL if servers answer
     struct model_identity identity;
     struct bytes probe; // the probe's body
@@ -52,7 +54,8 @@ struct runner {
 // `first` and `second`, which may be NULL.
 bool runner_check_outputs(struct runner *runner, const char *first, const char *second, struct error *error);
 
-// Loads the model or reaches the servers, and tries the questions once.
+// Loads the model or reaches the servers, and tries the questions once. Fails if one of the outputs that
+// runner_check_outputs was given is a file of the model.
 bool runner_open_model(struct runner *runner, struct error *error);
 
 // Makes the run skip the records that an earlier run counted. Returns false if that run used another model.

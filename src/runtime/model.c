@@ -201,7 +201,10 @@ bool model_open_weights(struct model *model, struct error *error) {
         skip_absent_vision_encoder(model);
     }
     const struct family *family = model->family;
-    return ok && (!family->read_weights || family->read_weights(&model->layout, model->weights, &model->arena, error));
+    return ok &&
+           (!family->read_weights || family->read_weights(&model->layout, model->weights, &model->arena, error)) &&
+           source_list_used(&model->paths, model->source, error) &&
+           source_list_used(&model->paths, model->layout.base, error);
 }
 
 struct net_source model_net_source(const struct model *model, struct weight_cache *weight_cache) {
@@ -247,6 +250,7 @@ void model_close(struct model *model) {
     if (model->layout.tokenizer) {
         tokenizer_close(model->layout.tokenizer);
     }
+    file_list_free(&model->paths);
     arena_free(&model->arena);
 }
 

@@ -21,6 +21,7 @@ struct model {
     struct layout layout;
     struct weights *weights; // NULL until model_open_weights
     struct adapter *adapter; // NULL if the layout names none
+    struct file_list paths;  // of the files that were read, from model_open_weights on
 };
 
 // Opens a model's first variant, except for the weights. `argument` is a short name, a hub id with an optional

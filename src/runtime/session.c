@@ -180,3 +180,7 @@ onepass_cache_stats session_cache_stats(const onepass *session) {
 size_t session_gpu_count(const onepass *session) {
     return session->devices.starts_with_cpu ? 0 : session->devices.count;
 }
+
+const struct file_list *session_model_files(const onepass *session, size_t network) {
+    return network < session->registry.network_count ? &session->registry.networks[network]->paths : NULL;
+}

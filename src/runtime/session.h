@@ -31,3 +31,6 @@ onepass_cache_stats session_cache_stats(const onepass *session);
 
 // Returns the number of devices, or 0 if the first is a CPU.
 size_t session_gpu_count(const onepass *session);
+
+// Returns the paths of the files that a network was loaded from, or NULL if `network` is past the last one.
+const struct file_list *session_model_files(const onepass *session, size_t network);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -90,6 +91,29 @@ def test_an_output_that_is_another_file_of_the_run_is_refused(shell, tmp_path, l
     before = contents(tmp_path)
     result = shell(line)
     assert result.returncode == 2 and message in result.stderr and contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "file"),
+    [
+        ("laya", "eval --label label --fit", "rl_agent_config.json"),
+        ("laya", "eval --label label --report", "multilingual/tokenizer/tokenizer.json"),
+        ("laya", "batch --format jsonl --overwrite -o", "model.safetensors"),
+        ("vela-0.3b", "eval --label label --fit", "calibration.json"),
+        ("kev-0.8b", "batch --format csv --overwrite -o", "head.pt"),
+        ("kev-0.8b", "eval --label label --fit", "base/config.json"),
+        ("kev-0.8b", "batch >>", "adapter_model.safetensors"),
+    ],
+)
+def test_an_output_that_is_a_file_of_the_model_is_refused(shell, checkpoint, tmp_path, name, command, file):
+    model = shutil.copytree(checkpoint(name), tmp_path / "model")
+    if name == "laya":
+        shutil.copytree(checkpoint(name), model / "multilingual")
+    before = {path: path.read_bytes() for path in model.rglob("*") if path.is_file()}
+    result = shell(f'"$ONEPASS" {command} here/model/{file} ./model in.csv --questions q.json')
+    assert result.returncode == 2 and "is an input" in result.stderr
+    assert {path: path.read_bytes() for path in model.rglob("*") if path.is_file()} == before
+    assert shell(f'"$ONEPASS" {command} model/new.txt ./model in.csv --questions q.json').returncode == 0
 
 
 def test_a_filter_does_not_append_to_its_input(shell, checkpoint, tmp_path):
