@@ -29,7 +29,7 @@ def test_a_long_state_is_refused_with_counts_and_cures_that_work(checkpoint, nam
 
 
 @BOTH
-def test_the_longest_row(checkpoint, name):
+def test_the_longest_sequence(checkpoint, name):
     folder = checkpoint(name)
     frame = len(first_plan(folder, one_question("", "noul"))[0]["ids"])
     fitting, beyond = (one_question(text(8192 - frame + extra), "noul", {"max_len": 8192}) for extra in (0, 1))

@@ -44,7 +44,7 @@ class Author:
 author_of = functools.cache(Author)
 
 
-def test_the_rows_are_the_authors(checkpoint):
+def test_the_sequences_are_the_authors(checkpoint):
     folder = checkpoint("kev-0.8b")
     requests = [one_question(NESTED, instructions=NESTED, criteria={"": NESTED, "<|a": "b|>"}), *varied_requests(40)]
     for request, plan in zip(requests, first_plans(folder, requests), strict=True):

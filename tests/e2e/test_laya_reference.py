@@ -163,7 +163,7 @@ def test_the_reference_without_the_package_equals_the_package(checkpoint, name):
         )
 
 
-def test_tiny_options_that_the_package_leaves_whole_are_one_row(small, package):
+def test_tiny_options_that_the_package_leaves_whole_are_one_sequence(small, package):
     criteria = [str(index) for index in range(120)]
     assert_same_sequences(package, small, [one_question("hello", criteria=criteria)])
     assert_same_sequences(package, small, [one_question(text(600), criteria=criteria)], "--truncate")
@@ -231,7 +231,7 @@ def test_long_texts_go_in_whole(small, package):
             )
 
 
-def test_a_larger_head_budget_gives_one_row(small, package):
+def test_a_larger_head_budget_gives_one_sequence(small, package):
     request = one_question("hello", fields={"max_len": 1024, "head_max_len": 900}, criteria=queues(77))
     assert_same_sequences(package, small, [request])
 

@@ -35,7 +35,7 @@ def assert_same_sequences(name, folder, requests):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_rows_are_the_references(checkpoint, name, is_thorough):
+def test_the_sequences_are_the_references(checkpoint, name, is_thorough):
     nested = one_question(NESTED, instructions=NESTED, criteria={"": NESTED, "<|a": "b|>"})
     assert_same_sequences(
         name,
