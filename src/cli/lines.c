@@ -7,7 +7,6 @@
 
 enum { MAX_LINE_MIB = 256 };
 
-// An empty line that comes with the end of the input is no line.
 static bool read_line(struct bytes *line, bool *at_end, struct error *error) {
     bytes_clear(line);
     int character;

@@ -117,7 +117,7 @@ static int serve(struct http_server *server, const onepass_options *options, int
     http_server_run(server, signals);
     heed_next_interrupt(signals);
     if (!loader.finished) {
-        // No work was accepted, and a load cannot be interrupted. A cut download resumes on the next start.
+        // No work was accepted, and a load cannot be interrupted. A download resumes on the next start.
         http_server_drain(server);
         pthread_detach(thread);
         say("stopped while loading");

@@ -132,7 +132,7 @@ bool dataset_read_questions(struct dataset *dataset, const char *model, struct e
         error->kind = error->kind == ERROR_INVALID ? ERROR_USAGE : error->kind;
         return false;
     }
-    // A whole request also gives a model's own fields.
+    // If the file is a whole request, its other fields go into every request.
     bytes_append_char(&dataset->body_start, '{');
     for (size_t i = 0; is_request && i < root->count; i++) {
         const struct str name = root->members[i].name;
@@ -203,7 +203,7 @@ static bool choose_column(struct dataset *dataset, const struct reporter *report
         if (has_rival) {
             return FAIL(error, ERROR_USAGE,
                         "%s: \"state\" is not its only column of text, so name the one to ask about with %s; it has %s",
-                        table->path, option, names_list(table->columns.names, table->columns.count, &dataset->arena));
+                        table->path, option, columns_list(&table->columns));
         }
         report_note(reporter, "%s: the state is the column \"%s\"; %s picks another", table->path, name.data, option);
         return state_add_column(&dataset->rule, name.data, error);
@@ -213,8 +213,7 @@ static bool choose_column(struct dataset *dataset, const struct reporter *report
     }
     const bool is_csv = table->kind == TABLE_CSV;
     return FAIL(error, ERROR_USAGE, "%s: name the state's column with %s%s%s; it has %s", table->path, option,
-                is_csv ? ", or give " : "", is_csv ? option_name("no_header") : "",
-                names_list(table->columns.names, table->columns.count, &dataset->arena));
+                is_csv ? ", or give " : "", is_csv ? option_name("no_header") : "", columns_list(&table->columns));
 }
 
 bool dataset_open_table(struct dataset *dataset, struct str *others, size_t other_count,

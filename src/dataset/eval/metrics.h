@@ -1,8 +1,7 @@
 // Measures one question's answers: accuracy, losses, reliability, thresholds and the confusion matrix.
 #pragma once
 
-#include "dataset/eval/samples.h"
-#include "runtime/calibration.h"
+#include "dataset/eval/fit.h"
 
 enum { RELIABILITY_BINS = 10, COVERAGE_POINTS = 200 };
 

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "client/client.h"
-#include "dataset/eval/figures.h"
+#include "dataset/eval/report_text.h"
 
 enum { LEFT = 56, TOP = 14, WIDTH = 360, HEIGHT = 280, RIGHT_MARGIN = 20, BOTTOM_MARGIN = 48, TICKS = 5 };
 

@@ -23,7 +23,7 @@ static void print_cutoffs(struct bytes *out, const char *name, const struct cuto
     bytes_append_char(out, ']');
 }
 
-// Leaves the object open.
+// The caller closes the object.
 static void print_scores(struct bytes *out, const char *name, const struct metrics *metrics) {
     bytes_printf(out, ",\"%s\":{\"rows\":%zu", name, metrics->count);
     print_number_after(out, STR(",\"accuracy\":"), share_of(metrics->right, metrics->count));

@@ -5,7 +5,6 @@
 #include "base/numbers.h"
 #include "base/option_names.h"
 #include "client/client.h"
-#include "dataset/eval/fit.h"
 
 // Spreadsheets and pandas turn 1 into 1.0, or 1,0.
 static struct str without_zero_decimals(struct str text) {

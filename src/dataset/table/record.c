@@ -63,16 +63,16 @@ struct str unique_name(struct str name, const struct str *others, size_t count, 
     return number > 1 ? bytes_move_to_arena(&numbered, arena) : (struct str){arena_copy(arena, name), name.size};
 }
 
-const char *names_list(const struct str *names, size_t count, struct arena *arena) {
+const char *columns_list(struct columns *columns) {
     struct bytes list = {0};
     size_t shown = 0;
-    for (; shown < count && list.size < MAX_LIST_SIZE; shown++) {
-        bytes_printf(&list, "%s\"%.*s\"", shown ? ", " : "", STR_SHOWN(names[shown]));
+    for (; shown < columns->count && list.size < MAX_LIST_SIZE; shown++) {
+        bytes_printf(&list, "%s\"%.*s\"", shown ? ", " : "", STR_SHOWN(columns->names[shown]));
     }
-    if (shown < count) {
-        bytes_printf(&list, " and %zu more", count - shown);
+    if (shown < columns->count) {
+        bytes_printf(&list, " and %zu more", columns->count - shown);
     }
-    const char *copy = bytes_move_to_arena(&list, arena).data;
+    const char *copy = bytes_move_to_arena(&list, &columns->arena).data;
     return copy ? copy : "";
 }
 

@@ -40,5 +40,5 @@ size_t names_find(const struct str *names, size_t count, struct str wanted);
 // Copies the first of "name", "name (2)", "name (3)"... that is not among the others. Has no data when out of memory.
 struct str unique_name(struct str name, const struct str *others, size_t count, struct arena *arena);
 
-// Returns a list such as "a", "b", "c", shortened if it is long.
-const char *names_list(const struct str *names, size_t count, struct arena *arena);
+// Returns the names as a list such as "a", "b", "c", shortened if it is long.
+const char *columns_list(struct columns *columns);

@@ -113,8 +113,7 @@ bool table_find_column(struct str *name, struct table *table, struct error *erro
     }
     if (index >= table->columns.count) {
         return FAIL(error, ERROR_USAGE, "%s has %s column \"%.*s\"; it has %s", table->path,
-                    index == NAME_ABSENT ? "no" : "more than one", STR_SHOWN(*name),
-                    names_list(table->columns.names, table->columns.count, &table->columns.arena));
+                    index == NAME_ABSENT ? "no" : "more than one", STR_SHOWN(*name), columns_list(&table->columns));
     }
     *name = table->columns.names[index];
     return true;

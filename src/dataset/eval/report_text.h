@@ -1,4 +1,4 @@
-// The summary's figures and sentences, which the text report and the HTML report share.
+// Prints an evaluation's results for a terminal. The HTML report shares these figures and sentences.
 #pragma once
 
 #include "base/printable.h"
