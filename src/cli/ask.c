@@ -100,8 +100,7 @@ static bool add_option(struct draft *draft, struct str name, const char *descrip
     struct bytes *out = &draft->criteria;
     print_string_after(out, out->size ? "," : "", name);
     if (description) {
-        bytes_append_char(out, ':');
-        json_print_string(out, str_trim(str_of(description)));
+        print_string_after(out, ":", str_trim(str_of(description)));
     } else if (draft->kind == QUESTION_CHOICE) {
         bytes_append(out, STR(":null"));
     }

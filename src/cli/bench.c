@@ -8,9 +8,8 @@
 #include "base/numbers.h"
 #include "base/os.h"
 #include "cli/cli.h"
-#include "client/client.h"
 #include "dataset/saving.h"
-#include "loadgen/load.h"
+#include "loadgen/loadgen.h"
 #include "server/http/socket.h"
 #include "types/request.h"
 
@@ -30,7 +29,7 @@ struct bench_flags {
     double timeout_seconds;
     struct client_counts clients;
     struct bench_schedule schedule;
-    unsigned rounds, count, verify;
+    unsigned verify;
     const char *model;
     unsigned questions, tokens;
     const char *requests_path;
@@ -73,7 +72,7 @@ static bool settle_flags(struct bench_flags *flags, struct error *error) {
     if (flags->requests_path && (flags->model || flags->questions || flags->tokens)) {
         return FAIL(error, ERROR_USAGE, "--requests are sent as they are: leave out --model, --questions and --tokens");
     }
-    if (flags->rounds > MAX_ROUNDS || flags->questions > REQUEST_MAX_QUESTIONS || flags->tokens > MAX_TOKENS) {
+    if (flags->schedule.rounds > MAX_ROUNDS || flags->questions > REQUEST_MAX_QUESTIONS || flags->tokens > MAX_TOKENS) {
         return FAIL(error, ERROR_USAGE, "the limits are %d --rounds, %d --questions and %d --tokens", MAX_ROUNDS,
                     REQUEST_MAX_QUESTIONS, MAX_TOKENS);
     }
@@ -81,8 +80,6 @@ static bool settle_flags(struct bench_flags *flags, struct error *error) {
     flags->questions = flags->questions ? flags->questions : 1;
     flags->tokens = flags->tokens ? flags->tokens : DEFAULT_TOKENS;
     flags->timeout_seconds = fmin(fmax(flags->timeout_seconds, 1e-3), 1e6);
-    flags->schedule.rounds = flags->rounds;
-    flags->schedule.round_requests = flags->count;
     flags->schedule.warm_up_seconds = flags->no_warm_up ? 0 : fmin(flags->schedule.round_seconds, 1);
     return true;
 }
@@ -247,8 +244,9 @@ static void print_head(struct bytes *out, const struct bench_flags *flags, const
     if (inputs->tokens_per_question > 0) {
         bytes_printf(out, ", %u x %g tokens", flags->questions, inputs->tokens_per_question);
     }
-    bytes_printf(out, flags->count ? ", %u x %.0f requests\n" : ", %u x %g s\n", flags->rounds,
-                 flags->count ? flags->count : flags->schedule.round_seconds);
+    const unsigned count = flags->schedule.round_requests;
+    bytes_printf(out, count ? ", %u x %.0f requests\n" : ", %u x %g s\n", flags->schedule.rounds,
+                 count ? count : flags->schedule.round_seconds);
     print_table_head(out);
 }
 
@@ -332,15 +330,14 @@ static void bench_free(struct bench *bench) {
 }
 
 static int run(struct arguments arguments) {
-    struct bench bench = {
-        .flags = {.timeout_seconds = 120, .clients = {{1, 4, 16, 64}, 4}, .rounds = 5, .verify = 200}};
+    struct bench bench = {.flags = {.timeout_seconds = 120, .clients = {{1, 4, 16, 64}, 4}, .verify = 200}};
     struct bench_flags *given = &bench.flags;
-    given->schedule.round_seconds = 2;
+    given->schedule = (struct bench_schedule){.rounds = 5, .round_seconds = 2};
     const struct flag flags[] = {
         {"clients", "N,N,...", "clients at once, one row each (default: 1,4,16,64)", take_clients, &given->clients},
-        {"rounds", "N", "timed rounds for each row (default: 5)", take_positive, &given->rounds},
+        {"rounds", "N", "timed rounds for each row (default: 5)", take_positive, &given->schedule.rounds},
         {"seconds", "SECONDS", "length of a round (default: 2)", take_seconds, &given->schedule.round_seconds},
-        {"count", "N", "end a round after N requests instead", take_positive, &given->count},
+        {"count", "N", "end a round after N requests instead", take_positive, &given->schedule.round_requests},
         {"no-warm-up", NULL, "leave out the untimed round, of up to a second", take_switch, &given->no_warm_up},
         {"questions", "N", "questions in a request (default: 1)", take_positive, &given->questions},
         {"tokens", "N", "input tokens for each, as the server counts (default: 128)", take_positive, &given->tokens},

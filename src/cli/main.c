@@ -25,7 +25,6 @@ static const struct option_spelling flag_spellings[] = {
     {"deadline_seconds", "--deadline"},
     {"device", "--device"},
     {"encoding", "--encoding"},
-    {"isa", "--isa"},
     {"json", "--json"},
     {"keep_going", "--keep-going"},
     {"label", "--label"},

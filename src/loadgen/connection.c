@@ -1,4 +1,5 @@
-#include "loadgen/connection.h"
+// An HTTP client that costs one write, and usually one read, for each request.
+#include "loadgen/loadgen.h"
 
 #include <errno.h>
 #include <http_parser.h>
@@ -7,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "client/client.h"
 #include "server/http/socket.h"
 
 enum { MAX_URL_SIZE = 2048, READ_SIZE = 16 << 10 };

@@ -1,13 +1,12 @@
 // Every generated state is the same words in another order. Tokenizers split at spaces, so the count of tokens is the
 // same for all of them, whatever the vocabulary.
-#include "loadgen/inputs.h"
+#include "loadgen/loadgen.h"
 
 #include <math.h>
 
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/option_names.h"
-#include "client/client.h"
 
 enum {
     MAX_FILE_SIZE = 1 << 30,

@@ -1,4 +1,5 @@
-#include "loadgen/load.h"
+// Runs the rounds of closed-loop load, and keeps a sample of each request.
+#include "loadgen/loadgen.h"
 
 #include <math.h>
 #include <pthread.h>

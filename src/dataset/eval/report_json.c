@@ -71,8 +71,7 @@ static void print_fit(struct bytes *out, const struct fit *fit, const struct que
     bytes_append(out, STR("],\"unlabelled\":["));
     for (size_t i = 0, printed = 0; i < question->option_count; i++) {
         if (fit->adjustment.is_unlabelled[i]) {
-            bytes_append(out, printed++ ? STR(",") : STR(""));
-            json_print_string(out, question->options[i].name);
+            print_string_after(out, printed++ ? "," : "", question->options[i].name);
         }
     }
     bytes_printf(out, "],\"fitted_rows\":%zu", fit->record_count);
