@@ -6,20 +6,7 @@ import pytest
 from harness import ROOT
 
 PAGES = sorted([ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").rglob("*.md")])
-FOLDERS = [
-    ".ci",
-    "bench",
-    "cmake",
-    "deploy",
-    "docs",
-    "examples",
-    "include",
-    "packaging",
-    "python",
-    "src",
-    "tests",
-    "tools",
-]
+FOLDERS = ".ci bench cmake deploy docs examples include packaging python src tests tools".split()
 CITED_PATH = re.compile(rf"(?<![\w/.-])(?:{'|'.join(map(re.escape, FOLDERS))})/[\w./-]*[\w/]")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -64,3 +51,8 @@ def test_the_readme_links_to_every_page():
 
 def test_the_readme_shows_the_example_questions():
     assert (ROOT / "examples" / "q.json").read_text() in (ROOT / "README.md").read_text()
+
+
+def test_the_pages_that_the_code_cites_exist():
+    cited = {path for text in texts_under(*FOLDERS) for path in re.findall(r"docs/[\w./-]+\.(?:md|svg)", text)}
+    assert cited and [path for path in cited if not (ROOT / path).exists()] == []
