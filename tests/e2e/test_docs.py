@@ -6,7 +6,20 @@ import pytest
 from harness import ROOT
 
 PAGES = sorted([ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").rglob("*.md")])
-FOLDERS = ".ci bench cmake deploy docs examples include packaging python src tests tools".split()
+FOLDERS = [
+    ".ci",
+    "bench",
+    "cmake",
+    "deploy",
+    "docs",
+    "examples",
+    "include",
+    "packaging",
+    "python",
+    "src",
+    "tests",
+    "tools",
+]
 CITED_PATH = re.compile(rf"(?<![\w/.-])(?:{'|'.join(map(re.escape, FOLDERS))})/[\w./-]*[\w/]")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
