@@ -61,7 +61,14 @@ static struct str url_payload(struct str text) {
     return found ? from(text, found + mark.size) : (struct str){0};
 }
 
+// Also knows formats that no model reads, so that they get the decoder's refusal: PDF, SVG, BMP by its reserved zeros,
+// and AVIF and HEIC by the "ftyp" after their first four bytes.
 static bool has_signature(struct str base64) {
+    if (str_starts_with(base64, "JVBERi0") || str_starts_with(base64, "PHN2Zy") ||
+        (base64.size >= LEAST_ALONE && ((str_starts_with(base64, "Qk") && memcmp(base64.data + 8, "AAAAA", 5) == 0) ||
+                                        memcmp(base64.data + 5, "GZ0eX", 5) == 0))) {
+        return true;
+    }
     for (size_t i = 0; i < COUNT_OF(signatures); i++) {
         if (str_starts_with(base64, signatures[i])) {
             return true;
