@@ -135,7 +135,11 @@ bool detect_image_block(const struct json *value) {
     const struct str type = json_string(json_get(value, "type"));
     if (str_is(type, "image")) {
         const struct str source = json_string(json_get(json_get(value, "source"), "type"));
-        return str_is_among(source, (const char *const[]){"base64", "url", "file", NULL});
+        // Transformers' block has only a type and a place. With further members it is the sender's own data.
+        const bool has_place =
+            json_get_set(value, "url") || json_get_set(value, "path") || json_get_set(value, "image");
+        return (has_place && value->count == 2) ||
+               str_is_among(source, (const char *const[]){"base64", "url", "file", NULL});
     }
     return str_is_among(type, (const char *const[]){"image_url", "input_image", "computer_screenshot", NULL}) &&
            (json_get_set(value, "image_url") || json_get_set(value, "file_id"));

@@ -7,7 +7,7 @@
 // returns NULL. `key` names the member that holds the value or its array, and may be empty.
 const struct json *detect_image(const struct json *value, struct str key);
 
-// Returns whether the value is an image block of OpenAI's or Anthropic's API, wherever its bytes are.
+// Returns whether the value is an image block of OpenAI, Anthropic or Transformers, wherever its bytes are.
 bool detect_image_block(const struct json *value);
 
 // Returns where an image's base64 starts inside the text, or NULL. Base64 that is too short to be a file, or that soon
