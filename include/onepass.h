@@ -132,6 +132,10 @@ typedef struct {
     const char *description;
     const char *release_date; // YYYY-MM-DD
     const char *fingerprint;  // 64 hexadecimal digits that identify the model's weights
+
+    // 64 hexadecimal digits that identify what else sets the model's probabilities: its calibrations, its authors'
+    // decision configs, and the weights of all networks that it routes among.
+    const char *setup;
 } onepass_model;
 
 // The prefix cache, over all decoders and devices. The counts run from onepass_open or the last onepass_reset_cache.

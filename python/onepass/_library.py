@@ -59,7 +59,13 @@ class ResponseStruct(ctypes.Structure):
 
 
 class ModelStruct(ctypes.Structure):
-    _fields_ = [("name", c_char_p), ("description", c_char_p), ("release_date", c_char_p), ("fingerprint", c_char_p)]
+    _fields_ = [
+        ("name", c_char_p),
+        ("description", c_char_p),
+        ("release_date", c_char_p),
+        ("fingerprint", c_char_p),
+        ("setup", c_char_p),
+    ]
 
 
 library = ctypes.CDLL(os.environ.get("ONEPASS_LIBRARY") or str(Path(__file__).with_name("libonepass.so")))

@@ -50,15 +50,20 @@ static size_t take_piece(char *data, size_t size, size_t count, void *context) {
     return response->failed || response->size > ENDPOINT_MAX_RESPONSE_SIZE ? 0 : size * count;
 }
 
+// Copies the header's value if the line starts with `name`, which includes the colon.
+static void take_digest(char digest[SHA256_TEXT_SIZE], struct str line, struct str name) {
+    if (line.size > name.size && str_is_any_case((struct str){line.data, name.size}, name.data)) {
+        const struct str value = str_trim((struct str){line.data + name.size, line.size - name.size});
+        snprintf(digest, SHA256_TEXT_SIZE, "%.*s", (int)value.size, value.data);
+        digest[strspn(digest, "0123456789abcdef")] = '\0';
+    }
+}
+
 static size_t take_header(char *data, size_t size, size_t count, void *context) {
     struct remote_reply *reply = context;
     const struct str line = {data, size * count};
-    const size_t name_size = strlen(FINGERPRINT_HEADER ":");
-    if (line.size > name_size && str_is_any_case((struct str){data, name_size}, FINGERPRINT_HEADER ":")) {
-        const struct str value = str_trim((struct str){data + name_size, line.size - name_size});
-        snprintf(reply->fingerprint, sizeof reply->fingerprint, "%.*s", (int)value.size, value.data);
-        reply->fingerprint[strspn(reply->fingerprint, "0123456789abcdef")] = '\0';
-    }
+    take_digest(reply->fingerprint, line, STR(FINGERPRINT_HEADER ":"));
+    take_digest(reply->setup, line, STR(SETUP_HEADER ":"));
     return line.size;
 }
 
@@ -97,7 +102,7 @@ static size_t next_server(struct remote *remote) {
 static int post_once(struct remote_reply *reply, CURL *curl, const char *endpoint, struct str body,
                      struct error *error) {
     bytes_clear(&reply->body);
-    reply->fingerprint[0] = '\0';
+    reply->fingerprint[0] = reply->setup[0] = '\0';
     curl_easy_setopt(curl, CURLOPT_URL, endpoint);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.data);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size);

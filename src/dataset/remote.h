@@ -28,6 +28,7 @@ struct remote_reply {
     struct bytes body;
     size_t server;                      // its index among the URLs
     char fingerprint[SHA256_TEXT_SIZE]; // of the model's weights; empty if the server does not tell
+    char setup[SHA256_TEXT_SIZE];       // as in onepass_model; empty if the server does not tell
 };
 
 // Once `*is_stopping` is set, every post gives up.

@@ -58,12 +58,14 @@ static bool post(struct reply *reply, struct item *item, struct runner *runner, 
                                        : remote_post(&raw, &runner->remote, server, connection, body, error);
     const struct str text = bytes_move_to_arena(&raw.body, &item->arena);
     const char *fingerprint = arena_copy(&item->arena, str_of(raw.fingerprint));
-    if (!status || !((text.data && fingerprint) || FAIL_MEMORY(error))) {
+    const char *setup = arena_copy(&item->arena, str_of(raw.setup));
+    if (!status || !((text.data && fingerprint && setup) || FAIL_MEMORY(error))) {
         return false;
     }
     *reply = (struct reply){status, json_parse(text, (struct json_rules){0}, &item->arena, error)};
     item->server = raw.server;
-    item->model = (struct model_identity){json_string(json_get(reply->body, "model")), str_of(fingerprint)};
+    item->model =
+        (struct model_identity){json_string(json_get(reply->body, "model")), str_of(fingerprint), str_of(setup)};
     if (status == 200) {
         item->response = reply->body;
         item->is_truncated = json_get(reply->body, "x_truncated") != NULL;
@@ -153,11 +155,14 @@ static bool fill_blank(struct str *known, struct str told, struct arena *arena) 
     return known->size || told.size == 0;
 }
 
-// Returns false if `model` is not the run's model. Otherwise learns the name or fingerprint that was still unknown.
+// Returns false if `model` is not the run's model. Otherwise learns what was still unknown about the run's model.
 static bool admit_model(struct runner *runner, struct model_identity model) {
     struct model_identity *known = &runner->identity;
     const bool can_tell = (known->fingerprint.size && model.fingerprint.size) || (known->name.size && model.name.size);
-    return (!can_tell || is_same_model(*known, model)) && fill_blank(&known->name, model.name, &runner->arena) &&
+    return (!can_tell || is_same_model(*known, model)) &&
+           (!known->setup.size || !model.setup.size || str_equal(known->setup, model.setup)) &&
+           fill_blank(&known->setup, model.setup, &runner->arena) &&
+           fill_blank(&known->name, model.name, &runner->arena) &&
            fill_blank(&known->fingerprint, model.fingerprint, &runner->arena);
 }
 
@@ -209,6 +214,7 @@ static bool open_session(struct runner *runner, struct error *error) {
     }
     runner->identity.name = str_of(onepass_model_at(runner->session, 0)->name);
     runner->identity.fingerprint = str_of(onepass_model_at(runner->session, 0)->fingerprint);
+    runner->identity.setup = str_of(onepass_model_at(runner->session, 0)->setup);
     const size_t gpus = session_gpu_count(runner->session);
     const size_t usual = gpus ? min_size(GPU_CONCURRENCY * gpus, MAX_CONCURRENCY) : DEFAULT_CONCURRENCY;
     runner->concurrency = runner->concurrency ? runner->concurrency : (unsigned)usual;
@@ -217,7 +223,7 @@ static bool open_session(struct runner *runner, struct error *error) {
 
 static bool open_remote(struct runner *runner, struct error *error) {
     struct remote *remote = &runner->remote;
-    runner->identity = (struct model_identity){STR(""), STR("")};
+    runner->identity = (struct model_identity){STR(""), STR(""), STR("")};
     const size_t wanted = runner->concurrency ? runner->concurrency : DEFAULT_CONCURRENCY;
     runner->concurrency = (unsigned)remote_allow_threads(remote, wanted);
     if (runner->concurrency < wanted) {
@@ -351,8 +357,16 @@ static void count_item(struct runner *runner, const struct item *item) {
 
 // Every response is checked, since a fleet may be mixed, and a server may be restarted or be a proxy for several.
 static bool check_model(struct runner *runner, const struct item *item, struct error *error) {
-    return runner->session || admit_model(runner, item->model) ||
-           FAIL(error, ERROR_UNAVAILABLE,
+    if (runner->session || admit_model(runner, item->model)) {
+        return true;
+    }
+    if (is_same_model(runner->identity, item->model)) {
+        return FAIL(error, ERROR_UNAVAILABLE,
+                    "%s answers with other calibrations, configs or routed weights than the run began with; "
+                    "every server must serve the same files",
+                    runner->remote.urls[item->server]);
+    }
+    return FAIL(error, ERROR_UNAVAILABLE,
                 "%s answers with %s\"%.*s\", and the run began with \"%.*s\"; every server must serve the same model",
                 runner->remote.urls[item->server],
                 item->model.name.size && !str_equal(item->model.name, runner->identity.name) ? "" : "other weights of ",

@@ -45,7 +45,7 @@ static bool read_adjustment(struct adjustment *adjustment, const struct json *fi
 static bool add_network(struct calibration *calibration, struct str model, const struct json *network,
                         struct arena *arena, struct error *error) {
     struct network_fits *fits = &calibration->networks[calibration->network_count++];
-    fits->model = (struct model_identity){model, json_string(json_get(network, "fingerprint"))};
+    fits->model = (struct model_identity){model, .fingerprint = json_string(json_get(network, "fingerprint"))};
     fits->adjustments = ARENA_NEW(arena, const struct adjustment *, calibration->question_count);
     bool ok = fits->adjustments || FAIL_MEMORY(error);
     for (size_t i = 0; ok && i < calibration->question_count; i++) {
@@ -90,10 +90,9 @@ static bool read_fields(struct calibration *calibration, const struct json *root
 
 bool calibration_read(struct calibration *calibration, const char *path, struct arena *arena, struct error *error) {
     *calibration = (struct calibration){.path = arena_copy(arena, str_of(path))};
-    struct str text;
-    const bool is_read =
-        (calibration->path || FAIL_MEMORY(error)) && file_read(&text, path, CALIBRATION_MAX_FILE_SIZE, arena, error);
-    const struct json *root = is_read ? json_parse(text, (struct json_rules){0}, arena, error) : NULL;
+    const bool is_read = (calibration->path || FAIL_MEMORY(error)) &&
+                         file_read(&calibration->text, path, CALIBRATION_MAX_FILE_SIZE, arena, error);
+    const struct json *root = is_read ? json_parse(calibration->text, (struct json_rules){0}, arena, error) : NULL;
     if (root && read_fields(calibration, root, arena, error)) {
         return true;
     }
@@ -260,7 +259,8 @@ static bool assign_file(struct calibrations *calibrations, size_t index, const s
         const struct str name = str_of(registry->served[served].name);
         has_namesake |= str_equal(name, fitted_name);
         for (size_t variant = 0; variant < registry->served[served].variants.count; variant++) {
-            const struct model_identity model = {name, str_of(calibrations->fingerprints[served][variant])};
+            const struct model_identity model = {name,
+                                                 .fingerprint = str_of(calibrations->fingerprints[served][variant])};
             const struct network_fits *fits = fits_for(file, model, variant);
             if (fits && !assign_fits(calibrations->fits[served][variant], calibrations, index, fits, error)) {
                 return false;

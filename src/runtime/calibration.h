@@ -23,6 +23,7 @@ struct network_fits {
 
 struct calibration {
     const char *path;
+    struct str text; // the whole file
     const struct question *questions;
     size_t question_count;
     struct network_fits networks[MAX_VARIANTS];

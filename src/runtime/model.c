@@ -279,3 +279,20 @@ bool model_fingerprint(char text[SHA256_TEXT_SIZE], const struct model *model, s
     sha256_free(&hash);
     return ok;
 }
+
+enum { MAX_CONFIG_SIZE = 64 << 20 };
+
+bool model_hash_configs(struct sha256 *hash, const struct model *model, struct error *error) {
+    struct arena arena = {0};
+    bool ok = true;
+    for (const char *const *name = model->family->own_files; ok && *name; name++) {
+        if (str_ends_with(str_of(*name), ".json") && source_has_locally(model->source, *name)) {
+            const char *path = source_file(model->source, *name, error);
+            struct str text;
+            ok = path && file_read(&text, path, MAX_CONFIG_SIZE, &arena, error);
+            sha256_add(hash, ok ? text : STR(""));
+        }
+    }
+    arena_free(&arena);
+    return ok;
+}

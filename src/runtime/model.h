@@ -53,10 +53,14 @@ void model_close(struct model *model);
 // must stay the same for the same files in every release.
 bool model_fingerprint(char text[SHA256_TEXT_SIZE], const struct model *model, struct error *error);
 
+// Adds the family's decision configs, which hold its temperatures, to a hash. The model's files must still be open.
+bool model_hash_configs(struct sha256 *hash, const struct model *model, struct error *error);
+
 // How a stored file identifies a model.
 struct model_identity {
     struct str name;
     struct str fingerprint; // empty if the model ran on a server that tells only the name
+    struct str setup;       // as in onepass_model; empty if it is unknown
 };
 
 // The names decide only where a fingerprint is not known.

@@ -21,9 +21,27 @@ static bool open_models(onepass *session, const onepass_options *options, struct
         }
         const struct served_model *served = &session->registry.served[i];
         session->listed[i] = (onepass_model){served->name, served->description, served->release_date,
-                                             session->calibrations.fingerprints[i][0]};
+                                             session->calibrations.fingerprints[i][0], session->setups[i]};
     }
     return registry_open_weights(&session->registry, error);
+}
+
+// Resume files store the result, so it must stay the same for the same files in every release.
+static bool hash_setup(onepass *session, size_t index, struct error *error) {
+    const struct served_model *served = &session->registry.served[index];
+    const struct calibrations *calibrations = &session->calibrations;
+    struct sha256 hash = {0};
+    bool ok = true;
+    for (size_t variant = 0; ok && variant < served->variants.count; variant++) {
+        sha256_add(&hash, str_of(calibrations->fingerprints[index][variant]));
+        ok = model_hash_configs(&hash, session->registry.networks[served->networks[variant]], error);
+        for (size_t i = 0; i < calibrations->count; i++) {
+            sha256_add(&hash, calibrations->fits[index][variant][i] ? calibrations->files[i].text : STR(""));
+        }
+    }
+    ok = ok && sha256_peek(session->setups[index], &hash, error);
+    sha256_free(&hash);
+    return ok;
 }
 
 static bool plan_device(onepass *session, size_t device, uint64_t cache_bytes, struct error *error) {
@@ -107,6 +125,11 @@ static bool start(onepass *session, const onepass_options *options, struct error
         !open_models(session, options, error) ||
         !calibrations_assign(&session->calibrations, &session->registry, reporter_of(options), error)) {
         return false;
+    }
+    for (size_t i = 0; i < session->registry.served_count; i++) {
+        if (!hash_setup(session, i, error)) {
+            return false;
+        }
     }
     struct engine_device devices[MAX_DEVICES];
     for (size_t device = 0; device < session->devices.count; device++) {

@@ -12,6 +12,7 @@
 struct onepass {
     struct registry registry;
     onepass_model listed[MAX_MODELS];
+    char setups[MAX_MODELS][SHA256_TEXT_SIZE];
     struct calibrations calibrations;
     struct devices devices;
     struct memory_plan plans[MAX_DEVICES][MAX_NETWORKS];

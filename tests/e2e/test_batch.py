@@ -10,6 +10,7 @@ import threading
 import time
 
 import pytest
+from family_tools import edited
 from harness import BINARY, HAS_ASAN, resident_bytes, run, serve
 from mock_server import mock_server
 from tables import QUESTIONS, as_csv, read_csv, read_lines, sentences, write
@@ -299,6 +300,26 @@ def test_other_weights_of_the_same_name_are_never_mixed_in(model, checkpoint, se
     renamed = shutil.copytree(model, tmp_path / "renamed")
     with serve(renamed, "--threads", 1) as replica:
         assert run("batch", *files(), "--url", server.url, "--url", replica.url).returncode == 0
+
+
+@pytest.mark.parametrize("difference", ["calibration", "config", "routed weights"])
+def test_the_same_weights_in_another_setup_are_never_mixed_in(model, checkpoint, server, files, tmp_path, difference):
+    changes = {"rl_agent_config.json": {"temperature": [2, 2, 2]}} if difference == "config" else {}
+    served = [edited(model, tmp_path / "laya", changes)]
+    if difference == "routed weights":
+        shutil.copytree(checkpoint("laya", "--seed", "1"), served[0] / "multilingual")
+    if difference == "calibration":
+        fit = {"format": "onepass-calibration", "version": 1, "model": "laya", "fingerprint": "", "questions": NOUL}
+        fit["fits"] = {"q": {"temperature": 2, "biases": [0, 1]}}
+        served += ["--calibration", write(tmp_path / "fit.json", json.dumps(fit))]
+    arguments = [*files(questions=NOUL), "--concurrency", 1, "-o", tmp_path / "out.jsonl"]
+    with serve(*served, "--threads", 1) as other:
+        mixed = run("batch", *arguments, "--url", other.url, "--url", server.url)
+        assert mixed.returncode == 1 and f"{server.url} answers with other calibrations" in mixed.stderr
+        assert run("batch", *arguments, "--url", other.url).returncode == 0
+        for source in (["--url", server.url], [model]):
+            resumed = run("batch", *source, *arguments)
+            assert resumed.returncode == 2 and "with other calibrations or configs" in resumed.stderr
 
 
 @pytest.mark.parametrize("hard_limit", [64, 1024])

@@ -65,7 +65,7 @@ void onepass_release(onepass_call *call) {
 
 const onepass_model *onepass_model_at(const onepass *session, size_t index) {
     (void)session;
-    static const onepass_model model = {"stand-in", "", "2026-01-01", ""};
+    static const onepass_model model = {"stand-in", "", "2026-01-01", "", ""};
     return index == 0 ? &model : NULL;
 }
 

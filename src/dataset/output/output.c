@@ -179,6 +179,7 @@ static bool write_resume_file(struct batch_output *output, struct error *error) 
     bytes_printf(&text, "{\"format\":\"" RESUME_FORMAT "\",\"version\":%d,\"model\":", BATCH_VERSION);
     json_print_string(&text, runner->identity.name);
     print_string_after(&text, ",\"fingerprint\":", runner->identity.fingerprint);
+    print_string_after(&text, ",\"setup\":", runner->identity.setup);
     print_string_after(&text, ",\"encoding\":", str_of(table->file.encoding ? table->file.encoding : ""));
     bytes_printf(
         &text,
@@ -212,11 +213,12 @@ bool batch_output_start(struct batch_output *output, struct error *error) {
     struct runner *runner = output->runner;
     const struct json *earlier = output->earlier;
     const struct model_identity model = {json_string(json_get(earlier, "model")),
-                                         json_string(json_get(earlier, "fingerprint"))};
+                                         json_string(json_get(earlier, "fingerprint")),
+                                         json_string(json_get(earlier, "setup"))};
     const struct runner_counts counts = {count_in(earlier, "answered"), count_in(earlier, "refused"),
                                          count_in(earlier, "cut")};
     if (!runner_resume(runner, model, counts)) {
-        return refuse_existing(output, "was written by another model", error);
+        return refuse_existing(output, "was written by another model, or with other calibrations or configs", error);
     }
     if (output->path && (ftruncate(output->descriptor, (off_t)output->size) != 0 ||
                          lseek(output->descriptor, (off_t)output->size, SEEK_SET) < 0)) {

@@ -110,8 +110,9 @@ bool reply_print_head(struct reply *reply, struct request_id id, const char *con
     if (reply->response && reply->status == 200) {
         print_timing(head, reply->response);
     }
-    if (reply->fingerprint) {
-        bytes_printf(head, FINGERPRINT_HEADER ": %s\r\n", reply->fingerprint);
+    if (reply->model) {
+        bytes_printf(head, FINGERPRINT_HEADER ": %s\r\n" SETUP_HEADER ": %s\r\n", reply->model->fingerprint,
+                     reply->model->setup);
     }
     if (reply->allow) {
         bytes_printf(head, "Allow: %s\r\n", reply->allow);

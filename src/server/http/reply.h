@@ -11,8 +11,9 @@
 // Every response begins with this, so it can be sent before the status is known.
 #define REPLY_OPENING "HTTP/1.1 "
 
-// Tells clients which weights answered, which a model's name does not.
+// Tells clients which weights answered and how they were set up, which a model's name does not.
 #define FINGERPRINT_HEADER "x-onepass-fingerprint"
+#define SETUP_HEADER "x-onepass-setup"
 
 // The shape of errors, and the header that carries the request's id.
 enum reply_style { REPLY_STANDARD, REPLY_OPENAI };
@@ -26,7 +27,7 @@ struct reply {
     const char *headers;              // extra headers, each with its CRLF; or NULL
     const char *error_type;           // of a refusal
     const char *allow;                // for a 405: the route's methods
-    const char *fingerprint;          // of the model that the request was for; or NULL
+    const onepass_model *model;       // the model that the request was for; or NULL
     onepass_call *call;               // owned
     const onepass_response *response; // the call's response; if set, it replaces `body`
 

@@ -59,11 +59,11 @@ static bool await_call(struct exchange *exchange) {
 }
 
 // Returns NULL if `name` is NULL or no model has it.
-static const char *fingerprint_of(const onepass *session, const char *name) {
+static const onepass_model *find_model(const onepass *session, const char *name) {
     const onepass_model *model;
     for (size_t i = 0; name && (model = onepass_model_at(session, i)); i++) {
         if (strcmp(model->name, name) == 0) {
-            return model->fingerprint;
+            return model;
         }
     }
     return NULL;
@@ -83,7 +83,7 @@ static void run_call(struct exchange *exchange, onepass *session, onepass_reques
     } else if (await_call(exchange)) {
         reply->response = onepass_wait(reply->call, -1);
         reply->status = reply->response->status;
-        reply->fingerprint = fingerprint_of(session, reply->response->model);
+        reply->model = find_model(session, reply->response->model);
         if (reply->status == 200) {
             exchange->service->answers_are_quick = reply->response->inference_seconds < QUICK_SECONDS;
         }
