@@ -36,8 +36,14 @@ def requests_for(name: str, count: int) -> list[Json]:
         return long_requests(600) + vela_requests(count)
     requests = decoder_requests(count)
     for index, request in enumerate(requests):
-        if name in IMAGE_MODELS and index % 10 == 9:
-            request["images"] = [data_url(picture(64 + index % 7 * 20, 96, seed=index % 50))]
+        images = [data_url(picture(64 + index % 7 * 20, 96, seed=index % 50))]
+        if name == "omnijev":  # its state is one image and no text
+            request["state"] = {"images": images}
+        elif name in IMAGE_MODELS and index % 10 == 9:
+            request["images"] = images
+        if name.startswith("lfm2") and index % 10:  # it refuses scores and nouls
+            choices = {key: each for key, each in request["questions"].items() if each["type"] == "choice"}
+            request["questions"] = choices or {"which": {"type": "choice", "criteria": ["this", f"that {index}"]}}
         if name != "laya":
             for question in request["questions"].values():
                 question.pop("labels", None)
