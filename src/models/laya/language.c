@@ -21,6 +21,7 @@ enum word_hint {
     WORD_MOSTLY_ENGLISH, // another language uses it nearly as often
     WORD_SHARED,         // another language uses it more often
     WORD_FOREIGN,
+    WORD_NEVER_A_NAME, // a foreign word that counts fully even with a capital
     WORD_LETTER,
     WORD_SPELLED_VERY_ENGLISH,
     WORD_SPELLED_ENGLISH,
@@ -45,9 +46,13 @@ static const char more_foreign_words[] =
     "heint hob gib suech suach spiel fir vun hosd mog mecht moang oan oans gibts werds wern "
     // Basque, Galician, Latin, Albanian, Estonian
     "eta ez dut dira baina unha coa polo pola xa moi cum sunt quae quod sed etiam atque dhe eshte nje nuk kas oli "
-    // Malay, Tagalog, Hindi, Swahili
-    "lagu gratis sila boleh tolong ang ng mga ako hindi ko po naman lang yung hai hain nahi nahin mera meri mujhe kya "
+    // Tagalog, Hindi, Swahili
+    "ang ng mga ako hindi ko po naman lang yung hai hain nahi nahin mera meri mujhe kya "
     "karo kar raha aur kwa katika ";
+
+// Malay and Indonesian pages capitalise every word of a heading, and mix English titles into it.
+static const char never_names[] = "lagu lirik gratis sila boleh tolong kumpulan sebagai telah tersedia gambar "
+                                  "dengan untuk dari dalam tidak adalah terbaru harga ";
 
 enum { SLOTS = 32768, SYMBOLS = 27, LEAST_STEM = 3, FOREIGN_TRIPLE_POINTS = -2 };
 
@@ -89,11 +94,12 @@ static void enter_triples(const char *list, int8_t points) {
 
 static void enter_lists(void) {
     _Static_assert(sizeof english_words + sizeof mostly_english_words + sizeof shared_words + sizeof foreign_words +
-                           sizeof more_foreign_words <
+                           sizeof more_foreign_words + sizeof never_names <
                        3 * (size_t)SLOTS,
                    "an entry takes three bytes or more");
     enter_words(foreign_words, WORD_FOREIGN);
     enter_words(more_foreign_words, WORD_FOREIGN);
+    enter_words(never_names, WORD_NEVER_A_NAME);
     enter_words(shared_words, WORD_SHARED);
     enter_words(mostly_english_words, WORD_MOSTLY_ENGLISH);
     enter_words(english_words, WORD_ENGLISH);
@@ -195,17 +201,12 @@ static const struct {
     int first; // capitalised, at the start of a line
     int title; // capitalised, later in a line with no long or foreign word in lower case
 } points_of[] = {
-    [WORD_INFLECTED_ENGLISH] = {6, 4, 4},
-    [WORD_ENGLISH] = {5, 4, 3},
-    [WORD_MOSTLY_ENGLISH] = {4, 3, 2},
-    [WORD_SHARED] = {0, 1, 1},
-    [WORD_FOREIGN] = {-9, -5, -2},
-    [WORD_LETTER] = {-1, -1, -1},
-    [WORD_SPELLED_VERY_ENGLISH] = {2, 2, 3},
-    [WORD_SPELLED_ENGLISH] = {0, 0, 1},
-    [WORD_SPELLED_EITHER_WAY] = {-2, 0, 0},
-    [WORD_SPELLED_FOREIGN] = {-4, -1, -1},
-    [WORD_SPELLED_VERY_FOREIGN] = {-7, -2, -3},
+    [WORD_INFLECTED_ENGLISH] = {6, 4, 4},  [WORD_ENGLISH] = {5, 4, 3},
+    [WORD_MOSTLY_ENGLISH] = {4, 3, 2},     [WORD_SHARED] = {0, 1, 1},
+    [WORD_FOREIGN] = {-9, -5, -2},         [WORD_NEVER_A_NAME] = {-9, -9, -9},
+    [WORD_LETTER] = {-1, -1, -1},          [WORD_SPELLED_VERY_ENGLISH] = {2, 2, 3},
+    [WORD_SPELLED_ENGLISH] = {0, 0, 1},    [WORD_SPELLED_EITHER_WAY] = {-2, 0, 0},
+    [WORD_SPELLED_FOREIGN] = {-4, -1, -1}, [WORD_SPELLED_VERY_FOREIGN] = {-7, -2, -3},
 };
 
 struct line {
@@ -253,7 +254,7 @@ static void end_word(struct line *line, struct word *word) {
             line->title_points += points_of[hint].title;
         } else {
             line->points += points_of[hint].lower_case;
-            line->foreign_words += hint == WORD_FOREIGN;
+            line->foreign_words += hint == WORD_FOREIGN || hint == WORD_NEVER_A_NAME;
             line->has_long_word |= word->size >= LEAST_LONG_WORD;
         }
         line->words++;
