@@ -145,6 +145,29 @@ bool detect_image_block(const struct json *value) {
            (json_get_set(value, "image_url") || json_get_set(value, "file_id"));
 }
 
+static bool is_link(struct str text) {
+    static const char *const extensions[] = {"png", "jpg", "jpeg", "webp", "gif", "bmp", "tiff", "heic", NULL};
+    size_t stem = text.size;
+    while (stem > 0 && text.data[stem - 1] != '.') {
+        stem--;
+    }
+    return str_starts_with(text, "http://") || str_starts_with(text, "https://") ||
+           (stem > 0 && str_is_among_any_case(from(text, text.data + stem), extensions));
+}
+
+const struct json_member *detect_linked_image(const struct json *state) {
+    for (size_t i = 0; json_is(state, JSON_OBJECT) && i < state->count; i++) {
+        const struct json_member *member = &state->members[i];
+        const bool is_list = member->value.type == JSON_ARRAY && member->value.count > 0;
+        if (str_is_among(member->name, image_keys) &&
+            (state->count == 1 || str_starts_with(member->name, "screenshot")) &&
+            is_link(json_string(is_list ? &member->value.items[0] : &member->value))) {
+            return member;
+        }
+    }
+    return NULL;
+}
+
 static bool starts_with_file(struct str base64) {
     const size_t count = take_digits(&base64, LEAST_UNMARKED);
     return count == LEAST_UNMARKED ||

@@ -382,7 +382,18 @@ static void move_leading_images_first(struct image_reader *reader) {
 
 static bool search_state(struct image_reader *reader, const char *refusal) {
     struct search search = search_at(reader, "state", refusal);
-    return !reader->request->state || search_value(&search, reader->request->state, STR(""), false);
+    const struct request *request = reader->request;
+    if (request->state && !search_value(&search, request->state, STR(""), false)) {
+        return false;
+    }
+    const struct json_member *link =
+        request->image_count == 0 && !reader->has_assets ? detect_linked_image(request->state) : NULL;
+    if (link) {
+        enter(&search, (struct error_step){.name = link->name});
+        return refuse_here(&search, "Send the image as base64 or in a data URL, or leave this member out: the server "
+                                    "fetches no URL and opens no path");
+    }
+    return true;
 }
 
 // A single question's fields are the whole body, of which two members are the question.
