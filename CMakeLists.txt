@@ -80,12 +80,12 @@ embed_file(onepass_http playground_script src/server/http/playground/script.js)
 
 sources_of(dataset_sources dataset client)
 add_library(onepass_dataset STATIC ${dataset_sources})
-target_link_libraries(onepass_dataset PUBLIC onepass_http)
+target_link_libraries(onepass_dataset PUBLIC onepass_core)
 embed_file(onepass_dataset report_style src/dataset/eval/report.css)
 
 sources_of(cli_sources cli loadgen server/mcp)
 add_executable(onepass ${cli_sources})
-target_link_libraries(onepass PRIVATE onepass_dataset)
+target_link_libraries(onepass PRIVATE onepass_dataset onepass_http)
 embed_file(onepass mcp_tools src/server/mcp/tools.json)
 
 if(ONEPASS_CUDA)

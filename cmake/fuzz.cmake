@@ -9,7 +9,7 @@ foreach(source ${fuzz_targets})
     else() # any other build only checks that it compiles
         add_library(${name} OBJECT ${source})
     endif()
-    target_link_libraries(${name} PRIVATE onepass_dataset)
+    target_link_libraries(${name} PRIVATE onepass_dataset onepass_http)
 endforeach()
 
 # No target runs a kernel, and they are the slowest files to compile.

@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/descriptors.h"
 #include "base/numbers.h"
 #include "base/os.h"
 #include "cli/cli.h"
 #include "dataset/saving.h"
 #include "loadgen/loadgen.h"
-#include "server/http/socket.h"
 #include "types/request.h"
 
 enum { MAX_LEVELS = 32, MAX_CLIENTS = 4096, MAX_TOKENS = 1 << 20, OTHER_DESCRIPTORS = 64, DEFAULT_TOKENS = 128 };

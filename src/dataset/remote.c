@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/descriptors.h"
 #include "base/numbers.h"
 #include "client/client.h"
-#include "server/http/reply.h"
-#include "server/http/socket.h"
+#include "protocol/headers.h"
 
 enum { MAX_FAILED_ATTEMPTS = 8, CONNECT_SECONDS = 10 };
 static const double default_timeout_seconds = 120;

@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "protocol/envelope.h"
+#include "protocol/headers.h"
 #include "protocol/openai.h"
 
 static const struct status {

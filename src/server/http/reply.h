@@ -11,10 +11,6 @@
 // Every response begins with this, so it can be sent before the status is known.
 #define REPLY_OPENING "HTTP/1.1 "
 
-// Tells clients which weights answered and how they were set up, which a model's name does not.
-#define FINGERPRINT_HEADER "x-onepass-fingerprint"
-#define SETUP_HEADER "x-onepass-setup"
-
 // The shape of errors, and the header that carries the request's id.
 enum reply_style { REPLY_STANDARD, REPLY_OPENAI };
 

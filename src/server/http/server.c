@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/descriptors.h"
 #include "base/numbers.h"
 #include "base/option_names.h"
 #include "server/http/connection.h"

@@ -6,7 +6,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
@@ -57,13 +56,4 @@ void socket_describe_peer(char *text, size_t size, int socket) {
         getnameinfo((struct sockaddr *)&address, address_size, text, size, NULL, 0, NI_NUMERICHOST) != 0) {
         snprintf(text, size, "unknown");
     }
-}
-
-size_t descriptors_allow(size_t wanted) {
-    struct rlimit limit = {0};
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted) {
-        return wanted;
-    }
-    const struct rlimit raised = {min_size(wanted, limit.rlim_max), limit.rlim_max};
-    return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
 }

@@ -17,6 +17,3 @@ void socket_send_at_once(int socket);
 
 // Writes the peer's numeric address, or "unknown".
 void socket_describe_peer(char *text, size_t size, int socket);
-
-// Raises this process's limit on open files towards `wanted`, and returns how many of those it then allows.
-size_t descriptors_allow(size_t wanted);
