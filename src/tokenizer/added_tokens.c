@@ -25,7 +25,7 @@ struct entry {
 
 struct reading {
     struct added_tokens *tokens;
-    const struct bpe *bpe;
+    const struct vocabulary *vocabulary;
     const struct steps *normalizer;
     bool tags_are_control;
     struct step_memory memory;
@@ -46,9 +46,9 @@ static bool assign_id(int32_t *id, struct reading *reading, struct str content) 
     if (text_table_get(&tokens->ids, content) >= 0) {
         return FAIL(reading->error, ERROR_FILE, "\"%.*s\" is listed twice", STR_SHOWN(content));
     }
-    *id = text_table_get(&reading->bpe->vocabulary, content);
+    *id = text_table_get(&reading->vocabulary->ids, content);
     if (*id < 0) {
-        *id = (int32_t)max_size(tokens->id_limit, reading->bpe->vocabulary_size);
+        *id = (int32_t)max_size(tokens->id_limit, reading->vocabulary->count);
     }
     if (*id >= ID_LIMIT) {
         return FAIL(reading->error, ERROR_FILE, "its id is over the limit of %d", ID_LIMIT - 1);
@@ -84,7 +84,7 @@ static bool read_entry(struct reading *reading, const struct json *config) {
                     normalized ? " once normalized" : "");
     }
     if (special || (reading->tags_are_control && content.data[0] == '<' && content.data[content.size - 1] == '>')) {
-        added_tokens_mark_control(reading->tokens, entry->node.id);
+        id_set_add(reading->tokens->control, entry->node.id);
     }
     entry->node.is_token = true;
     entry->set = normalized ? &reading->tokens->normalized : &reading->tokens->raw;
@@ -132,14 +132,17 @@ static bool build_set(struct added_set *set, const struct entry *entries, size_t
     return ok;
 }
 
-bool added_tokens_read(struct added_tokens *out, const struct json *list, const struct bpe *bpe,
+bool added_tokens_read(struct added_tokens *out, const struct json *list, const struct vocabulary *vocabulary,
                        const struct steps *normalizer, bool tags_are_control, struct error *error) {
     if (list && list->type != JSON_ARRAY) {
         return FAIL(error, ERROR_FILE, "added_tokens must be an array, but is %s", json_type_name(list));
     }
     const size_t count = list ? list->count : 0;
-    struct reading reading = {
-        .tokens = out, .bpe = bpe, .normalizer = normalizer, .tags_are_control = tags_are_control, .error = error};
+    struct reading reading = {.tokens = out,
+                              .vocabulary = vocabulary,
+                              .normalizer = normalizer,
+                              .tags_are_control = tags_are_control,
+                              .error = error};
     struct entry *entries = ARENA_NEW(&reading.arena, struct entry, count);
     bool ok = entries ? text_table_init(&out->ids, count, error) : FAIL_MEMORY(error);
     for (size_t i = 0; ok && i < count; i++) {
@@ -241,7 +244,7 @@ bool added_set_cut(struct token_list *list, const struct added_tokens *tokens, c
         if (token->single_word && touches_word(text, match)) {
             continue;
         }
-        const enum trust trust = added_tokens_is_control(tokens, token->id)
+        const enum trust trust = id_set_has(tokens->control, token->id)
                                      ? trust_in(piece_origin(piece, match.start, match.end), &list->options)
                                      : TRUST_WHOLE;
         if (trust == TRUST_PART) { // it must not swallow a trusted token that starts inside it

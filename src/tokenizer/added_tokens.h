@@ -1,8 +1,9 @@
-// Added tokens: texts that are cut out whole, before or after normalization, and never reach the BPE model.
+// Added tokens: texts that are cut out whole, before or after normalization, and never reach the model.
 #pragma once
 
-#include "tokenizer/bpe.h"
 #include "tokenizer/steps.h"
+#include "tokenizer/token_list.h"
+#include "tokenizer/vocabulary.h"
 
 // A trie of the tokens that are sought at one stage.
 struct added_set {
@@ -17,19 +18,11 @@ struct added_tokens {
     struct added_set normalized;
     struct text_table ids;
     size_t id_limit;
-    uint8_t control[ID_LIMIT / 8]; // a bit for each id, set for a control token
+    uint8_t control[ID_LIMIT / 8]; // the set of control tokens
 };
 
-static inline void added_tokens_mark_control(struct added_tokens *tokens, int32_t id) {
-    tokens->control[id / 8] |= (uint8_t)(1U << id % 8);
-}
-
-static inline bool added_tokens_is_control(const struct added_tokens *tokens, int32_t id) {
-    return tokens->control[(uint32_t)id / 8] >> (uint32_t)id % 8 & 1;
-}
-
 // `list` is NULL for none. Free the tokens after a failure too.
-bool added_tokens_read(struct added_tokens *out, const struct json *list, const struct bpe *bpe,
+bool added_tokens_read(struct added_tokens *out, const struct json *list, const struct vocabulary *vocabulary,
                        const struct steps *normalizer, bool tags_are_control, struct error *error);
 void added_tokens_free(struct added_tokens *tokens);
 

@@ -2,7 +2,6 @@
 // "model" and builds the tables.
 #include "tokenizer/bpe.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -60,12 +59,13 @@ static void add_characters(struct symbols *symbols, const struct bpe *bpe, struc
         uint32_t code_point;
         const struct str character = {word.data + at, character_read(&code_point, word, at) - at};
         at += character.size;
-        const int32_t id = text_table_get(&bpe->vocabulary, character);
-        if (id < 0 && (add_bytes(symbols, bpe->fallback_ids, character) || bpe->unknown_id < 0)) {
+        const int32_t id = text_table_get(&bpe->vocabulary->ids, character);
+        if (id < 0 &&
+            (add_bytes(symbols, bpe->vocabulary->fallback_ids, character) || bpe->vocabulary->unknown_id < 0)) {
             continue;
         }
         if (unknown_size && (id >= 0 || !bpe->fuses_unknown)) {
-            add_symbol(symbols, bpe->unknown_id, unknown_size);
+            add_symbol(symbols, bpe->vocabulary->unknown_id, unknown_size);
             unknown_size = 0;
         }
         if (id >= 0) {
@@ -75,7 +75,7 @@ static void add_characters(struct symbols *symbols, const struct bpe *bpe, struc
         }
     }
     if (unknown_size) {
-        add_symbol(symbols, bpe->unknown_id, unknown_size);
+        add_symbol(symbols, bpe->vocabulary->unknown_id, unknown_size);
     }
 }
 
@@ -157,12 +157,8 @@ void bpe_memory_free(struct bpe_memory *memory) {
     rewriter_free(&memory->spelling);
 }
 
-static bool check_kind(const struct json *config, struct error *error) {
+static bool check_settings(const struct json *config, struct error *error) {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
-    const struct json *type = json_get(config, "type"); // old files have none
-    if (type && !str_is(json_string(type), "BPE")) {
-        return FAIL(error, ERROR_FILE, "type \"%.*s\" is not supported, only BPE", STR_SHOWN(json_string(type)));
-    }
     const struct json *dropout = json_get_set(config, "dropout");
     double rate;
     if (dropout && !(json_number(&rate, dropout) && rate == 0)) {
@@ -177,63 +173,12 @@ static bool check_kind(const struct json *config, struct error *error) {
     return true;
 }
 
-static size_t count_characters(struct str text) {
-    size_t count = 0;
-    for (size_t i = 0; i < text.size; i++) {
-        count += !utf8_continues(text.data[i]);
-    }
-    return count;
-}
-
-static bool read_vocabulary(struct bpe *bpe, const struct json *vocabulary, struct error *error) {
-    uint8_t *taken = calloc(ID_LIMIT / 8, 1);
-    bool ok = taken ? text_table_init(&bpe->vocabulary, vocabulary->count, error) : FAIL_MEMORY(error);
-    for (size_t i = 0; ok && i < vocabulary->count; i++) {
-        const struct json_member *entry = &vocabulary->members[i];
-        int64_t id;
-        if (!json_integer(&id, &entry->value) || id < 0 || id >= ID_LIMIT) {
-            ok = FAIL(error, ERROR_FILE, "vocab: the id of \"%.*s\" must be a whole number from 0 to %d",
-                      STR_SHOWN(entry->name), ID_LIMIT - 1);
-        } else if (taken[id / 8] >> id % 8 & 1) {
-            ok = FAIL(error, ERROR_FILE, "vocab: \"%.*s\" has id %d, like an earlier token", STR_SHOWN(entry->name),
-                      (int)id);
-        } else {
-            taken[id / 8] |= (uint8_t)(1 << id % 8);
-            bpe->id_limit = max_size(bpe->id_limit, (size_t)id + 1);
-            bpe->merges.longest = max_size(bpe->merges.longest, count_characters(entry->name));
-            ok = text_table_put(&bpe->vocabulary, entry->name, (int32_t)id, error);
-        }
-    }
-    free(taken);
-    bpe->vocabulary_size = vocabulary->count;
-    return ok;
-}
-
-static bool find_token(int32_t *id, const struct bpe *bpe, struct str token, struct error *error) {
-    *id = text_table_get(&bpe->vocabulary, token);
-    return *id >= 0 || FAIL(error, ERROR_FILE, "\"%.*s\" is not in vocab", STR_SHOWN(token));
-}
-
-static bool read_fallbacks(struct bpe *bpe, const struct json *config, struct error *error) {
-    bool byte_fallback = false;
-    if (!field_flag(&byte_fallback, config, "byte_fallback", error) ||
-        !field_flag(&bpe->fuses_unknown, config, "fuse_unk", error)) {
-        return false;
-    }
+static void find_byte_letters(struct bpe *bpe) {
     for (unsigned byte = 0; byte < 256; byte++) {
-        char text[8];
-        bpe->byte_ids[byte] =
-            text_table_get(&bpe->vocabulary, (struct str){text, utf8_encode(text, byte_level_letter((uint8_t)byte))});
-        snprintf(text, sizeof text, "<0x%02X>", byte);
-        bpe->fallback_ids[byte] = byte_fallback ? text_table_get(&bpe->vocabulary, str_of(text)) : -1;
+        char text[4];
+        bpe->byte_ids[byte] = text_table_get(&bpe->vocabulary->ids,
+                                             (struct str){text, utf8_encode(text, byte_level_letter((uint8_t)byte))});
     }
-    bpe->unknown_id = -1;
-    const struct json *unknown = json_get_set(config, "unk_token");
-    if (unknown && !find_token(&bpe->unknown_id, bpe, json_string(unknown), error)) {
-        error_prefix(error, "unk_token");
-        return false;
-    }
-    return true;
 }
 
 static bool read_pair(struct str *left, struct str *right, const struct json *merge, struct error *error) {
@@ -255,14 +200,15 @@ static bool read_merge(struct bpe *bpe, const struct json *merge, uint32_t rank,
     struct str right;
     int32_t left_id;
     int32_t right_id;
-    if (!read_pair(&left, &right, merge, error) || !find_token(&left_id, bpe, left, error) ||
-        !find_token(&right_id, bpe, right, error)) {
+    if (!read_pair(&left, &right, merge, error) || !vocabulary_find(&left_id, bpe->vocabulary, left, error) ||
+        !vocabulary_find(&right_id, bpe->vocabulary, right, error)) {
         return false;
     }
     char joined[2 * TOKEN_MAX_SIZE];
     memcpy(joined, left.data, left.size);
     memcpy(joined + left.size, right.data, right.size);
-    return find_token(&bpe->merges.results[rank], bpe, (struct str){joined, left.size + right.size}, error) &&
+    return vocabulary_find(&bpe->merges.results[rank], bpe->vocabulary, (struct str){joined, left.size + right.size},
+                           error) &&
            pair_table_put(&bpe->merges.ranks, left_id, right_id, rank, error);
 }
 
@@ -320,20 +266,24 @@ static bool list_whole_words(struct bpe *bpe, const struct json *vocabulary, boo
     return ok;
 }
 
-bool bpe_read(struct bpe *out, const struct json *config, bool byte_level, struct error *error) {
-    out->byte_level = byte_level;
+bool bpe_read(struct bpe *out, struct vocabulary *vocabulary, const struct json *config, bool byte_level,
+              struct error *error) {
     bool ignore_merges = false;
-    if (!check_kind(config, error) || !field_flag(&ignore_merges, config, "ignore_merges", error)) {
+    if (!check_settings(config, error) || !field_flag(&ignore_merges, config, "ignore_merges", error) ||
+        !field_flag(&out->fuses_unknown, config, "fuse_unk", error) || !vocabulary_read(vocabulary, config, error) ||
+        !vocabulary_read_fallback(vocabulary, config, error)) {
         return false;
     }
-    const struct json *vocabulary = field_of_type(config, "vocab", JSON_OBJECT, error);
-    const struct json *merges = vocabulary ? field_of_type(config, "merges", JSON_ARRAY, error) : NULL;
-    return merges && read_vocabulary(out, vocabulary, error) && read_fallbacks(out, config, error) &&
-           read_merges(out, merges, error) && list_whole_words(out, vocabulary, ignore_merges, error);
+    out->vocabulary = vocabulary;
+    out->byte_level = byte_level;
+    out->merges.longest = vocabulary->longest;
+    find_byte_letters(out);
+    const struct json *merges = field_of_type(config, "merges", JSON_ARRAY, error);
+    return merges && read_merges(out, merges, error) &&
+           list_whole_words(out, json_get(config, "vocab"), ignore_merges, error);
 }
 
 void bpe_free(struct bpe *bpe) {
-    text_table_free(&bpe->vocabulary);
     text_table_free(&bpe->whole_words);
     pair_table_free(&bpe->merges.ranks);
     free(bpe->merges.results);

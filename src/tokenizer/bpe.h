@@ -3,23 +3,20 @@
 
 #include "tokenizer/merge.h"
 #include "tokenizer/token_list.h"
-#include "json/json.h"
+#include "tokenizer/vocabulary.h"
 
 struct bpe {
-    struct text_table vocabulary;  // as the file spells it
+    const struct vocabulary *vocabulary;
     struct text_table whole_words; // words known to come out as one token, as the text spells them
     struct merges merges;
-    size_t vocabulary_size;
-    size_t id_limit;
     bool byte_level;
     bool fuses_unknown;
-    int32_t unknown_id;        // -1 for none, here and below
-    int32_t byte_ids[256];     // of a byte's letter in the byte-level alphabet
-    int32_t fallback_ids[256]; // of <0xHH>
+    int32_t byte_ids[256]; // of a byte's letter in the byte-level alphabet, or -1
 };
 
 // Free the model after a failure too.
-bool bpe_read(struct bpe *out, const struct json *config, bool byte_level, struct error *error);
+bool bpe_read(struct bpe *out, struct vocabulary *vocabulary, const struct json *config, bool byte_level,
+              struct error *error);
 void bpe_free(struct bpe *bpe);
 
 // The byte-level alphabet: printable Latin-1 stands for itself, and the other 68 bytes take U+0100 onward.

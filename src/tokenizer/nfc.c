@@ -7,7 +7,10 @@
 #include "tokenizer/unicode.h"
 
 enum {
+    FIRST_COMPOSED = 0xC0,
     FIRST_MARK = 0x300,
+    FIRST_SYLLABLE = 0xAC00,
+    LAST_SYLLABLE = 0xD7A3,
     FIRST_VOWEL_JAMO = 0x1161,
     LAST_VOWEL_JAMO = 0x1175,
     FIRST_FINAL_JAMO = 0x11A8,
@@ -36,10 +39,13 @@ static bool may_join_previous(uint32_t code_point, const utf8proc_property_t *pr
            (code_point >= FIRST_FINAL_JAMO && code_point <= LAST_FINAL_JAMO);
 }
 
-// Returns true only for a character that NFC keeps, and that nothing before it can affect.
-static bool is_settled(uint32_t code_point) {
-    if (code_point < FIRST_MARK) {
+// Returns true only for a character that the form keeps, and that nothing before it can affect.
+static bool is_settled(uint32_t code_point, bool composes) {
+    if (code_point < (composes ? FIRST_MARK : FIRST_COMPOSED)) {
         return true;
+    }
+    if (code_point >= FIRST_SYLLABLE && code_point <= LAST_SYLLABLE) {
+        return composes;
     }
     const utf8proc_property_t *property = utf8proc_get_property((int32_t)code_point);
     const bool decomposes = property->decomp_seqindex != UINT16_MAX && !property->decomp_type;
@@ -178,14 +184,14 @@ static void write_units(struct rewriter *rewriter, const struct units *units, si
 }
 
 // Normalizes the character at `*at` with the unsettled ones after it, and moves past them.
-static bool rewrite_cluster(size_t *at, struct rewriter *rewriter, struct units *units) {
+static bool rewrite_cluster(size_t *at, struct rewriter *rewriter, struct units *units, bool composes) {
     const struct str text = rewriter->source.text;
     const size_t start = *at;
     units->count = 0;
     while (*at < text.size) {
         uint32_t code_point;
         const size_t next = character_read(&code_point, text, *at);
-        if (*at > start && is_settled(code_point)) {
+        if (*at > start && is_settled(code_point, composes)) {
             break;
         }
         if (!make_room(units)) {
@@ -197,14 +203,16 @@ static bool rewrite_cluster(size_t *at, struct rewriter *rewriter, struct units 
     if (!order_marks(units)) {
         return false;
     }
-    compose(units);
+    if (composes) {
+        compose(units);
+    }
     if (!spells_source(units, text, start, *at)) {
         write_units(rewriter, units, start, *at);
     }
     return true;
 }
 
-bool nfc_rewrite(struct rewriter *rewriter) {
+static bool normalize(struct rewriter *rewriter, bool composes) {
     const struct str text = rewriter->source.text;
     struct units units;
     units.items = units.first_items;
@@ -213,15 +221,23 @@ bool nfc_rewrite(struct rewriter *rewriter) {
     for (size_t at = skip_ascii(text, 0); ok && at < text.size; at = skip_ascii(text, at)) {
         uint32_t code_point;
         const size_t next = character_read(&code_point, text, at);
-        if (is_settled(code_point)) {
+        if (is_settled(code_point, composes)) {
             at = next;
         } else {
             at = at ? utf8_start(text, at - 1) : 0;
-            ok = rewrite_cluster(&at, rewriter, &units);
+            ok = rewrite_cluster(&at, rewriter, &units, composes);
         }
     }
     if (units.items != units.first_items) {
         free(units.items);
     }
     return ok;
+}
+
+bool nfc_rewrite(struct rewriter *rewriter) {
+    return normalize(rewriter, true);
+}
+
+bool nfd_rewrite(struct rewriter *rewriter) {
+    return normalize(rewriter, false);
 }

@@ -1,7 +1,8 @@
-// Unicode normalization form C, in linear time, with the origins that `tokenizers` gives to what it changes.
+// Unicode normalization forms C and D, in linear time, with the origins that `tokenizers` gives to what it changes.
 #pragma once
 
 #include "tokenizer/piece.h"
 
-// Normalizes the rewriter's source. Returns false when out of memory.
+// These normalize the rewriter's source. They return false when out of memory.
 bool nfc_rewrite(struct rewriter *rewriter);
+bool nfd_rewrite(struct rewriter *rewriter);

@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/numbers.h"
+#include "base/utf8.h"
 #include "tokenizer/unicode.h"
 
 struct translation {
@@ -241,6 +242,17 @@ static const char *find_literal(struct str literal, const char *at, const char *
     return NULL;
 }
 
+static struct match find_in_class(const struct pattern *pattern, struct str text, size_t at) {
+    for (size_t next; at < text.size; at = next) {
+        uint32_t code_point;
+        next = at + utf8_decode(&code_point, text.data + at, text.size - at);
+        if (pattern->is_in_class(code_point)) {
+            return (struct match){at, next};
+        }
+    }
+    return (struct match){text.size, text.size};
+}
+
 bool pattern_find(struct match *out, const struct pattern *pattern, struct str text, size_t at, struct matcher *matcher,
                   struct error *error) {
     *out = (struct match){text.size, text.size};
@@ -249,6 +261,10 @@ bool pattern_find(struct match *out, const struct pattern *pattern, struct str t
     }
     if (pattern->regex) {
         return find_regex(out, pattern->regex, text, at, matcher, error);
+    }
+    if (pattern->is_in_class) {
+        *out = find_in_class(pattern, text, at);
+        return true;
     }
     if (pattern->scanner) {
         *out = (struct match){at, pattern->scanner(text, at)};

@@ -1,4 +1,5 @@
-// What a Split or a Replace looks for: a string, a known word pattern or any other regex. No match is empty.
+// What a Split or a Replace looks for: a string, one character of a class, a known word pattern or any other regex.
+// No match is empty.
 #pragma once
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -7,9 +8,10 @@
 #include "base/error.h"
 #include "tokenizer/word_scan.h"
 
-// One of the three is set.
+// One of the four is set.
 struct pattern {
     struct str literal;
+    bool (*is_in_class)(uint32_t code_point);
     word_scanner *scanner;
     pcre2_code *regex;
 };

@@ -1,5 +1,13 @@
 #include "tokenizer/piece.h"
 
+size_t character_count(struct str text) {
+    size_t count = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        count += !utf8_continues(text.data[i]);
+    }
+    return count;
+}
+
 size_t skip_ascii(struct str text, size_t at) {
     for (uint64_t block; text.size - at >= sizeof block; at += sizeof block) {
         memcpy(&block, text.data + at, sizeof block);
@@ -52,6 +60,24 @@ void rewriter_put(struct rewriter *rewriter, struct str text, size_t origin) {
         origins[i] = piece_origin(rewriter->source, origin, origin + 1);
     }
     rewriter->changed = true;
+}
+
+void rewriter_map(struct rewriter *rewriter, character_rule *rule) {
+    const struct str text = rewriter->source.text;
+    for (size_t at = 0, next; at < text.size; at = next) {
+        uint32_t code_point;
+        uint32_t mapped[RULE_MAX_CHARACTERS];
+        next = character_read(&code_point, text, at);
+        const size_t count = rule(mapped, code_point);
+        if (count == 1 && mapped[0] == code_point) {
+            continue;
+        }
+        rewriter_drop(rewriter, at, next);
+        for (size_t i = 0; i < count; i++) {
+            char bytes[4];
+            rewriter_put(rewriter, (struct str){bytes, utf8_encode(bytes, mapped[i])}, at);
+        }
+    }
 }
 
 bool rewriter_finish(struct piece *out, struct rewriter *rewriter, struct error *error) {

@@ -25,6 +25,8 @@ static inline size_t character_read(uint32_t *code_point, struct str text, size_
     return at + utf8_decode(code_point, text.data + at, text.size - at);
 }
 
+size_t character_count(struct str text);
+
 // Returns the index of the first non-ASCII byte from `at` on, or the text's size.
 size_t skip_ascii(struct str text, size_t at);
 
@@ -55,6 +57,13 @@ void rewriter_drop(struct rewriter *rewriter, size_t start, size_t end);
 
 // Adds text that has the same origin as the source's byte `origin`.
 void rewriter_put(struct rewriter *rewriter, struct str text, size_t origin);
+
+// Writes the characters that one character becomes, and returns how many those are.
+enum { RULE_MAX_CHARACTERS = 3 };
+typedef size_t character_rule(uint32_t *out, uint32_t code_point);
+
+// Applies a rule to each character of the source.
+void rewriter_map(struct rewriter *rewriter, character_rule *rule);
 
 // Keeps the rest of the source. The result lasts until the next rewriter_begin.
 bool rewriter_finish(struct piece *out, struct rewriter *rewriter, struct error *error);

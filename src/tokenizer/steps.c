@@ -3,8 +3,10 @@
 #include "tokenizer/steps.h"
 
 #include "base/numbers.h"
+#include "tokenizer/bert_text.h"
 #include "tokenizer/fields.h"
 #include "tokenizer/nfc.h"
+#include "tokenizer/unicode.h"
 
 enum { STEP_TEXT_MAX_SIZE = 256 };
 
@@ -69,6 +71,50 @@ static bool read_nfc(struct steps *steps, const struct json *config, struct erro
     return add_step(steps, (struct step){.kind = STEP_NFC}, error);
 }
 
+static bool read_nfd(struct steps *steps, const struct json *config, struct error *error) {
+    (void)config;
+    return add_step(steps, (struct step){.kind = STEP_NFD}, error);
+}
+
+static bool add_map(struct steps *steps, character_rule *rule, struct error *error) {
+    return add_step(steps, (struct step){.kind = STEP_MAP, .rule = rule}, error);
+}
+
+static bool read_lowercase(struct steps *steps, const struct json *config, struct error *error) {
+    (void)config;
+    return add_map(steps, unicode_lower, error);
+}
+
+static bool read_bert_normalizer(struct steps *steps, const struct json *config, struct error *error) {
+    bool cleans = true;
+    bool pads_ideographs = true;
+    bool lowers = true;
+    if (!field_flag(&cleans, config, "clean_text", error) ||
+        !field_flag(&pads_ideographs, config, "handle_chinese_chars", error) ||
+        !field_flag(&lowers, config, "lowercase", error)) {
+        return false;
+    }
+    bool drops_accents = lowers;
+    return field_flag(&drops_accents, config, "strip_accents", error) &&
+           (!cleans || add_map(steps, bert_clean, error)) &&
+           (!pads_ideographs || add_map(steps, bert_pad_ideograph, error)) &&
+           (!drops_accents || (read_nfd(steps, config, error) && add_map(steps, bert_drop_accent, error))) &&
+           (!lowers || add_map(steps, unicode_lower, error));
+}
+
+static bool read_precompiled(struct steps *steps, const struct json *config, struct error *error) {
+    struct step step = {.kind = STEP_CHARSMAP};
+    struct str base64;
+    return field_string(&base64, config, "precompiled_charsmap", error) &&
+           charsmap_read(&step.charsmap, base64, &steps->texts, error) && add_step(steps, step, error);
+}
+
+static bool read_strip(struct steps *steps, const struct json *config, struct error *error) {
+    struct step step = {.kind = STEP_STRIP};
+    return field_flag(&step.strips_left, config, "strip_left", error) &&
+           field_flag(&step.strips_right, config, "strip_right", error) && add_step(steps, step, error);
+}
+
 static bool read_replace(struct steps *steps, const struct json *config, struct error *error) {
     struct step step = {.kind = STEP_REPLACE};
     return keep_text(&step.text, steps, config, "content", 0, error) && add_with_pattern(steps, step, config, error);
@@ -94,6 +140,17 @@ static bool read_split(struct steps *steps, const struct json *config, struct er
            add_with_pattern(
                steps, (struct step){.kind = STEP_SPLIT, .behavior = (enum split_behavior)behavior, .invert = invert},
                config, error);
+}
+
+static bool read_whitespace_split(struct steps *steps, const struct json *config, struct error *error) {
+    (void)config;
+    const struct step step = {.kind = STEP_SPLIT, .pattern.is_in_class = unicode_is_space, .behavior = SPLIT_REMOVED};
+    return add_step(steps, step, error);
+}
+
+static bool read_bert_pre_tokenizer(struct steps *steps, const struct json *config, struct error *error) {
+    return read_whitespace_split(steps, config, error) &&
+           add_step(steps, (struct step){.kind = STEP_SPLIT, .pattern.is_in_class = bert_is_punctuation}, error);
 }
 
 static bool read_byte_level(struct steps *steps, const struct json *config, struct error *error) {
@@ -167,13 +224,29 @@ static bool read_part(struct steps *steps, const struct json *config, const stru
 }
 
 bool steps_read_normalizer(struct steps *out, const struct json *config, struct error *error) {
-    static const struct part parts[] = {{"NFC", read_nfc}, {"Replace", read_replace}, {"Prepend", read_prepend}, {0}};
+    static const struct part parts[] = {
+        {"NFC", read_nfc},
+        {"NFD", read_nfd},
+        {"Lowercase", read_lowercase},
+        {"BertNormalizer", read_bert_normalizer},
+        {"Precompiled", read_precompiled},
+        {"Strip", read_strip},
+        {"Replace", read_replace},
+        {"Prepend", read_prepend},
+        {0},
+    };
     return !config || read_part(out, config, parts, "normalizers", error);
 }
 
 bool steps_read_pre_tokenizer(struct steps *out, const struct json *config, struct error *error) {
     static const struct part parts[] = {
-        {"ByteLevel", read_byte_level}, {"Metaspace", read_metaspace}, {"Split", read_split}, {0}};
+        {"ByteLevel", read_byte_level},
+        {"Metaspace", read_metaspace},
+        {"Split", read_split},
+        {"WhitespaceSplit", read_whitespace_split},
+        {"BertPreTokenizer", read_bert_pre_tokenizer},
+        {0},
+    };
     return !config || read_part(out, config, parts, "pretokenizers", error);
 }
 
@@ -216,17 +289,41 @@ static void prepend(const struct step *step, struct rewriter *rewriter) {
     }
 }
 
+static bool is_space_at(struct str text, size_t at) {
+    uint32_t code_point;
+    character_read(&code_point, text, utf8_start(text, at));
+    return unicode_is_space(code_point);
+}
+
+static struct piece strip(const struct step *step, struct piece piece) {
+    size_t start = 0;
+    size_t end = piece.text.size;
+    while (step->strips_left && start < end && is_space_at(piece.text, start)) {
+        start++;
+    }
+    while (step->strips_right && start < end && is_space_at(piece.text, end - 1)) {
+        end--;
+    }
+    return piece_slice(piece, start, end);
+}
+
 static bool rewrite(struct piece *piece, const struct run *run, size_t index) {
     const struct step *step = &run->steps->items[index];
     struct rewriter *rewriter = &run->memory->rewriters[index];
     rewriter->tracks_origins = run->memory->tracks_origins;
-    rewriter_begin(rewriter, *piece);
+    rewriter_begin(rewriter, step->kind == STEP_STRIP ? strip(step, *piece) : *piece);
     bool ok = true;
     if (step->kind == STEP_NFC) {
         ok = nfc_rewrite(rewriter) || FAIL_MEMORY(run->error);
+    } else if (step->kind == STEP_NFD) {
+        ok = nfd_rewrite(rewriter) || FAIL_MEMORY(run->error);
+    } else if (step->kind == STEP_MAP) {
+        rewriter_map(rewriter, step->rule);
+    } else if (step->kind == STEP_CHARSMAP) {
+        charsmap_rewrite(rewriter, &step->charsmap);
     } else if (step->kind == STEP_REPLACE) {
         ok = replace(run, step, rewriter);
-    } else {
+    } else if (step->kind == STEP_PREPEND) {
         prepend(step, rewriter);
     }
     return ok && rewriter_finish(piece, rewriter, run->error);

@@ -1,19 +1,23 @@
-// A normalizer or a pre-tokenizer, as a flat list of four kinds of step.
+// A normalizer or a pre-tokenizer, as a flat list of steps.
 #pragma once
 
+#include "tokenizer/charsmap.h"
 #include "tokenizer/pattern.h"
-#include "tokenizer/piece.h"
 #include "json/json.h"
 
 enum { MAX_STEPS = 16 };
 
-enum step_kind { STEP_NFC, STEP_REPLACE, STEP_PREPEND, STEP_SPLIT };
+enum step_kind { STEP_NFC, STEP_NFD, STEP_MAP, STEP_CHARSMAP, STEP_STRIP, STEP_REPLACE, STEP_PREPEND, STEP_SPLIT };
 
 // What becomes of a match.
 enum split_behavior { SPLIT_ISOLATED, SPLIT_REMOVED, SPLIT_WITH_PREVIOUS, SPLIT_WITH_NEXT, SPLIT_CONTIGUOUS };
 
 struct step {
     enum step_kind kind;
+    character_rule *rule;         // map
+    struct charsmap charsmap;     // charsmap
+    bool strips_left;             // strip
+    bool strips_right;            // strip
     struct pattern pattern;       // replace, split
     struct str text;              // replace, prepend
     bool unless_present;          // prepend

@@ -15,6 +15,15 @@ enum {
     TOKEN_MAX_SIZE = 4096,
 };
 
+// A set of ids is ID_LIMIT / 8 bytes, with a bit for each id.
+static inline void id_set_add(uint8_t *set, int32_t id) {
+    set[(uint32_t)id / 8] |= (uint8_t)(1U << (uint32_t)id % 8);
+}
+
+static inline bool id_set_has(const uint8_t *set, int32_t id) {
+    return set[(uint32_t)id / 8] >> (uint32_t)id % 8 & 1;
+}
+
 // Maps a text of 1 to TOKEN_MAX_SIZE bytes to an id. A text of up to 8 bytes is stored in its slot.
 struct text_table {
     struct text_slot *slots;

@@ -1,19 +1,32 @@
 // Opens a tokenizer and runs its stages, in this order: raw added tokens, normalizer, normalized added tokens,
-// pre-tokenizer, BPE. Each stage passes its pieces of text to the next through a callback.
+// pre-tokenizer, model. Each stage passes its pieces of text to the next through a callback.
 #include "tokenizer/tokenizer.h"
 
 #include <stdlib.h>
 
 #include "base/numbers.h"
 #include "tokenizer/added_tokens.h"
+#include "tokenizer/bpe.h"
 #include "tokenizer/fields.h"
+#include "tokenizer/frame.h"
+#include "tokenizer/unigram.h"
+#include "tokenizer/word_list.h"
+#include "tokenizer/wordpiece.h"
 #include "json/print.h"
+
+enum model_kind { MODEL_BPE, MODEL_WORDPIECE, MODEL_UNIGRAM };
 
 struct tokenizer {
     struct steps normalizer;
     struct steps pre_tokenizer;
+    struct vocabulary vocabulary;
+    enum model_kind kind; // which of the next three is in use
     struct bpe bpe;
+    struct wordpiece wordpiece;
+    struct unigram unigram;
     struct added_tokens added;
+    struct token_frame frames[2]; // of one text, and of a pair
+    struct error frame_errors[2]; // ERROR_NONE where the frame could be read
 };
 
 // The members of tokenizer.json that options can change. Each may be NULL.
@@ -151,6 +164,33 @@ static bool within(const char *name, bool ok, struct error *error) {
     return ok;
 }
 
+// Old files give no type, and `tokenizers` then goes by the members that the model has.
+static struct str model_type(const struct json *model) {
+    const struct json *type = json_get(model, "type");
+    return type                                            ? json_string(type)
+           : json_get(model, "merges")                     ? STR("BPE")
+           : json_is(json_get(model, "vocab"), JSON_ARRAY) ? STR("Unigram")
+                                                           : STR("WordPiece");
+}
+
+static bool read_model(struct tokenizer *out, const struct json *model, struct error *error) {
+    const struct str type = model_type(model);
+    if (str_is(type, "BPE")) {
+        out->kind = MODEL_BPE;
+        return bpe_read(&out->bpe, &out->vocabulary, model, out->pre_tokenizer.byte_level, error);
+    }
+    if (!str_is(type, "WordPiece") && !str_is(type, "Unigram")) {
+        return FAIL(error, ERROR_FILE, "type \"%.*s\" is not supported, only BPE, WordPiece and Unigram",
+                    STR_SHOWN(type));
+    }
+    if (out->pre_tokenizer.byte_level) {
+        return FAIL(error, ERROR_FILE, "ByteLevel is supported only with BPE");
+    }
+    out->kind = str_is(type, "Unigram") ? MODEL_UNIGRAM : MODEL_WORDPIECE;
+    return out->kind == MODEL_UNIGRAM ? unigram_read(&out->unigram, &out->vocabulary, model, error)
+                                      : wordpiece_read(&out->wordpiece, &out->vocabulary, model, error);
+}
+
 static bool read_stages(struct tokenizer *out, const struct json *root, struct tokenizer_options options,
                         struct arena *arena, struct error *error) {
     const struct json *model = field_of_type(root, "model", JSON_OBJECT, error);
@@ -159,9 +199,30 @@ static bool read_stages(struct tokenizer *out, const struct json *root, struct t
     return model && apply_options(&parts, options, arena, error) &&
            within("normalizer", steps_read_normalizer(&out->normalizer, parts.normalizer, error), error) &&
            within("pre_tokenizer", steps_read_pre_tokenizer(&out->pre_tokenizer, parts.pre_tokenizer, error), error) &&
-           within("model", bpe_read(&out->bpe, model, out->pre_tokenizer.byte_level, error), error) &&
-           added_tokens_read(&out->added, parts.added_tokens, &out->bpe, &out->normalizer, options.tags_are_control,
-                             error);
+           within("model", read_model(out, model, error), error) &&
+           added_tokens_read(&out->added, parts.added_tokens, &out->vocabulary, &out->normalizer,
+                             options.tags_are_control, error);
+}
+
+// `root` is NULL after a failure to read the file. This frees the arena.
+static struct tokenizer *open_tree(const struct json *root, const char *path, struct tokenizer_options options,
+                                   struct arena *arena, struct error *error) {
+    struct tokenizer *tokenizer = root ? calloc(1, sizeof *tokenizer) : NULL;
+    if (!root || !(tokenizer || FAIL_MEMORY(error)) ||
+        !within(path, read_stages(tokenizer, root, options, arena, error), error)) {
+        error->kind = error->kind == ERROR_MEMORY ? ERROR_MEMORY : ERROR_FILE;
+        tokenizer_close(tokenizer);
+        tokenizer = NULL;
+    }
+    for (size_t is_pair = 0; tokenizer && is_pair < 2; is_pair++) {
+        struct error *kept = &tokenizer->frame_errors[is_pair];
+        if (!frame_read(&tokenizer->frames[is_pair], json_get_set(root, "post_processor"), is_pair,
+                        tokenizer_id_limit(tokenizer), kept)) {
+            error_prefix(kept, "%s: post_processor", path);
+        }
+    }
+    arena_free(arena);
+    return tokenizer;
 }
 
 struct tokenizer *tokenizer_open(const char *path, struct error *error) {
@@ -170,22 +231,22 @@ struct tokenizer *tokenizer_open(const char *path, struct error *error) {
 
 struct tokenizer *tokenizer_open_with(const char *path, struct tokenizer_options options, struct error *error) {
     struct arena arena = {0};
-    struct tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
-    const struct json *root = tokenizer || FAIL_MEMORY(error) ? json_parse_file(path, &arena, error) : NULL;
-    if (!root || !within(path, read_stages(tokenizer, root, options, &arena, error), error)) {
-        error->kind = error->kind == ERROR_MEMORY ? ERROR_MEMORY : ERROR_FILE;
-        tokenizer_close(tokenizer);
-        tokenizer = NULL;
-    }
-    arena_free(&arena);
-    return tokenizer;
+    return open_tree(json_parse_file(path, &arena, error), path, options, &arena, error);
+}
+
+struct tokenizer *tokenizer_open_word_list(const char *path, const struct json *config, struct error *error) {
+    struct arena arena = {0};
+    const struct tokenizer_options options = {.added_tokens_decoder = json_get_set(config, "added_tokens_decoder")};
+    return open_tree(word_list_read(path, config, &arena, error), path, options, &arena, error);
 }
 
 void tokenizer_close(struct tokenizer *tokenizer) {
     if (tokenizer) {
         steps_free(&tokenizer->normalizer);
         steps_free(&tokenizer->pre_tokenizer);
+        vocabulary_free(&tokenizer->vocabulary);
         bpe_free(&tokenizer->bpe);
+        unigram_free(&tokenizer->unigram);
         added_tokens_free(&tokenizer->added);
         free(tokenizer);
     }
@@ -193,7 +254,7 @@ void tokenizer_close(struct tokenizer *tokenizer) {
 
 void tokenizer_mark_control(struct tokenizer *tokenizer, int32_t id) {
     if (id >= 0 && (size_t)id < tokenizer_id_limit(tokenizer)) {
-        added_tokens_mark_control(&tokenizer->added, id);
+        id_set_add(tokenizer->added.control, id);
     }
 }
 
@@ -204,26 +265,39 @@ struct encoding {
     struct step_memory normalizer;
     struct step_memory pre_tokenizer;
     struct bpe_memory bpe;
+    struct bytes unigram;
 };
 
 // The unknown token is flagged special, and yet it is the only way to say a character that the vocabulary lacks.
 static bool has_control_token(const struct tokenizer *tokenizer, const struct tokens *tokens, size_t first) {
     for (size_t i = first; i < tokens->count; i++) {
-        if (added_tokens_is_control(&tokenizer->added, tokens->ids[i]) && tokens->ids[i] != tokenizer->bpe.unknown_id) {
+        if (id_set_has(tokenizer->added.control, tokens->ids[i]) &&
+            tokens->ids[i] != tokenizer->vocabulary.unknown_id) {
             return true;
         }
     }
     return false;
 }
 
-// A control token may be in the BPE vocabulary too, where merges can reach it. An untrusted word that comes to one is
+static bool run_model(struct encoding *encoding, struct piece word) {
+    const struct tokenizer *tokenizer = encoding->tokenizer;
+    if (tokenizer->kind == MODEL_BPE) {
+        return bpe_encode(&encoding->list, &tokenizer->bpe, word, &encoding->bpe);
+    }
+    if (tokenizer->kind == MODEL_WORDPIECE) {
+        return wordpiece_encode(&encoding->list, &tokenizer->wordpiece, word);
+    }
+    const uint8_t *barred = encoding->is_all_trusted ? NULL : tokenizer->added.control;
+    return unigram_encode(&encoding->list, &tokenizer->unigram, word, barred, &encoding->unigram);
+}
+
+// A control token may be in the vocabulary too, where the model can reach it. An untrusted word that comes to one is
 // encoded again, one character at a time.
 static bool encode_word(void *context, struct piece word) {
     struct encoding *encoding = context;
     struct token_list *list = &encoding->list;
-    const struct bpe *bpe = &encoding->tokenizer->bpe;
     const size_t first = list->tokens.count;
-    bool ok = bpe_encode(list, bpe, word, &encoding->bpe);
+    bool ok = run_model(encoding, word);
     if (encoding->is_all_trusted || !(ok || list->tokens.stopped_early) ||
         !has_control_token(encoding->tokenizer, &list->tokens, first)) {
         return ok;
@@ -234,7 +308,7 @@ static bool encode_word(void *context, struct piece word) {
     for (size_t at = 0, next; ok && at < word.text.size; at = next) {
         uint32_t code_point;
         next = character_read(&code_point, word.text, at);
-        ok = bpe_encode(list, bpe, piece_slice(word, at, next), &encoding->bpe);
+        ok = run_model(encoding, piece_slice(word, at, next));
     }
     return ok;
 }
@@ -297,15 +371,24 @@ bool tokenizer_encode(struct tokens *out, const struct tokenizer *tokenizer, str
     step_memory_free(&encoding.normalizer, &tokenizer->normalizer);
     step_memory_free(&encoding.pre_tokenizer, &tokenizer->pre_tokenizer);
     bpe_memory_free(&encoding.bpe);
+    bytes_free(&encoding.unigram);
     *out = encoding.list.tokens;
     return ok || out->stopped_early;
 }
 
+const struct token_frame *tokenizer_frame(const struct tokenizer *tokenizer, bool is_pair, struct error *error) {
+    if (tokenizer->frame_errors[is_pair].kind != ERROR_NONE) {
+        *error = tokenizer->frame_errors[is_pair];
+        return NULL;
+    }
+    return &tokenizer->frames[is_pair];
+}
+
 int32_t tokenizer_id_of(const struct tokenizer *tokenizer, struct str token) {
     const int32_t id = text_table_get(&tokenizer->added.ids, token);
-    return id >= 0 ? id : text_table_get(&tokenizer->bpe.vocabulary, token);
+    return id >= 0 ? id : text_table_get(&tokenizer->vocabulary.ids, token);
 }
 
 size_t tokenizer_id_limit(const struct tokenizer *tokenizer) {
-    return max_size(tokenizer->bpe.id_limit, tokenizer->added.id_limit);
+    return max_size(tokenizer->vocabulary.id_limit, tokenizer->added.id_limit);
 }

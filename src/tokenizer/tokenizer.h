@@ -1,4 +1,5 @@
-// A BPE tokenizer driven by tokenizer.json. Once open it is read-only, and any number of threads may encode.
+// A BPE, WordPiece or Unigram tokenizer driven by tokenizer.json. Once open it is read-only, and any number of threads
+// may encode.
 //
 // A control token is one that gives a prompt its structure: an added token that tokenizer.json flags as special, or one
 // that the model's layout marks. Text yields a control token only inside the ranges that the caller trusts. Anywhere
@@ -37,12 +38,19 @@ struct tokenizer *tokenizer_open(const char *path, struct error *error);
 struct tokenizer *tokenizer_open_with(const char *path, struct tokenizer_options options, struct error *error);
 void tokenizer_close(struct tokenizer *tokenizer);
 
+// Opens BERT's vocab.txt, for a checkpoint without a tokenizer.json. `config` is tokenizer_config.json's tree, or NULL.
+struct tokenizer *tokenizer_open_word_list(const char *path, const struct json *config, struct error *error);
+
 // Makes a token a control token. Call it before any other thread encodes. An id that the tokenizer lacks is ignored.
 void tokenizer_mark_control(struct tokenizer *tokenizer, int32_t id);
 
 // `text` is valid UTF-8. No token is added before or after it.
 bool tokenizer_encode(struct tokens *out, const struct tokenizer *tokenizer, struct str text,
                       struct encode_options options, struct arena *arena, struct error *error);
+
+// Returns the special tokens that the file's post-processor puts around one text, or around a pair. A post-processor
+// that we cannot follow fails here and not at opening, since most models have a prompt of their own.
+const struct token_frame *tokenizer_frame(const struct tokenizer *tokenizer, bool is_pair, struct error *error);
 
 // Returns the id of an added token or a vocabulary entry, or -1.
 int32_t tokenizer_id_of(const struct tokenizer *tokenizer, struct str token);

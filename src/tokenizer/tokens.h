@@ -25,3 +25,19 @@ struct encode_options {
     const struct token_range *trusted;
     size_t trusted_count;
 };
+
+enum { FRAME_MAX_TOKENS = 8 };
+
+// The special tokens around a text A, or a pair A and B. A sequence is the first `before` ids, A, the next `between`
+// ids, B, and the last `after` ids. A frame for one text has no B, and nothing between.
+struct token_frame {
+    int32_t ids[FRAME_MAX_TOKENS];
+    uint8_t before;
+    uint8_t between;
+    uint8_t after;
+    bool second_has_type_1; // B and the ids after it have token type 1. Every other token has type 0
+};
+
+static inline size_t token_frame_size(const struct token_frame *frame) {
+    return (size_t)frame->before + frame->between + frame->after;
+}

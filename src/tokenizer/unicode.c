@@ -2,7 +2,7 @@
 
 #include <utf8proc.h>
 
-#include "base/numbers.h"
+#include "base/utf8.h"
 
 static const struct character_range spaces[] = {
     {0x09, 0x0D},     {0x20, 0x20},     {0x85, 0x85},     {0xA0, 0xA0},     {0x1680, 0x1680},
@@ -48,9 +48,24 @@ static const struct character_range normalized_since_10[] = {
     {0x1E2EC, 0x1E2EF},
 };
 
-#define SET_OF(ranges) ((struct character_set){(ranges), COUNT_OF(ranges)})
+// The marks of Unicode 17 that are short enough to share a grapheme of five bytes with a letter.
+static const struct character_range newest_marks[] = {{0x1ACF, 0x1ADD}, {0x1AE0, 0x1AEB}};
 
-static bool set_holds(struct character_set set, uint32_t code_point) {
+// Capitals from Unicode 16 and 17, and the small letter of the first of each run.
+static const struct {
+    struct character_range capitals;
+    uint32_t small;
+} recent_cases[] = {
+    {{0x1C89, 0x1C89}, 0x1C8A},    {{0xA7CB, 0xA7CB}, 0x264},  {{0xA7CC, 0xA7CC}, 0xA7CD},
+    {{0xA7CE, 0xA7CE}, 0xA7CF},    {{0xA7D2, 0xA7D2}, 0xA7D3}, {{0xA7D4, 0xA7D4}, 0xA7D5},
+    {{0xA7DA, 0xA7DA}, 0xA7DB},    {{0xA7DC, 0xA7DC}, 0x19B},  {{0x10D50, 0x10D65}, 0x10D70},
+    {{0x16EA0, 0x16EB8}, 0x16EBB},
+};
+
+bool character_set_holds(struct character_set set, uint32_t code_point) {
+    if (code_point < set.ranges[0].first) {
+        return false;
+    }
     size_t low = 0;
     for (size_t high = set.count; low < high;) {
         const size_t middle = (low + high) / 2;
@@ -64,22 +79,23 @@ static bool set_holds(struct character_set set, uint32_t code_point) {
 }
 
 struct character_set unicode_spaces(void) {
-    return SET_OF(spaces);
+    return CHARACTER_SET(spaces);
 }
 
 struct character_set unicode_recent(enum character_class class) {
-    return class == CLASS_LETTER ? SET_OF(recent_letters)
-           : class == CLASS_MARK ? SET_OF(recent_marks)
-                                 : SET_OF(recent_numbers);
+    return class == CLASS_LETTER ? CHARACTER_SET(recent_letters)
+           : class == CLASS_MARK ? CHARACTER_SET(recent_marks)
+                                 : CHARACTER_SET(recent_numbers);
 }
 
 bool unicode_is_space(uint32_t code_point) {
-    return code_point == ' ' || ((code_point < ' ' || code_point >= 0x80) && set_holds(SET_OF(spaces), code_point));
+    return code_point == ' ' ||
+           ((code_point < ' ' || code_point >= 0x80) && character_set_holds(CHARACTER_SET(spaces), code_point));
 }
 
 static enum character_class recent_class(uint32_t code_point) {
     for (enum character_class class = CLASS_LETTER; class <= CLASS_NUMBER; class ++) {
-        if (set_holds(unicode_recent(class), code_point)) {
+        if (character_set_holds(unicode_recent(class), code_point)) {
             return class;
         }
     }
@@ -107,10 +123,50 @@ bool unicode_is_word(uint32_t code_point) {
     const enum character_class class = unicode_class(code_point);
     return class == CLASS_LETTER || class == CLASS_MARK ||
            (class == CLASS_NUMBER && category != UTF8PROC_CATEGORY_NO) || category == UTF8PROC_CATEGORY_PC ||
-           set_holds(SET_OF(other_word_characters), code_point);
+           character_set_holds(CHARACTER_SET(other_word_characters), code_point);
 }
 
 bool unicode_is_too_new_to_normalize(uint32_t code_point) {
     return code_point >= normalized_since_10[0].first &&
-           (set_holds(SET_OF(normalized_since_10), code_point) || recent_class(code_point) != CLASS_OTHER);
+           (character_set_holds(CHARACTER_SET(normalized_since_10), code_point) ||
+            recent_class(code_point) != CLASS_OTHER);
+}
+
+size_t unicode_lower(uint32_t *out, uint32_t code_point) {
+    enum { DOTTED_CAPITAL_I = 0x130, DOT_ABOVE = 0x307 };
+    if (code_point < 0x80) {
+        out[0] = code_point >= 'A' && code_point <= 'Z' ? code_point - 'A' + 'a' : code_point;
+        return 1;
+    }
+    out[0] = (uint32_t)utf8proc_tolower((int32_t)code_point);
+    out[1] = DOT_ABOVE;
+    for (size_t i = 0; i < COUNT_OF(recent_cases) && code_point >= recent_cases[i].capitals.first; i++) {
+        if (code_point <= recent_cases[i].capitals.last) {
+            out[0] = recent_cases[i].small + (code_point - recent_cases[i].capitals.first);
+        }
+    }
+    return code_point == DOTTED_CAPITAL_I ? 2 : 1;
+}
+
+size_t unicode_grapheme_end(struct str text, size_t start) {
+    enum { ANY_MARK = 0x300 };
+    uint32_t previous;
+    size_t end = start + utf8_decode(&previous, text.data + start, text.size - start);
+    for (int32_t state = 0; end < text.size;) {
+        uint32_t next;
+        const size_t size = utf8_decode(&next, text.data + end, text.size - end);
+        if (previous < 0x80 && next < 0x80 && previous != '\r') {
+            break;
+        }
+        if (character_set_holds(CHARACTER_SET(recent_marks), next) ||
+            character_set_holds(CHARACTER_SET(newest_marks), next)) {
+            next = ANY_MARK;
+        }
+        if (utf8proc_grapheme_break_stateful((int32_t)previous, (int32_t)next, &state)) {
+            break;
+        }
+        previous = next;
+        end += size;
+    }
+    return end;
 }

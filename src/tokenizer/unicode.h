@@ -2,9 +2,10 @@
 // version the system's libraries hold.
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
+
+#include "base/numbers.h"
+#include "base/str.h"
 
 enum character_class { CLASS_OTHER, CLASS_LETTER, CLASS_MARK, CLASS_NUMBER, CLASS_SPACE, CLASS_NEWLINE };
 
@@ -19,6 +20,10 @@ struct character_set {
     size_t count;
 };
 
+#define CHARACTER_SET(ranges) ((struct character_set){(ranges), COUNT_OF(ranges)})
+
+bool character_set_holds(struct character_set set, uint32_t code_point);
+
 // CLASS_NEWLINE is \r and \n, and CLASS_SPACE the rest of \s.
 enum character_class unicode_class(uint32_t code_point);
 
@@ -30,6 +35,12 @@ bool unicode_is_word(uint32_t code_point);
 // Returns whether a character is newer than Unicode 9, so that normalization must leave it alone. The answer holds only
 // for characters that utf8proc would reorder, compose or decompose.
 bool unicode_is_too_new_to_normalize(uint32_t code_point);
+
+// A character_rule. It looks at no neighbour, so a final sigma is lowered like any other.
+size_t unicode_lower(uint32_t *out, uint32_t code_point);
+
+// Returns the end of the extended grapheme cluster that starts at `start`.
+size_t unicode_grapheme_end(struct str text, size_t start);
 
 struct character_set unicode_spaces(void);
 

@@ -266,7 +266,7 @@ SMALL = {"model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": 
 REFUSALS = [
     (json.dumps(SMALL)[:-9], "invalid JSON at line 1"),
     ("[]", "model must be an object, but is missing"),
-    ({"model": {"type": "WordPiece"}}, 'type "WordPiece" is not supported'),
+    ({"model": {"type": "WordLevel"}}, 'type "WordLevel" is not supported'),
     ({"model": {"dropout": 0.1}}, "dropout is not supported"),
     ({"model": {"end_of_word_suffix": "</w>"}}, "end_of_word_suffix is not supported"),
     ({"model": {"fuse_unk": "yes"}}, "fuse_unk must be a boolean"),

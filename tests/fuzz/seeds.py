@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 from PIL import Image
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
 
 def json_seeds():
@@ -29,6 +29,7 @@ def safetensors_seeds():
 
 
 def tokenizer_seeds():
+    yield from encoder_tokenizer_seeds()
     split = pre_tokenizers.Split(Regex(r"(?i:'s|'t)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|\s+(?!\S)|\s+"), "isolated")
     pipelines = [
         (normalizers.NFC(), pre_tokenizers.ByteLevel(add_prefix_space=False), {}),
@@ -47,6 +48,24 @@ def tokenizer_seeds():
         tokenizer.pre_tokenizer = pre_tokenizer
         tokenizer.add_tokens([AddedToken("<mask>", lstrip=True, special=True), AddedToken("  ", normalized=True)])
         yield json.dumps(json.loads(tokenizer.to_str()), separators=(",", ":")).encode() + "\0abc  é <mask>".encode()
+
+
+def encoder_tokenizer_seeds():
+    words = ["[UNK]", "[CLS]", "[SEP]", "a", "b", "##b", "##c", "ab", "▁", "▁a", "<0xC3>", "<0xA9>"]
+    yield "\n".join(words).encode() + "\0Abc, é 日 [SEP]".encode()
+    wordpiece = Tokenizer(models.WordPiece({word: i for i, word in enumerate(words)}))
+    wordpiece.normalizer = normalizers.BertNormalizer()
+    wordpiece.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    wordpiece.post_processor = processors.TemplateProcessing("[CLS] $A", "$A [CLS] $B:1", [("[CLS]", 1)])
+    # The trie's root leads by "c" to a leaf, whose replacement is "ab".
+    charsmap = np.array([12, (ord("c") ^ 1) << 10, 3 << 10 | 1 << 8 | ord("c"), 1 << 31], "<u4").tobytes() + b"ab\0"
+    unigram = Tokenizer(models.Unigram([(word, -1.5 * i) for i, word in enumerate(words)], 0, byte_fallback=True))
+    unigram.normalizer = normalizers.Sequence([normalizers.Strip(), normalizers.Precompiled(charsmap)])
+    unigram.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+    unigram.post_processor = processors.RobertaProcessing(("[SEP]", 2), ("[CLS]", 1))
+    for tokenizer in wordpiece, unigram:
+        tokenizer.add_special_tokens(words[:3])
+        yield tokenizer.to_str().encode() + "\0Abc  e\u0301 é 日 [SEP]".encode()
 
 
 def pickle_seeds():
