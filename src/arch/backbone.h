@@ -20,6 +20,7 @@ struct backbone_config {
     size_t layer_count;
     size_t vocabulary_size;
     size_t max_positions;
+    size_t token_types; // the rows of its table of token types, or 0 if it has none
     float norm_epsilon;
     bool norm_bias;
     void *own;    // the settings that only this backbone has
@@ -75,5 +76,5 @@ static inline void vision_read_config(struct backbone_config *config, struct set
     }
 }
 
-extern const struct backbone_ops modernbert_backbone, qwen35_backbone, lfm2_backbone;
+extern const struct backbone_ops modernbert_backbone, bert_backbone, qwen35_backbone, lfm2_backbone;
 extern const struct vision_ops qwen_vision_encoder;

@@ -150,7 +150,7 @@ void decoder_stack_forward(const void *backbone, struct backend *backend, const 
     const struct decoder_stack *stack = backbone;
     const struct backend_ops *ops = backend->ops;
     const struct decoder_activations *rows = &stack->tokens;
-    ops->embed(backend, rows->residual, stack->embedding, NULL);
+    ops->embed(backend, rows->residual, (struct embedding){.tokens = stack->embedding});
     if (stack->features) {
         ops->place_features(backend, rows->residual, stack->features);
     }

@@ -9,11 +9,19 @@ static struct encoder_activations load_activations(struct loader *loader, enum b
     return buffers;
 }
 
-struct encoder_buffers encoder_buffers_load(struct loader *loader, size_t width) {
-    struct encoder_buffers buffers;
+void encoder_buffers_fit_heads(struct encoder_buffers *buffers, struct loader *loader, size_t width, size_t head_size) {
+    if (head_size != buffers->head_size) {
+        buffers->head_size = head_size;
+        buffers->qkv = loader_buffer_of(
+            loader, (struct buffer_spec){BUFFER_QKV, ROWS_TOKENS, 3 * width, OPERANDS_FP16, head_size});
+    }
+}
+
+struct encoder_buffers encoder_buffers_load(struct loader *loader, size_t width, size_t head_size) {
+    struct encoder_buffers buffers = {0};
     buffers.tokens = load_activations(loader, ROWS_TOKENS, width);
     buffers.reads = load_activations(loader, ROWS_READS, width);
-    buffers.qkv = loader_buffer(loader, BUFFER_QKV, ROWS_TOKENS, 3 * width);
+    encoder_buffers_fit_heads(&buffers, loader, width, head_size);
     return buffers;
 }
 
@@ -28,6 +36,12 @@ struct encoder_stack encoder_stack_load(struct loader *loader, struct encoder_la
         stack.read_mlp = loader_buffer(loader, BUFFER_OPERAND, ROWS_READS, mlp_width);
     }
     return stack;
+}
+
+static void normalize_in_place(struct backend *backend, struct buffer *residual, const struct norm *norm) {
+    if (norm) {
+        backend->ops->normalize(backend, residual, residual, norm, NULL);
+    }
 }
 
 void encoder_stack_forward(const struct encoder_stack *stack, const struct encoder_buffers *buffers,
@@ -49,8 +63,10 @@ void encoder_stack_forward(const struct encoder_stack *stack, const struct encod
             mlp = stack->read_mlp;
         }
         ops->linear(backend, rows.residual, rows.attended, layer->attention_out);
+        normalize_in_place(backend, rows.residual, layer->after_attention);
         ops->linear(backend, mlp, rows.residual, layer->mlp_in);
         ops->linear(backend, rows.residual, mlp, layer->mlp_out);
+        normalize_in_place(backend, rows.residual, layer->after_mlp);
     }
 }
 

@@ -1,14 +1,17 @@
-// A stack of pre-norm transformer layers that see their whole segment: ModernBERT's, and those of a head.
+// A stack of transformer layers that see their whole segment: ModernBERT's, BERT's, and those of a head.
 #pragma once
 
 #include "arch/loader.h"
 
+// A pre-norm layer has its norms inside `qkv` and `mlp_in`. A post-norm layer normalizes the residual itself.
 struct encoder_layer {
-    struct linear *qkv; // with its norm
+    struct linear *qkv;
     struct attention_spec attention;
     struct linear *attention_out;
-    struct linear *mlp_in; // with its norm and activation
+    struct norm *after_attention; // may be NULL
+    struct linear *mlp_in;        // with its activation
     struct linear *mlp_out;
+    struct norm *after_mlp; // may be NULL
 };
 
 // Activations for all tokens, or for the read ones.
@@ -22,6 +25,7 @@ struct encoder_buffers {
     struct encoder_activations tokens;
     struct encoder_activations reads;
     struct buffer *qkv;
+    size_t head_size; // that `qkv` is laid out for
 };
 
 struct encoder_stack {
@@ -32,7 +36,10 @@ struct encoder_stack {
     struct buffer *read_mlp;
 };
 
-struct encoder_buffers encoder_buffers_load(struct loader *loader, size_t width);
+struct encoder_buffers encoder_buffers_load(struct loader *loader, size_t width, size_t head_size);
+
+// Replaces the QKV buffer if it is laid out for another head size.
+void encoder_buffers_fit_heads(struct encoder_buffers *buffers, struct loader *loader, size_t width, size_t head_size);
 
 // Makes the stack's own buffers. The caller loads the layers.
 struct encoder_stack encoder_stack_load(struct loader *loader, struct encoder_layer *layers, size_t layer_count,

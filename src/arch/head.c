@@ -156,7 +156,7 @@ uint32_t head_first_piece(const struct head_spec *head, size_t projection, size_
 }
 
 uint32_t head_first_token(const struct head_spec *head, size_t width) {
-    return head->projection_count > 0
+    return head_gives_vectors(head)
                ? head_first_piece(head, head->projection_count, 0) + (uint32_t)divide_up(width, PIECE_VALUES)
                : 0;
 }
@@ -204,13 +204,14 @@ static size_t vector_head_load(struct vector_head *head, struct loader *loader, 
     head->reads_ranges = spec->reads_ranges;
     head->rows = end->norm.weight ? loader_buffer(loader, BUFFER_RESIDUAL, rows, width) : head->input;
     head->projection_count = spec->projection_count;
+    head->copies_out = head_gives_vectors(spec);
     for (size_t i = 0; i < spec->projection_count; i++) {
         head->projections[i] = load_projection(loader, &spec->projections[i], rows, width);
     }
     if (spec->log_probabilities) {
         vocabulary_sum_load(&head->vocabulary, loader, end->output);
     }
-    if (loader_creates(loader) && spec->projection_count > 0) {
+    if (loader_creates(loader) && head->copies_out) {
         loader->failed = !backend->ops->allow_pieces(backend, loader->error);
     }
     head->first_token = head_first_token(spec, width);
@@ -236,7 +237,7 @@ static void vector_head_forward(const struct vector_head *head, struct backend *
         residuals[i] = projection->output_rows;
     }
     residuals[head->projection_count] = head->rows;
-    if (head->projection_count > 0) {
+    if (head->copies_out) {
         ops->copy_out(backend, residuals, head->projection_count + 1);
     }
     if (head->vocabulary.size > 0) {
@@ -261,9 +262,10 @@ void head_load(struct head *head, struct loader *loader, const struct net_spec *
         head->stack = encoder_stack_load(loader, head->layers, spec->layer_count, MLP_RATIO * width, true);
         for (size_t i = 0; i < spec->layer_count; i++) {
             head->layers[i] = load_layer(loader, spec, i, width);
+            encoder_buffers_fit_heads(&head->buffers, loader, width, head->layers[i].attention.head_size);
         }
     }
-    head->uses_vectors = spec->projection_count > 0 || spec->log_probabilities;
+    head->uses_vectors = head_gives_vectors(spec) || spec->log_probabilities;
     if (head->uses_vectors) {
         struct backbone_output last = *end;
         last.norm = final_norm;

@@ -39,6 +39,7 @@ struct vector_head {
     struct buffer *rows;
     struct projection projections[HEAD_MAX_PROJECTIONS];
     size_t projection_count;
+    bool copies_out;
     struct vocabulary_sum vocabulary;
     uint32_t first_token;
 };

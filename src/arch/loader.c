@@ -400,6 +400,37 @@ struct linear *loader_linear(struct loader *loader, struct linear_spec spec) {
                : NULL;
 }
 
+struct linear *loader_stacked_linear(struct loader *loader, struct linear_spec spec,
+                                     const struct tensor *const biases[MATRIX_MAX_PARTS]) {
+    if (loader->failed) {
+        return NULL;
+    }
+    struct source_tensors sources = sources_of(&spec);
+    for (size_t i = 0; i < spec.weight.part_count; i++) {
+        sources.items[3 * i + 1] = biases[i]; // where the part's LoRA would be
+    }
+    const size_t rows = spec.weight.rows;
+    struct tensor bias = {biases[0]->name, biases[0]->file, DTYPE_F32, 1, {rows}, NULL, rows * sizeof(float)};
+    spec.bias = &bias;
+    struct backend *backend = loader->backend;
+    loader->totals.weight_bytes += backend->ops->linear_size(backend, &spec);
+    if (!scan_sources(loader, &sources)) {
+        return NULL;
+    }
+    float *values = malloc(bias.size);
+    if (!values) {
+        LOADER_FAIL(loader, ERROR_MEMORY, "out of memory");
+        return NULL;
+    }
+    for (size_t i = 0, first = 0; i < spec.weight.part_count; first += tensor_count(biases[i++])) {
+        tensor_read(values + first, biases[i], 0, tensor_count(biases[i]));
+    }
+    bias.data = values;
+    struct linear *linear = backend->ops->create_linear(backend, &spec, loader->error);
+    free(values);
+    return created_from(loader, linear, &sources);
+}
+
 struct linear *loader_derived_linear(struct loader *loader, struct linear_spec spec, const struct tensor *origin,
                                      size_t columns, void (*derive)(float *out, const struct tensor *origin)) {
     if (loader->failed) {

@@ -95,6 +95,10 @@ struct table *loader_table(struct loader *loader, const struct tensor *tensor);
 struct norm *loader_norm(struct loader *loader, struct norm_spec spec);
 struct linear *loader_linear(struct loader *loader, struct linear_spec spec);
 
+// Makes a linear layer in which each part of the spec's weight has a bias of its own. The spec has no bias or LoRA.
+struct linear *loader_stacked_linear(struct loader *loader, struct linear_spec spec,
+                                     const struct tensor *const biases[MATRIX_MAX_PARTS]);
+
 // Makes a linear layer whose F32 weight, [origin's rows, columns], is computed from `origin` by `derive`.
 struct linear *loader_derived_linear(struct loader *loader, struct linear_spec spec, const struct tensor *origin,
                                      size_t columns, void (*derive)(float *out, const struct tensor *origin));

@@ -100,8 +100,7 @@ static void read_config(struct backbone_config *config, struct settings_scope sc
 struct modernbert {
     size_t width;
     size_t mlp_width;
-    struct table *embedding;
-    struct norm *embedding_norm;
+    struct embedding embedding;
     struct encoder_buffers buffers;
     struct encoder_stack stack;
     struct encoder_layer layers[BACKBONE_MAX_LAYERS];
@@ -153,13 +152,15 @@ static struct backbone_output load(void *backbone, struct loader *loader, const 
     const struct modernbert_config *own = config->own;
     encoder->width = config->width;
     encoder->mlp_width = config->mlp_width;
-    const char *prefix = spec->prefix;
+    const char *prefix = spec->prefix ? spec->prefix
+                                      : loader_find_prefix(loader, (const char *const[]){"model.", "", NULL},
+                                                           "embeddings.tok_embeddings.weight");
     const bool ends_on_reads = !head_needs_tokens(&spec->head);
     loader_require_shape(loader, config->width, own->head_size, "hidden_size and num_attention_heads");
-    encoder->embedding = loader_table(loader, loader_tensor(loader, config->vocabulary_size, config->width,
-                                                            "%sembeddings.tok_embeddings.weight", prefix));
-    encoder->embedding_norm = loader_norm(loader, load_norm(loader, config, prefix, "embeddings.norm"));
-    encoder->buffers = encoder_buffers_load(loader, config->width);
+    encoder->embedding.tokens = loader_table(loader, loader_tensor(loader, config->vocabulary_size, config->width,
+                                                                   "%sembeddings.tok_embeddings.weight", prefix));
+    encoder->embedding.norm = loader_norm(loader, load_norm(loader, config, prefix, "embeddings.norm"));
+    encoder->buffers = encoder_buffers_load(loader, config->width, own->head_size);
     encoder->stack = encoder_stack_load(loader, encoder->layers, config->layer_count, config->mlp_width, ends_on_reads);
 
     const size_t positions = min_size(config->max_positions, SEGMENT_MAX_TOKENS);
@@ -179,7 +180,7 @@ static struct backbone_output load(void *backbone, struct loader *loader, const 
 
 static void forward(const void *backbone, struct backend *backend, const struct pass *pass) {
     const struct modernbert *encoder = backbone;
-    backend->ops->embed(backend, encoder->buffers.tokens.residual, encoder->embedding, encoder->embedding_norm);
+    backend->ops->embed(backend, encoder->buffers.tokens.residual, encoder->embedding);
     encoder_stack_forward(&encoder->stack, &encoder->buffers, backend, pass);
 }
 

@@ -169,7 +169,7 @@ bool net_spec_is_text_tensor(const struct net_spec *spec, const char *name) {
 }
 
 size_t net_pick_size(const struct net *net) {
-    return net->spec.head.projection_count > 0 ? PIECE_VALUES : 1;
+    return head_gives_vectors(&net->spec.head) ? PIECE_VALUES : 1;
 }
 
 struct net_pools net_pools_of(const struct net *net) {
@@ -181,7 +181,10 @@ size_t net_max_length(const struct net *net) {
 }
 
 static bool indexes_fit(const struct net *net, const struct segment *segment) {
-    bool fit = !net->spec.head.tag_table || segment->tag < net->spec.head.tag_count;
+    const size_t last_tag = (size_t)segment->tag + (segment->second_start > 0);
+    const size_t token_types = net->spec.backbone.token_types;
+    bool fit = (!net->spec.head.tag_table || last_tag < net->spec.head.tag_count) &&
+               (token_types == 0 || last_tag < token_types);
     for (size_t i = 0; i < segment->length; i++) {
         fit &= (size_t)segment->ids[i] < net->spec.backbone.vocabulary_size;
     }

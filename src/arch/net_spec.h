@@ -62,12 +62,17 @@ struct head_spec {
     // together, such as a dot product, is then its own to compute.
     struct head_projection projections[HEAD_MAX_PROJECTIONS];
     size_t projection_count;
+    bool gives_hidden; // the head gives vectors even with no projection: the hidden state alone
     bool reads_ranges; // an encoder then reads the mean of a range of tokens, after the final norm
 
     // A decoder's picks may be log-probabilities over its whole vocabulary. The head then has nothing above but
     // projections, if any: see head_first_token.
     bool log_probabilities;
 };
+
+static inline bool head_gives_vectors(const struct head_spec *head) {
+    return head->projection_count > 0 || head->gives_hidden;
+}
 
 // Returns the table_row that picks token 0's log-probability, for a backbone of this width; the other tokens follow.
 // The result is 0 without projections. With them, a log-probability is the first value of its piece.
@@ -86,7 +91,7 @@ enum image_input {
 
 struct net_spec {
     struct backbone_config backbone;
-    const char *prefix; // of an encoder's tensors, such as "encoder."; a decoder's are found under any usual prefix
+    const char *prefix; // of an encoder's tensors, such as "encoder."; NULL for any usual prefix, as in a decoder
     bool is_unmerged;   // LoRA is applied in FP32 beside each matrix, and not merged into it
     size_t max_path;    // a decoder's longest prompt, which its memory is planned for
     // A decoder's attention layers see the whole prompt. Nothing is then shared or cached, and max_path is at most

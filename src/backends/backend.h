@@ -13,7 +13,7 @@
 #include "types/matrix.h"
 
 // Raise this with any change to this file or to the structs that it includes: the CUDA module is checked against it.
-enum { BACKEND_ABI = 7 };
+enum { BACKEND_ABI = 8 };
 
 enum precision {
     PRECISION_DEFAULT, // the backend's fast operands: int16 on a CPU, FP16 on a GPU
@@ -62,7 +62,7 @@ struct buffer_spec {
     enum buffer_rows rows;
     size_t width;
     enum operand_type operands;
-    size_t head_size; // of a BUFFER_QKV over patches
+    size_t head_size; // of a BUFFER_QKV
 };
 
 enum norm_kind {
@@ -76,6 +76,16 @@ struct norm_spec {
     const struct tensor *bias;   // [width] or NULL
     float epsilon;
     enum norm_kind kind;
+};
+
+// Token t's row is norm(tokens[ids[t]] + types[tags[t]] + positions[first_position + positions[t]]). All but `tokens`
+// may be NULL.
+struct embedding {
+    const struct table *tokens;
+    const struct table *types;
+    const struct table *positions;
+    uint32_t first_position;
+    const struct norm *norm;
 };
 
 // ACTIVATION_GELU is the erf form.
@@ -263,8 +273,8 @@ struct backend_ops {
     bool (*finish)(struct backend *backend, float *logits, struct error *error);
 
     // Operations, for a forward function. A fault in one is reported by start or finish.
-    // out[t] = norm(table[ids[t]]), to a residual. norm may be NULL
-    void (*embed)(struct backend *backend, struct buffer *out, const struct table *table, const struct norm *norm);
+    // Writes each token's row to a residual
+    void (*embed)(struct backend *backend, struct buffer *out, struct embedding embedding);
     // out[t] = norm(in[t]) + by_tag[tags[t]], between residuals that may be the same. by_tag may be NULL
     void (*normalize)(struct backend *backend, struct buffer *out, const struct buffer *in, const struct norm *norm,
                       const struct table *by_tag);

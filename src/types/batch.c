@@ -62,7 +62,8 @@ void batch_append(struct batch *batch, const struct segment *segment) {
     for (uint32_t i = 0; i < segment->length; i++) {
         batch->ids[start.tokens + i] = segment->ids[i];
         batch->positions[start.tokens + i] = (int32_t)i;
-        batch->tags[start.tokens + i] = (int32_t)segment->tag;
+        batch->tags[start.tokens + i] =
+            (int32_t)segment->tag + (segment->second_start > 0 && i >= segment->second_start);
     }
     for (uint32_t i = 0; i < segment->read_count; i++) {
         batch->reads[start.reads + i] = start.tokens + segment->reads[i];

@@ -29,7 +29,8 @@ struct read_range {
 struct segment {
     const int32_t *ids; // [length]
     uint32_t length;
-    uint32_t tag;                 // the row of the head's tag table that is added to each token, if it has one
+    uint32_t tag;                 // each token's row in the head's tag table or the backbone's token types, if any
+    uint32_t second_start;        // if above 0, the tokens from here on are a pair's second text, and have tag + 1
     const struct segment *parent; // the earlier segment of the same plan that this one continues, or NULL
     bool causal;
     bool worth_keeping; // other requests are likely to start with this path, as with a system text or a state

@@ -198,8 +198,7 @@ static void forward_then_fail_twice(const void *net, struct backend *backend, co
     net_forward(net, backend, pass);
     const struct launch launch = {.stream = gpu->stream, .multiprocessors = 1, .rows = 1};
     const struct activations nowhere = {.width = BLOCK_COLUMNS, .row_count = gpu->batch.header->rows};
-    assert_int_equal(launch_embed(nowhere, (struct device_table){0}, (struct device_norm){0}, gpu->batch.ids, launch),
-                     cudaSuccess);
+    assert_int_equal(launch_embed(nowhere, (struct device_embedding){0}, gpu->batch, launch), cudaSuccess);
     backend->ops->attention(backend, NULL, NULL, (struct attention_spec){.head_size = 1});
 }
 

@@ -27,9 +27,8 @@ static float far_off(float value) {
     return value + 0.5F;
 }
 
-static void embed_by_place(struct backend *backend, struct buffer *out, const struct table *table,
-                           const struct norm *norm) {
-    sound_ops->embed(backend, out, table, norm);
+static void embed_by_place(struct backend *backend, struct buffer *out, struct embedding embedding) {
+    sound_ops->embed(backend, out, embedding);
     change_first(backend, out, next_up);
 }
 

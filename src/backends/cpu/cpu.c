@@ -34,10 +34,10 @@ void cpu_run_rows(struct cpu *cpu, kernel_function *kernel, struct rows_job job)
     cpu_run(cpu, kernel, &job, divide_up(job.count, ROWS_PER_TASK));
 }
 
-static void embed(struct backend *backend, struct buffer *out, const struct table *table, const struct norm *norm) {
+static void embed(struct backend *backend, struct buffer *out, struct embedding embedding) {
     struct cpu *cpu = cpu_of(backend);
     cpu_run_rows(cpu, cpu->kernels->embed,
-                 (struct rows_job){.count = cpu->host.batch->size.tokens, .out = out, .table = table, .norm = norm});
+                 (struct rows_job){.count = cpu->host.batch->size.tokens, .out = out, .embedding = embedding});
 }
 
 static void normalize(struct backend *backend, struct buffer *out, const struct buffer *in, const struct norm *norm,

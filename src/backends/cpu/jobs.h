@@ -232,6 +232,7 @@ struct rows_job {
     const struct buffer *in;
     const struct norm *norm;
     const struct table *table;
+    struct embedding embedding;
     struct readout readout;
     float *results; // [picks, pick_size]
     size_t pick_size;

@@ -156,7 +156,7 @@ struct backend *gpu_open(const struct backend_options *options, struct error *er
     gpu_add_operations(&gpu->ops);
     gpu->base = (struct backend){
         .ops = &gpu->ops,
-        .abilities = {HEAD_SIZE, HEAD_SIZE, HEAD_SIZE, MAX_PATCH_HEAD_SIZE, BLOCK_COLUMNS},
+        .abilities = {HEAD_SIZE / 2, HEAD_SIZE, HEAD_SIZE / 2, MAX_PATCH_HEAD_SIZE, BLOCK_COLUMNS},
         .capacity = options->capacity,
         .pipeline_depth = GPU_PIPELINE_DEPTH,
     };

@@ -5,9 +5,15 @@
 #include "backends/cuda/gpu.h"
 #include "base/numbers.h"
 
+// A head over tokens is padded with zeros to HEAD_SIZE.
+static size_t output_columns(const struct linear_spec *spec) {
+    const size_t rows = spec->weight.rows;
+    return spec->kind == LINEAR_QKV && !spec->over_patches ? rows / spec->head_size * HEAD_SIZE : rows;
+}
+
 // The padding lets a whole tile be read even if it starts at the last output.
-static size_t padded_weight_rows(size_t outputs) {
-    return round_up(outputs, 2 * BLOCK_COLUMNS) + ROW_PADDING;
+static size_t padded_weight_rows(const struct linear_spec *spec) {
+    return round_up(output_columns(spec), 2 * BLOCK_COLUMNS) + ROW_PADDING;
 }
 
 static enum buffer_rows most_token_rows(const struct backend *backend) {
@@ -30,20 +36,19 @@ static struct activations fp8_in_shape(const struct gpu *gpu, const struct linea
 
 // The FP8 input's scratch memory is not counted: it fits in RESERVED_FOR_FP8.
 static size_t linear_size(const struct backend *backend, const struct linear_spec *spec) {
-    return gpu_footprint(padded_weight_rows(spec->weight.rows) * packed_inputs((const struct gpu *)backend, spec) *
-                         HALF_BYTES);
+    return gpu_footprint(padded_weight_rows(spec) * packed_inputs((const struct gpu *)backend, spec) * HALF_BYTES);
 }
 
 static size_t packed_outputs(const struct linear_spec *spec) {
-    return round_up(spec->weight.rows, spec->kind == LINEAR_GATED ? 2 * BLOCK_COLUMNS : BLOCK_COLUMNS);
+    return round_up(output_columns(spec), spec->kind == LINEAR_GATED ? 2 * BLOCK_COLUMNS : BLOCK_COLUMNS);
 }
 
 static struct packed_linear linear_shape(const struct gpu *gpu, const struct linear_spec *spec) {
-    const size_t outputs = spec->weight.rows;
     return (struct packed_linear){
         .rotary = spec->rotary ? spec->rotary->view.data : NULL,
+        .head_size = (uint32_t)spec->head_size,
         .outputs = (uint32_t)packed_outputs(spec),
-        .padded_rows = (uint32_t)padded_weight_rows(outputs),
+        .padded_rows = (uint32_t)padded_weight_rows(spec),
         .inputs = (uint32_t)packed_inputs(gpu, spec),
         .epilogue = spec->kind == LINEAR_GATED                        ? EPILOGUE_GATED
                     : spec->kind == LINEAR_QKV && !spec->over_patches ? EPILOGUE_QKV

@@ -108,7 +108,9 @@ static bool poison(struct backend *backend, struct error *error) {
 
 struct activations gpu_buffer_shape(const struct backend *backend, struct buffer_spec spec) {
     const size_t rows = count_rows(backend->capacity, spec.rows);
-    return (struct activations){.width = (uint32_t)round_up(spec.width, BLOCK_COLUMNS),
+    const bool pads_heads = spec.kind == BUFFER_QKV && spec.rows == ROWS_TOKENS;
+    const size_t width = pads_heads ? spec.width / spec.head_size * HEAD_SIZE : spec.width;
+    return (struct activations){.width = (uint32_t)round_up(width, BLOCK_COLUMNS),
                                 .padded_rows = (uint32_t)round_up(rows, ROW_PADDING),
                                 .operands = spec.operands};
 }
@@ -120,7 +122,7 @@ static size_t buffer_bytes(struct activations shape, enum buffer_kind kind) {
 
 // The shape is empty unless the buffer is QKV over patches.
 static struct patch_heads heads_shape(const struct backend *backend, struct buffer_spec spec) {
-    const size_t heads = spec.head_size ? spec.width / 3 / spec.head_size : 0;
+    const size_t heads = spec.head_size && spec.rows != ROWS_TOKENS ? spec.width / 3 / spec.head_size : 0;
     const struct buffer_spec rotated = {.rows = spec.rows,
                                         .width = 3 * heads * round_up(spec.head_size, BLOCK_COLUMNS)};
     return (struct patch_heads){gpu_buffer_shape(backend, rotated), (uint32_t)heads, (uint32_t)spec.head_size};

@@ -31,11 +31,12 @@ static struct device_table view_of(const struct table *table) {
     return table ? table->view : (struct device_table){0};
 }
 
-static void embed(struct backend *backend, struct buffer *out, const struct table *table, const struct norm *norm) {
+static void embed(struct backend *backend, struct buffer *out, struct embedding embedding) {
     struct gpu *gpu = gpu_of(backend);
-    QUEUE(gpu, "an embedding",
-          launch_embed(out->view, table->view, norm ? norm->view : (struct device_norm){0}, gpu->batch.ids,
-                       next_launch(gpu, out)));
+    const struct device_embedding view = {embedding.tokens->view, view_of(embedding.types),
+                                          view_of(embedding.positions), embedding.first_position,
+                                          embedding.norm ? embedding.norm->view : (struct device_norm){0}};
+    QUEUE(gpu, "an embedding", launch_embed(out->view, view, gpu->batch, next_launch(gpu, out)));
 }
 
 static void normalize(struct backend *backend, struct buffer *out, const struct buffer *in, const struct norm *norm,
@@ -102,8 +103,8 @@ static void attention(struct backend *backend, struct buffer *out, const struct 
         return;
     }
     QUEUE(gpu, "attention",
-          qkv && spec.head_size == HEAD_SIZE
-              ? launch_attention(out->view, qkv->view, gpu->batch, (uint32_t)spec.window, next_launch(gpu, out))
+          qkv && spec.head_size == qkv->spec.head_size
+              ? launch_attention(out->view, qkv->view, gpu->batch, spec, next_launch(gpu, out))
               : cudaErrorInvalidValue);
 }
 

@@ -77,12 +77,18 @@ void reference_normalize_row(float *out, const float *in, const struct norm *nor
     }
 }
 
-static void embed(struct backend *backend, struct buffer *out, const struct table *table, const struct norm *norm) {
+static void embed(struct backend *backend, struct buffer *out, struct embedding embedding) {
     const struct batch *batch = batch_of(backend);
     for (size_t token = 0; token < batch->size.tokens; token++) {
-        memcpy(row_of(out, token), table_row(table, (size_t)batch->ids[token]), table->width * sizeof(float));
-        if (norm) {
-            reference_normalize_row(row_of(out, token), row_of(out, token), norm);
+        float *row = row_of(out, token);
+        const size_t position = embedding.first_position + (size_t)batch->positions[token];
+        for (size_t i = 0; i < embedding.tokens->width; i++) {
+            row[i] = table_row(embedding.tokens, (size_t)batch->ids[token])[i];
+            row[i] += embedding.types ? table_row(embedding.types, (size_t)batch->tags[token])[i] : 0;
+            row[i] += embedding.positions ? table_row(embedding.positions, position)[i] : 0;
+        }
+        if (embedding.norm) {
+            reference_normalize_row(row, row, embedding.norm);
         }
     }
 }

@@ -106,6 +106,10 @@ static const struct op_case cases[] = {
     GEMM("store, norm, ranges", STORE, NONE, TILE_BORDERS, F32, 130, 320, FULL_NORM | WITH_BIAS | ON_RANGES),
     ROWWISE("copy out ranges", COPY_OUT, TILE_BORDERS, F32, 300, FULL_NORM | ON_RANGES),
     ROWWISE("copy out decoder's reads", COPY_OUT, SHORT, F32, 1024, RMS_NORM | ON_READS),
+
+    ROWWISE("embed, positions, token types", EMBED, TILE_BORDERS, F32, 384, FULL_NORM | WITH_POSITIONS | WITH_TAGS),
+    ROWWISE("embed F16, positions", EMBED, LONG, F16, 77, FULL_NORM | WITH_POSITIONS),
+    ATTEND("attention, heads of 32", TILE_BORDERS, F32, 4, 32, ATTENTION_GLOBAL, WITH_BIAS | IN_PARTS),
 };
 
 size_t op_case_count(void) {
@@ -243,6 +247,13 @@ static void make_weights(struct sample *sample, struct rng *rng) {
     if (test->flags & WITH_BIAS) {
         sample->bias = random_tensor(rng, test->dtype, rows, 0, 0, 0.5F);
     }
+    if (test->operation == CHECK_EMBED && test->flags & WITH_TAGS) {
+        sample->types = random_tensor(rng, test->dtype, TAG_COUNT + 1, test->in_width, 0, 0.05F);
+    }
+    if (test->flags & WITH_POSITIONS) {
+        sample->positions =
+            random_tensor(rng, test->dtype, SAMPLE_FIRST_POSITION + SAMPLE_MAX_LENGTH, test->in_width, 0, 0.05F);
+    }
     if (test->flags & WITH_ROTARY) {
         sample->rotary = rotary_tensor(rng, SAMPLE_MAX_LENGTH, test->attention.head_size);
     }
@@ -324,6 +335,7 @@ static void make_segment(struct sample_segment *made, const struct sample *sampl
     made->segment = (struct segment){.ids = ids,
                                      .length = length,
                                      .tag = random_bits(rng) % TAG_COUNT,
+                                     .second_start = sample->types ? length / 2 : 0,
                                      .reads = reads,
                                      .read_count = read_count,
                                      .picks = picks,

@@ -33,6 +33,7 @@ enum op_flag {
     ON_RANGES = 1 << 14,
     UNMERGED = 1 << 15,     // the LoRA runs beside the weights, through create_lora_linear
     LESS_LOG_SUM = 1 << 16, // the readout subtracts its input row's logsumexp, made in two steps
+    WITH_POSITIONS = 1 << 17,
 };
 
 enum batch_shape { BATCH_SHORT, BATCH_TILE_BORDERS, BATCH_LONG, BATCH_MANY };
@@ -74,7 +75,7 @@ static inline enum operand_type op_case_operands(const struct op_case *test) {
     return test->flags & OF_DECODER ? OPERANDS_BF16 : OPERANDS_FP16;
 }
 
-enum { SAMPLE_MAX_LENGTH = 1024 };
+enum { SAMPLE_MAX_LENGTH = 1024, SAMPLE_FIRST_POSITION = 2 };
 
 struct sample_segment {
     struct segment segment;
@@ -92,6 +93,8 @@ struct sample {
     const struct tensor *weight; // the table of an embedding, of tags or of a readout
     const struct tensor *bias;
     const struct tensor *rotary;
+    const struct tensor *types; // an embedding's further tables
+    const struct tensor *positions;
     struct sample_segment segments[CHECK_MAX_SEGMENTS];
     size_t segment_count;
 };

@@ -17,6 +17,8 @@ struct fixture {
     struct norm *norm;
     struct table *table;
     struct table *bias;
+    struct table *types;
+    struct table *positions;
     struct linear *linear;
 };
 
@@ -52,7 +54,8 @@ static bool load_buffers(struct fixture *fixture, struct error *error) {
                                     op_case_out_rows(test),
                                     test->out_width,
                                     op_case_operands(test)};
-    const struct buffer_spec qkv = {.kind = BUFFER_QKV, ROWS_TOKENS, 3 * test->out_width};
+    const struct buffer_spec qkv = {
+        .kind = BUFFER_QKV, ROWS_TOKENS, 3 * test->out_width, .head_size = test->attention.head_size};
     if (!load_buffer(&fixture->in, fixture->backend, in, error)) {
         return false;
     }
@@ -105,7 +108,9 @@ static bool fixture_load(struct fixture *fixture, struct backend *backend, const
         fixture->norm = backend->ops->create_norm(backend, sample->norm, error);
     }
     return (fixture->norm || !sample->norm.weight) && load_table(&fixture->table, backend, sample->weight, error) &&
-           load_table(&fixture->bias, backend, sample->bias, error);
+           load_table(&fixture->bias, backend, sample->bias, error) &&
+           load_table(&fixture->types, backend, sample->types, error) &&
+           load_table(&fixture->positions, backend, sample->positions, error);
 }
 
 static void forward(const void *net, struct backend *backend, const struct pass *pass) {
@@ -114,7 +119,9 @@ static void forward(const void *net, struct backend *backend, const struct pass 
     const struct backend_ops *ops = backend->ops;
     switch (fixture->sample->test.operation) {
     case CHECK_EMBED:
-        ops->embed(backend, fixture->out, fixture->table, fixture->norm);
+        ops->embed(backend, fixture->out,
+                   (struct embedding){fixture->table, fixture->types, fixture->positions, SAMPLE_FIRST_POSITION,
+                                      fixture->norm});
         break;
     case CHECK_NORMALIZE:
         ops->normalize(backend, fixture->out, fixture->in, fixture->norm, fixture->table);

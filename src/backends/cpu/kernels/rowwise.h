@@ -12,14 +12,31 @@ static void load_table_row(float *row, const struct table *table, size_t index) 
     load_row(row, table_row(table, index), table->dtype, table->width);
 }
 
-// out[tokens, width] = norm(table[ids]). The norm is optional.
+// Adds a table's row to `row`. `added` is scratch.
+static void add_table_row(float *row, float *added, const struct table *table, size_t index) {
+    load_table_row(added, table, index);
+    for (size_t i = 0; i < table->width; i += LANES) {
+        store(row + i, load(row + i) + load(added + i));
+    }
+}
+
+// out[tokens, width] = norm(tokens[ids] + types[tags] + positions[positions]). Only the first table is required.
 static void embed(const void *argument, size_t task, void *scratch) {
     const struct rows_job *job = argument;
-    (void)scratch;
+    const struct embedding *embedding = &job->embedding;
+    const struct batch *batch = job->batch;
     for (size_t token = task * ROWS_PER_TASK; token < end_of_task(job, task); token++) {
-        load_table_row(buffer_row(job->out, token), job->table, (size_t)job->batch->ids[token]);
-        if (job->norm) {
-            normalize_row(buffer_row(job->out, token), job->norm);
+        float *row = buffer_row(job->out, token);
+        load_table_row(row, embedding->tokens, (size_t)batch->ids[token]);
+        if (embedding->types) {
+            add_table_row(row, scratch, embedding->types, (size_t)batch->tags[token]);
+        }
+        if (embedding->positions) {
+            add_table_row(row, scratch, embedding->positions,
+                          embedding->first_position + (size_t)batch->positions[token]);
+        }
+        if (embedding->norm) {
+            normalize_row(row, embedding->norm);
         }
     }
 }
@@ -35,10 +52,7 @@ static void normalize(const void *argument, size_t task, void *scratch) {
         normalize_row(row, job->norm);
         if (job->table) {
             const size_t token = job->out->spec.rows == ROWS_READS ? job->batch->reads[index] : index;
-            load_table_row(added, job->table, (size_t)job->batch->tags[token]);
-            for (size_t i = 0; i < width; i += LANES) {
-                store(row + i, load(row + i) + load(added + i));
-            }
+            add_table_row(row, added, job->table, (size_t)job->batch->tags[token]);
         }
         memcpy(buffer_row(job->out, index), row, width * sizeof *row);
     }

@@ -1,7 +1,7 @@
-// Flash attention within an encoder's segments: qkv [tokens, 3 * heads * 64] to out [tokens, heads * 64]. A block takes
-// 64 queries of one head, 16 to a warp, through the keys in tiles of 64. Tiles are counted from the segment's start, so
-// its place in the batch changes nothing. Tiles outside the window are skipped, and tokens past the segment's end are
-// read as zeros, so that a neighbour's NaN cannot spread.
+// Flash attention within an encoder's segments: qkv [tokens, 3 * heads * 64] to out [tokens, heads * head_size]. A
+// block takes 64 queries of one head, 16 to a warp, through the keys in tiles of 64. Tiles are counted from the
+// segment's start, so its place in the batch changes nothing. Tiles outside the window are skipped, and tokens past the
+// segment's end are read as zeros, so that a neighbour's NaN cannot spread.
 #include "backends/cuda/kernels/softmax.cuh"
 
 namespace {
@@ -11,6 +11,12 @@ constexpr int THREADS = 128;
 constexpr int STAGES = 3; // all that a window of 64 to each side needs
 constexpr int TILE_BYTES = TILE * LINE_BYTES;
 constexpr int SHARED_BYTES = (1 + 2 * STAGES) * TILE_BYTES;
+
+struct head_shape {
+    uint32_t size;
+    uint32_t window;
+    float scale;
+};
 
 __device__ void fetch_tile(uint32_t to, const activations &qkv, uint32_t block, const query_tile &work,
                            uint32_t first) {
@@ -25,7 +31,7 @@ __device__ void fetch_tile(uint32_t to, const activations &qkv, uint32_t block, 
 }
 
 __device__ void attend_to_tile(softmax_state<HEAD_SIZE> &state, const fragment (&queries)[4], uint32_t keys,
-                               int first_query, int first_key, int length, int window) {
+                               int first_query, int first_key, int length, int window, float scale) {
     tile_scores scores = {};
 #pragma unroll
     for (int step = 0; step < 4; step++) {
@@ -35,13 +41,14 @@ __device__ void attend_to_tile(softmax_state<HEAD_SIZE> &state, const fragment (
         }
     }
     hide_unseen_keys(scores, first_query, first_key, length, window);
-    state.weigh(scores, LOG2_E / 8);
+    state.weigh(scores, scale);
     state.rescale_sums();
     state.add_values(scores, keys + TILE_BYTES);
 }
 
 __device__ void attend_to_segment(const activations &out, const activations &qkv, const query_tile &work,
-                                  uint32_t window, uint32_t shared) {
+                                  const head_shape &shape, uint32_t shared) {
+    const uint32_t window = shape.window;
     const uint32_t head = blockIdx.x;
     const uint32_t heads = gridDim.x;
     const uint32_t first_tile = (work.first_query - min(work.first_query, window)) / TILE;
@@ -75,16 +82,16 @@ __device__ void attend_to_segment(const activations &out, const activations &qkv
         }
         if (first_query < work.segment_length) {
             attend_to_tile(state, queries, stage_of(i), (int)first_query, (int)((first_tile + i) * TILE),
-                           (int)work.segment_length, (int)window);
+                           (int)work.segment_length, (int)window, shape.scale);
         }
     }
     state.store(out, OPERANDS_FP16, work.segment_start + first_query, (int)(work.segment_length - first_query), head,
-                HEAD_SIZE);
+                shape.size);
 }
 
 __global__ __launch_bounds__(THREADS, 3) void attend(const __grid_constant__ activations out,
                                                      const __grid_constant__ activations qkv,
-                                                     const __grid_constant__ device_batch batch, uint32_t window) {
+                                                     const __grid_constant__ device_batch batch, head_shape shape) {
     let_next_kernel_start();
     const uint32_t count = __ldg(&batch.header->query_tiles);
     query_tile work = blockIdx.y < count ? batch.query_tiles[blockIdx.y] : query_tile{};
@@ -94,7 +101,7 @@ __global__ __launch_bounds__(THREADS, 3) void attend(const __grid_constant__ act
             work = batch.query_tiles[index];
             __syncthreads(); // the copies go where others may still read
         }
-        attend_to_segment(out, qkv, work, window, shared_address(block_memory()));
+        attend_to_segment(out, qkv, work, shape, shared_address(block_memory()));
     }
 }
 
@@ -104,11 +111,12 @@ cudaError_t attention_init() {
     return allow_shared_memory(attend, SHARED_BYTES);
 }
 
-cudaError_t launch_attention(activations out, activations qkv, device_batch batch, uint32_t window,
+cudaError_t launch_attention(activations out, activations qkv, device_batch batch, attention_spec spec,
                              struct launch launch) {
     if (launch.uses_hopper) {
-        return launch_hopper_attention(out, qkv, batch, window, launch);
+        return launch_hopper_attention(out, qkv, batch, spec, launch);
     }
-    return launch_kernel(attend, dim3(out.width / HEAD_SIZE, likely_tiles(launch.rows)), THREADS, SHARED_BYTES, 1,
-                         launch, out, qkv, batch, window);
+    const head_shape shape = {(uint32_t)spec.head_size, (uint32_t)spec.window, LOG2_E / sqrtf((float)spec.head_size)};
+    return launch_kernel(attend, dim3(qkv.width / (3 * HEAD_SIZE), likely_tiles(launch.rows)), THREADS, SHARED_BYTES, 1,
+                         launch, out, qkv, batch, shape);
 }

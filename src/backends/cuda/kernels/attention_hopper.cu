@@ -220,10 +220,13 @@ cudaError_t hopper_attention_init() {
     return init<lone, paired, wide>();
 }
 
-cudaError_t launch_hopper_attention(activations out, activations qkv, device_batch batch, uint32_t window,
+cudaError_t launch_hopper_attention(activations out, activations qkv, device_batch batch, attention_spec spec,
                                     struct launch launch) {
-    const job j = {out, qkv, batch.query_tiles, &batch.header->query_tiles, HEAD_SIZE, window, LOG2_E / 8};
-    return run_small(j, out.width / HEAD_SIZE, likely_tiles(launch.rows), launch);
+    const float scale = LOG2_E / sqrtf((float)spec.head_size);
+    const job j = {
+        out,  qkv, batch.query_tiles, &batch.header->query_tiles, (uint32_t)spec.head_size, (uint32_t)spec.window,
+        scale};
+    return run_small(j, qkv.width / (3 * HEAD_SIZE), likely_tiles(launch.rows), launch);
 }
 
 cudaError_t launch_hopper_patch_attention(activations out, patch_heads in, struct launch launch) {

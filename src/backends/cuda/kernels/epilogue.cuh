@@ -66,8 +66,8 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
     __device__ void fetch_angles(const gemm &p, uint32_t first_column) {
 #pragma unroll
         for (int i = 0; i < 2 * ANGLE_GROUPS; i++) {
-            const float *row = p.linear.rotary + positions[i % 2] * HEAD_SIZE;
-            angles[i % 2][i / 2] = load_constants(row + my_column(first_column, i / 2) % HEAD_SIZE);
+            const float *row = p.linear.rotary + positions[i % 2] * p.linear.head_size;
+            angles[i % 2][i / 2] = load_constants(row + (my_column(first_column, i / 2) & (p.linear.head_size - 1)));
         }
     }
 

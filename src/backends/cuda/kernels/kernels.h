@@ -57,6 +57,15 @@ struct device_norm {
     enum norm_kind kind;
 };
 
+// A struct embedding, whose absent tables have no data.
+struct device_embedding {
+    struct device_table tokens;
+    struct device_table types;
+    struct device_table positions;
+    uint32_t first_position;
+    struct device_norm norm;
+};
+
 // Up to 64 queries of one segment.
 struct query_tile {
     uint32_t segment_start;
@@ -125,7 +134,7 @@ cudaError_t launch_upload(struct upload upload, cudaStream_t stream);
 
 // rows.cu
 cudaError_t rows_init(void);
-cudaError_t launch_embed(struct activations out, struct device_table table, struct device_norm norm, const int32_t *ids,
+cudaError_t launch_embed(struct activations out, struct device_embedding embedding, struct device_batch batch,
                          struct launch launch);
 cudaError_t launch_normalize(struct activations out, struct activations in, struct device_norm norm,
                              struct device_table by_tag, const int32_t *tags, struct launch launch);
@@ -179,15 +188,15 @@ cudaError_t launch_place_features(struct activations out, const float *pool, con
 cudaError_t patch_attention_init(void);
 cudaError_t launch_patch_attention(struct activations out, struct patch_heads heads, struct launch launch);
 
-// attention.cu
+// attention.cu. Each head of `qkv` is padded with zeros to HEAD_SIZE columns.
 cudaError_t attention_init(void);
-cudaError_t launch_attention(struct activations out, struct activations qkv, struct device_batch batch, uint32_t window,
-                             struct launch launch);
+cudaError_t launch_attention(struct activations out, struct activations qkv, struct device_batch batch,
+                             struct attention_spec spec, struct launch launch);
 
 // attention_hopper.cu
 cudaError_t hopper_attention_init(void);
 cudaError_t launch_hopper_attention(struct activations out, struct activations qkv, struct device_batch batch,
-                                    uint32_t window, struct launch launch);
+                                    struct attention_spec spec, struct launch launch);
 cudaError_t launch_hopper_patch_attention(struct activations out, struct patch_heads in, struct launch launch);
 
 // A struct mixer_spec on the device, with its vectors in FP32.
@@ -246,7 +255,8 @@ struct packed_linear {
     void *weights;       // laid out as activations are
     float *bias;         // [padded_rows] in packed order, or NULL
     float *scales;       // likewise, for FP8
-    const float *rotary; // [positions][64], or NULL
+    const float *rotary; // [positions][head_size], or NULL
+    uint32_t head_size;  // of EPILOGUE_QKV, before padding: a power of two
     uint32_t outputs;    // the packed rows that matter: a multiple of 64
     uint32_t padded_rows;
     uint32_t inputs; // a multiple of 64

@@ -4,21 +4,22 @@
 namespace {
 
 // Returns the checkpoint's row for a place in the epilogue's order of the outputs, or -1 for padding.
-__device__ int source_row(uint32_t place, enum epilogue epilogue, uint32_t outputs) {
-    if (epilogue == EPILOGUE_GATED) {
+__device__ int source_row(uint32_t place, const packed_linear &packed, uint32_t outputs) {
+    if (packed.epilogue == EPILOGUE_GATED) {
         const uint32_t run = place / GATED_RUN;
         const uint32_t output = run / 2 * GATED_RUN + place % GATED_RUN;
         return output < outputs / 2 ? (int)(output + run % 2 * (outputs / 2)) : -1;
     }
-    if (place >= outputs) {
-        return -1;
-    }
-    if (epilogue != EPILOGUE_QKV) {
-        return (int)place;
+    if (packed.epilogue != EPILOGUE_QKV) {
+        return place < outputs ? (int)place : -1;
     }
     const uint32_t in_head = place % HEAD_SIZE;
-    return (int)(3 * place < 2 * outputs ? place - in_head + in_head % 2 * (HEAD_SIZE / 2) + in_head / 2
-                                         : exchange_in_group(place));
+    const uint32_t first = place / HEAD_SIZE * packed.head_size;
+    if (first >= outputs || in_head >= packed.head_size) {
+        return -1;
+    }
+    return (int)(first + (3 * first < 2 * outputs ? in_head % 2 * (packed.head_size / 2) + in_head / 2
+                                                  : exchange_in_group(in_head)));
 }
 
 struct source_weights {
@@ -69,7 +70,7 @@ __device__ void pack_fp8_row(const packed_linear &packed, uint32_t row, Weights 
 __global__ void pack_weights(packed_linear packed, const __grid_constant__ pack_source source, int *overflow) {
     const uint32_t row = blockIdx.x;
     const uint32_t place = exchange_in_group(row);
-    const int from = source_row(place, packed.epilogue, source.outputs);
+    const int from = source_row(place, packed, source.outputs);
     const source_weights weights(source, max(from, 0));
     const device_norm norm = source.norm;
 

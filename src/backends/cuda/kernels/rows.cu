@@ -3,11 +3,19 @@
 
 namespace {
 
-// out [tokens, width] = norm(table[ids]).
-__global__ void embed(activations out, device_table table, device_norm norm, const int32_t *ids) {
+// out [tokens, width] = norm(tokens[ids] + types[tags] + positions[positions]).
+__global__ void embed(activations out, const __grid_constant__ device_embedding e,
+                      const __grid_constant__ device_batch batch) {
+    const device_norm &norm = e.norm;
     for_my_rows(out.row_count, [&](uint32_t row) {
-        const size_t start = (size_t)ids[row] * out.width;
-        const auto load = [&](uint32_t column) { return table_octet(table, start + column); };
+        const size_t token = (size_t)batch.ids[row] * out.width;
+        const size_t type = e.types.data ? (size_t)batch.tags[row] * out.width : 0;
+        const size_t position = e.positions.data ? (size_t)(e.first_position + batch.positions[row]) * out.width : 0;
+        const auto load = [&](uint32_t column) {
+            octet x = table_octet(e.tokens, token + column);
+            x = e.types.data ? add_weighted(x, table_octet(e.types, type + column)) : x;
+            return e.positions.data ? add_weighted(x, table_octet(e.positions, position + column)) : x;
+        };
         if (norm.weight) {
             const row_norm fitted(norm, out.width, load);
             fill_residual_row(out, row, [&](uint32_t column) { return fitted.apply(norm, load(column), column); });
@@ -153,9 +161,8 @@ cudaError_t launch_upload(upload job, cudaStream_t stream) {
     return launch_kernel(copy_parts, dim3(8, UPLOAD_PARTS), 256, 0, 1, plainly, job);
 }
 
-cudaError_t launch_embed(activations out, device_table table, device_norm norm, const int32_t *ids,
-                         struct launch launch) {
-    return launch_rows(embed, launch, out, table, norm, ids);
+cudaError_t launch_embed(activations out, device_embedding embedding, device_batch batch, struct launch launch) {
+    return launch_rows(embed, launch, out, embedding, batch);
 }
 
 cudaError_t launch_normalize(activations out, activations in, device_norm norm, device_table by_tag,
