@@ -414,9 +414,11 @@ static int ask(struct ask *task) {
     }
     const unsigned dialects = task->model ? ~0U : 0; // a named model's dialect is unknown until it is open
     if (!protocol_read_request(&task->request, bytes_str(&task->body), dialects, &task->arena, &error)) {
-        const char *cause = strstr(error.message, ": ");
-        if (task->draft.question_count && !task->request.fields && cause) { // the user never saw that JSON
-            error_set(&error, ERROR_INVALID, "the state and the questions make no request%s", cause);
+        const struct json_rules rules = {.max_values = PROTOCOL_MAX_VALUES};
+        struct json_fault fault;
+        // The user never saw the JSON that the flags made, so a place in it would not help.
+        if (task->draft.question_count && !json_try_parse(bytes_str(&task->body), rules, &task->arena, &fault)) {
+            error_set(&error, ERROR_INVALID, "the state and the questions make no request: %s", fault.cause);
         }
         return show_error(task, &error);
     }

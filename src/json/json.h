@@ -34,6 +34,17 @@ struct json_rules {
 // and deep nesting are ERROR_INVALID, with the line and column.
 const struct json *json_parse(struct str text, struct json_rules rules, struct arena *arena, struct error *error);
 
+// Why a text is not JSON, and where.
+struct json_fault {
+    char cause[256];
+    size_t line; // from 1; 0 if memory ran out instead
+    size_t column;
+};
+
+// Parses as json_parse does, for a caller that words the fault itself.
+const struct json *json_try_parse(struct str text, struct json_rules rules, struct arena *arena,
+                                  struct json_fault *fault);
+
 // Reads and parses a model's file as Python would, up to 256 MiB. Every fault is ERROR_FILE and names the path.
 const struct json *json_parse_file(const char *path, struct arena *arena, struct error *error);
 

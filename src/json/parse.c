@@ -21,23 +21,25 @@ struct parser {
     size_t depth;
     struct bytes stack;
     struct arena *arena;
-    struct error *error;
+    struct json_fault *fault;
 };
 
 __attribute__((format(printf, 2, 3), cold)) static void describe_fault(struct parser *parser, const char *format, ...) {
-    char cause[256];
+    struct json_fault *fault = parser->fault;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
+    vsnprintf(fault->cause, sizeof fault->cause, format, arguments);
     va_end(arguments);
-    size_t line = 1;
-    size_t column = 1;
+    fault->line = fault->column = 1;
     for (const char *at = parser->start; at < parser->at; at++) {
-        line += *at == '\n';
-        column = *at == '\n' ? 1 : column + !utf8_continues(*at);
+        fault->line += *at == '\n';
+        fault->column = *at == '\n' ? 1 : fault->column + !utf8_continues(*at);
     }
-    error_set(parser->error, ERROR_INVALID, "invalid JSON at line %zu, column %zu: %s", line, column, cause);
-    parser->error->code = "json_invalid";
+}
+
+static bool run_out_of_memory(struct parser *parser) {
+    *parser->fault = (struct json_fault){.cause = "out of memory"};
+    return false;
 }
 
 #define FAULT(parser, ...) (describe_fault((parser), __VA_ARGS__), false)
@@ -182,7 +184,7 @@ static bool parse_string(struct str *out, struct parser *parser) {
     if (has_escapes) {
         char *decoded = arena_alloc(parser->arena, out->size, 1); // no escape is shorter than its meaning
         if (!decoded) {
-            return FAIL_MEMORY(parser->error);
+            return run_out_of_memory(parser);
         }
         size_t size = 0;
         for (parser->at = first; parser->at < quote;) {
@@ -230,7 +232,7 @@ static bool scan_number(struct parser *parser) {
 static bool push(struct parser *parser, const void *child, size_t size) {
     struct bytes *stack = &parser->stack;
     if (stack->capacity - stack->size < size && !bytes_reserve(stack, size)) {
-        return FAIL_MEMORY(parser->error);
+        return run_out_of_memory(parser);
     }
     memcpy(stack->data + stack->size, child, size);
     stack->size += size;
@@ -261,7 +263,7 @@ static bool parse_array(struct json *out, struct parser *parser) {
     }
     struct json *items = ARENA_NEW(parser->arena, struct json, out->count);
     if (!items) {
-        return FAIL_MEMORY(parser->error);
+        return run_out_of_memory(parser);
     }
     out->items = memcpy(items, parser->stack.data + base, out->count * sizeof *items);
     parser->stack.size = base;
@@ -362,7 +364,7 @@ static bool mark_repeats(struct open_member *members, size_t count) {
 static bool close_object(struct json *out, struct parser *parser, struct open_member *open, size_t count) {
     struct json_member *members = ARENA_NEW(parser->arena, struct json_member, count);
     if (!members || !mark_repeats(open, count)) {
-        return FAIL_MEMORY(parser->error);
+        return run_out_of_memory(parser);
     }
     out->members = members;
     for (size_t i = 0; i < count; i++) {
@@ -450,17 +452,31 @@ static bool parse_value(struct json *out, struct parser *parser) {
     return true;
 }
 
-const struct json *json_parse(struct str text, struct json_rules rules, struct arena *arena, struct error *error) {
+const struct json *json_try_parse(struct str text, struct json_rules rules, struct arena *arena,
+                                  struct json_fault *fault) {
     const char *start = text.size ? text.data : "";
-    struct parser parser = {.at = start, .end = start + text.size, .rules = rules, .arena = arena, .error = error};
+    struct parser parser = {.at = start, .end = start + text.size, .rules = rules, .arena = arena, .fault = fault};
     take_word(&parser, "\xEF\xBB\xBF");
     parser.start = parser.at;
     struct json *root = ARENA_NEW(arena, struct json, 1);
-    const bool ok = (root || FAIL_MEMORY(error)) &&
+    const bool ok = (root || run_out_of_memory(&parser)) &&
                     (text.size <= UINT32_MAX || FAULT(&parser, "the text is over the limit of 4 GiB")) &&
                     parse_value(root, &parser) && (parser.at == parser.end || EXPECTED(&parser, "the end of the text"));
     bytes_free(&parser.stack);
     return ok ? root : NULL;
+}
+
+const struct json *json_parse(struct str text, struct json_rules rules, struct arena *arena, struct error *error) {
+    struct json_fault fault;
+    const struct json *root = json_try_parse(text, rules, arena, &fault);
+    if (!root && fault.line == 0) {
+        (void)FAIL_MEMORY(error);
+    } else if (!root) {
+        error_set(error, ERROR_INVALID, "invalid JSON at line %zu, column %zu: %s", fault.line, fault.column,
+                  fault.cause);
+        error->code = "json_invalid";
+    }
+    return root;
 }
 
 const struct json *json_parse_file(const char *path, struct arena *arena, struct error *error) {

@@ -54,6 +54,17 @@ static void every_cut_of_a_document_is_refused(void **state) {
     }
 }
 
+static void a_cause_comes_apart_from_its_place(void **state) {
+    (void)state;
+    struct arena arena = {0};
+    struct json_fault fault;
+    assert_null(json_try_parse(STR("{\"a: b\": 1,\n \"a: b\": 2}"), strict, &arena, &fault));
+    assert_string_equal(fault.cause, "duplicate key \"a: b\"");
+    assert_int_equal(fault.line, 2);
+    assert_int_equal(fault.column, 2);
+    arena_free(&arena);
+}
+
 static void faults_are_named_and_placed(void **state) {
     (void)state;
     static const char *const cases[][2] = {
@@ -246,6 +257,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(order_and_number_text_are_kept),
         cmocka_unit_test(every_cut_of_a_document_is_refused),
+        cmocka_unit_test(a_cause_comes_apart_from_its_place),
         cmocka_unit_test(faults_are_named_and_placed),
         cmocka_unit_test(depth_and_count_are_limited),
         cmocka_unit_test(a_string_without_escapes_is_borrowed),
