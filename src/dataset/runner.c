@@ -127,6 +127,10 @@ static bool ask_record(struct item *item, struct runner *runner, void **connecti
     struct item probe = {0};
     const bool is_own_fault = ask_probe(&probe, runner, item->server, connection, error);
     item_free(&probe);
+    if (!is_own_fault && !runner->is_stopping && remote_is_left_out(&runner->remote, item->server)) {
+        item->refusal = NULL;
+        return ask_record(item, runner, connection, error);
+    }
     if (!is_own_fault) {
         error->kind = ERROR_UNAVAILABLE;
         error_prefix(error, "%s no longer answers the questions",
@@ -171,19 +175,23 @@ bool runner_resume(struct runner *runner, struct model_identity model, struct ru
     return admit_model(runner, model);
 }
 
-// Sends the probe before any record, so that a fault in the questions stops the run at once.
-static bool try_questions(struct runner *runner, struct error *error) {
+static bool make_probe(struct runner *runner, struct error *error) {
     bytes_append(&runner->probe, bytes_str(&runner->dataset.body_start));
     bytes_append(&runner->probe, STR("\"test\""));
     if (runner->dataset.image.data) {
         bytes_printf(&runner->probe, ",\"images\":[\"%s\"]", probe_image);
     }
     bytes_append_char(&runner->probe, '}');
+    return !runner->probe.failed || FAIL_MEMORY(error);
+}
+
+// Sends the probe before any record, so that a fault in the questions stops the run at once.
+static bool try_questions(struct runner *runner, struct error *error) {
     struct item probe = {0};
     void *connection = NULL;
-    const bool ok = (!runner->probe.failed || FAIL_MEMORY(error)) &&
-                    ask_probe(&probe, runner, ANY_SERVER, &connection, error) &&
+    const bool ok = ask_probe(&probe, runner, ANY_SERVER, &connection, error) &&
                     (runner->session || admit_model(runner, probe.model) || FAIL_MEMORY(error));
+    remote_report_changes(&runner->remote, &runner->reporter);
     remote_disconnect(connection);
     item_free(&probe);
     return ok;
@@ -230,14 +238,15 @@ static bool open_remote(struct runner *runner, struct error *error) {
         report_note(&runner->reporter, "the limit on open files lowers %s from %zu to %u; raise `ulimit -n`",
                     option_name("concurrency"), wanted, runner->concurrency);
     }
-    return remote_open(remote, &runner->is_stopping, &runner->arena, error);
+    return remote_open(remote, bytes_str(&runner->probe), &runner->is_stopping, &runner->arena, error);
 }
 
 bool runner_open_model(struct runner *runner, struct error *error) {
     if (runner->concurrency > MAX_CONCURRENCY) {
         return FAIL(error, ERROR_USAGE, "%s is at most %d", option_name("concurrency"), MAX_CONCURRENCY);
     }
-    return (runner->remote.url_count ? open_remote(runner, error) : open_session(runner, error)) &&
+    return make_probe(runner, error) &&
+           (runner->remote.url_count ? open_remote(runner, error) : open_session(runner, error)) &&
            try_questions(runner, error);
 }
 
@@ -382,6 +391,7 @@ static bool take_oldest(struct ring *ring, struct runner_handler handler, struct
     }
     ring->taken++;
     pthread_mutex_unlock(&ring->mutex);
+    remote_report_changes(&ring->runner->remote, &ring->runner->reporter);
     if (item->failure) {
         *error = *item->failure;
         return false;

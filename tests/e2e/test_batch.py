@@ -5,6 +5,7 @@ import itertools
 import json
 import resource
 import shutil
+import signal
 import subprocess
 import threading
 import time
@@ -208,6 +209,54 @@ def test_a_fleet_shares_the_rows_and_outlives_a_busy_member(files):
         )
     nouls = [line["onepass"]["response"]["answers"]["q"]["noul"] for line in read_lines(result.stdout)]
     assert nouls == [len(text) / 1000 for text in TEXTS] and min(served.values()) > 0
+
+
+def test_a_frozen_server_is_named_and_left_out(model, server, files):
+    with serve(model, "--threads", 1) as frozen:
+        frozen.process.send_signal(signal.SIGSTOP)
+        result = run("batch", *files(), "--url", frozen.url, "--url", server.url, timeout=60)
+        frozen.process.send_signal(signal.SIGCONT)
+    assert result.returncode == 0 and result.stdout == run("batch", *files(), "--url", server.url).stdout
+    assert result.stderr.count(f"{frozen.url} does not answer") == 1 and server.url not in result.stderr
+
+
+def test_a_server_that_freezes_gets_rows_again_once_it_answers(files):
+    """It freezes at its tenth row, and thaws when the other server has answered a hundred."""
+    rows = {"freezing": [], "sound": []}
+    held = []
+    thawed = threading.Event()
+
+    def freezing(request, _):
+        if len(rows["freezing"]) >= 10 and not thawed.is_set():
+            held.append(request["state"])
+            thawed.wait()
+        else:
+            rows["freezing"].append(request["state"])
+        return noul_for(request)
+
+    def sound(request, _):
+        rows["sound"].append(request["state"])
+        if len(rows["sound"]) > 100:
+            thawed.set()
+            time.sleep(0.01)
+        return noul_for(request)
+
+    with mock_server(freezing) as first, mock_server(sound) as second:
+        flags = ["--url", first, "--url", second, "--timeout", 4, "--concurrency", 2]
+        result = run("batch", *files(TEXTS, NOUL), *flags)
+    assert result.returncode == 0 and [line["text"] for line in read_lines(result.stdout)] == TEXTS
+    assert result.stderr.index(f"{first} does not answer") < result.stderr.index(f"{first} answers again")
+    assert len(set(held) - {"test"}) <= 2 and len(rows["freezing"]) > 30
+
+
+def test_servers_that_are_only_slow_finish_the_run(files):
+    def slow(request, _):
+        time.sleep(1.2)
+        return noul_for(request)
+
+    with mock_server(slow) as first, mock_server(slow) as second:
+        result = run("batch", *files(TEXTS[:4], NOUL), "--url", first, "--url", second, "--timeout", 4)
+    assert result.returncode == 0 and statuses_of(result) == ["answered"] * 4
 
 
 @pytest.mark.parametrize(
