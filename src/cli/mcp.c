@@ -15,7 +15,7 @@ static int run(struct arguments arguments) {
     options.models = models.items;
     options.model_count = models.count;
     const enum mcp_outcome outcome = mcp_serve(&options);
-    if (outcome == MCP_STILL_LOADING) {
+    if (outcome == MCP_STILL_BUSY) {
         _exit(finish_output(EXIT_OK)); // a download resumes on the next start
     }
     return outcome == MCP_FINISHED ? finish_output(EXIT_OK) : EXIT_FAILED;

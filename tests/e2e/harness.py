@@ -34,6 +34,20 @@ def run(*arguments, input="", env=None, timeout=300, binary=BINARY):
     return result
 
 
+def talk_mcp(*arguments, input, replies, env=None):
+    """Runs `onepass mcp`, and keeps its input open until it has written that many lines."""
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    command = [BINARY, "mcp", *map(str, arguments)]
+    with subprocess.Popen(command, encoding="utf-8", env={**os.environ, **(env or {})}, **pipes) as process:
+        with ThreadPoolExecutor(1) as writer:
+            writer.submit(print, input, file=process.stdin, flush=True)
+            lines = [process.stdout.readline() for _ in range(replies)]
+        process.stdin.close()
+        stdout, stderr = "".join(lines) + process.stdout.read(), process.stderr.read()
+    assert process.returncode >= 0 and "Sanitizer" not in stderr, stderr
+    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+
 def resident_bytes(process):
     return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) << 10
 

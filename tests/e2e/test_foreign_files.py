@@ -6,7 +6,7 @@ import shutil
 import huggingface_hub
 import pytest
 from family_tools import edited, one_question
-from harness import run, serve
+from harness import run, serve, talk_mcp
 from hub_user import MODEL, MODERNBERT_REPOSITORY, MODERNBERT_REVISION, User, cache_as, read_folder
 from mock_hub import TREE, MockHub
 
@@ -136,7 +136,11 @@ def test_every_command_refuses_and_takes_the_flag(checkpoint, tmp_path):
         ("pull", [], ""),
         ("tokenize", [], '"a"'),
     ]:
-        refused = run(command, folder, *arguments, input=sent)
+        refused = (
+            talk_mcp(folder, input=sent, replies=1)
+            if command == "mcp"
+            else run(command, folder, *arguments, input=sent)
+        )
         assert refused.returncode == 1 and "head.safetensors" in refused.stdout + refused.stderr, command
         accepted = run(command, folder, *arguments, "--zero-shot", input=sent)
         assert accepted.returncode == 0, accepted.stderr

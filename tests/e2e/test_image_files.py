@@ -4,7 +4,7 @@ import base64
 import json
 
 import pytest
-from harness import run, serve
+from harness import run, serve, talk_mcp
 from PIL import Image
 from tables import read_csv, read_lines, write
 
@@ -73,4 +73,5 @@ def test_ask_and_mcp(model, folder, expected):
     assert json.loads(asked.stdout) == expected[1]
     arguments = {"state": "", "questions": QUESTIONS, "images": [str(folder / NAMES[2])]}
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "decide", "arguments": arguments}}
-    assert json.loads(run("mcp", model, input=json.dumps(call)).stdout)["result"]["structuredContent"] == expected[2]
+    reply = json.loads(talk_mcp(model, input=json.dumps(call), replies=1).stdout)
+    assert reply["result"]["structuredContent"] == expected[2]

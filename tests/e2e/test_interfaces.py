@@ -5,7 +5,7 @@ import os
 
 import pytest
 from family_tools import one_question
-from harness import BINARY, HAS_ASAN, run, serve
+from harness import BINARY, HAS_ASAN, run, serve, talk_mcp
 from PIL import Image
 from references.pictures import data_url
 from tables import write
@@ -91,7 +91,7 @@ def test_mcp(model, expected):
         {"jsonrpc": "2.0", "id": name, "method": "tools/call", "params": {"name": "decide", "arguments": request}}
         for name, request in REQUESTS.items()
     ]
-    lines = run("mcp", model, *FLAGS, input="".join(json.dumps(call) + "\n" for call in calls)).stdout.splitlines()
+    lines = talk_mcp(model, *FLAGS, input="\n".join(map(json.dumps, calls)), replies=len(calls)).stdout.splitlines()
     results = {reply["id"]: reply["result"] for reply in map(json.loads, lines)}
     for name, body in expected.items():
         if "answers" in body:

@@ -2,11 +2,12 @@
 
 import asyncio
 import json
+import shutil
 import socket
 
 import jsonschema
 import pytest
-from harness import BINARY, run
+from harness import BINARY, run, talk_mcp
 from hub_user import hub_environment
 from mcp import Client, MCPError, StdioServerParameters
 from tables import QUESTIONS, read_lines, sentences
@@ -65,7 +66,7 @@ def test_bad_messages_get_errors_and_do_not_end_the_conversation(checkpoint):
         request("three", "initialize", protocolVersion="2024-11-05"),
         request(4, "tools/call", name="decide", arguments=7).strip(),
     ]
-    replies = read_lines(run("mcp", checkpoint("laya"), input="".join(lines)).stdout)
+    replies = read_lines(talk_mcp(checkpoint("laya"), input="".join(lines), replies=7).stdout)
     codes = [(reply["id"], reply.get("error", {}).get("code")) for reply in replies]
     assert codes == [
         (None, -32700),
@@ -80,7 +81,7 @@ def test_bad_messages_get_errors_and_do_not_end_the_conversation(checkpoint):
 
 
 def test_a_failed_load_is_told_to_the_agent(tmp_path):
-    result = run("mcp", tmp_path, input=request(1, "tools/call", name="list_models"))
+    result = talk_mcp(tmp_path, input=request(1, "tools/call", name="list_models"), replies=1)
     assert result.returncode == 1 and "not a model" in read_lines(result.stdout)[0]["result"]["content"][0]["text"]
 
 
@@ -91,3 +92,53 @@ def test_it_talks_and_cancels_while_the_model_loads(tmp_path):
         lines = request(1, "tools/call", name="decide", arguments=ARGUMENTS) + request(2, "ping") + cancel
         result = run("mcp", "laya", input=lines, env=hub_environment(tmp_path, url), timeout=30)
     assert result.returncode == 0 and read_lines(result.stdout) == [{"jsonrpc": "2.0", "id": 2, "result": {}}]
+
+
+def test_unreadable_arguments_are_answered_under_the_calls_id(checkpoint):
+    """The id comes last, as the TypeScript SDK writes it."""
+    states = {
+        "lone surrogate": r'"cut \ud83d \" }}, \\"',
+        "duplicate key": '{"id": 1, "id": 2}',
+        "NaN": "[NaN]",
+        "nesting": "[" * 100 + "]" * 100,
+        "32 MiB": '"' + "a" * (33 << 20) + '"',
+    }
+    call = '{"method":"tools/call","params":{"arguments" : {"state":%s},"name":"decide"},"jsonrpc":"2.0","id":"%s"}\n'
+    lines = "".join(call % (state, cause) for cause, state in states.items())
+    lines += request("sound", "tools/call", name="decide", arguments=ARGUMENTS)
+    *refused, sound = read_lines(talk_mcp(checkpoint("laya"), input=lines, replies=6).stdout)
+    assert [reply["id"] for reply in refused] == list(states) and not sound["result"]["isError"]
+    for reply in refused:
+        assert reply["result"]["isError"] and reply["id"] in reply["result"]["content"][0]["text"]
+
+
+def test_a_failed_load_is_tried_again_on_the_next_call(checkpoint, tmp_path):
+    async def converse():
+        async with connect(tmp_path) as client:
+            assert (await client.call_tool("decide", ARGUMENTS)).is_error
+            shutil.copytree(checkpoint("laya"), tmp_path, dirs_exist_ok=True)
+            assert not (await client.call_tool("decide", ARGUMENTS)).is_error
+
+    asyncio.run(converse())
+
+
+@pytest.mark.parametrize("count", [1, 300])
+def test_the_end_of_input_ends_calls_that_wait(tmp_path, count):
+    """The load would take an hour. 300 calls are more than may run at once."""
+    with socket.create_server(("127.0.0.1", 0)) as silent_hub:
+        url = f"http://127.0.0.1:{silent_hub.getsockname()[1]}"
+        env = hub_environment(tmp_path, url) | {"HF_HUB_ETAG_TIMEOUT": "3600"}
+        lines = "".join(request(id, "tools/call", name="list_models") for id in range(count))
+        result = run("mcp", "laya", input=lines, env=env, timeout=30)
+    replies = read_lines(result.stdout)
+    assert result.returncode == 0 and sorted(reply["id"] for reply in replies) == list(range(count))
+    assert all("The input ended" in reply["result"]["content"][0]["text"] for reply in replies)
+
+
+def test_the_end_of_input_ends_calls_that_run(checkpoint):
+    questions = {f"q{index}": {"type": "noul", "instructions": f"Is it {index}?"} for index in range(200)}
+    slow = {"state": "word " * 8000, "questions": questions}
+    lines = request(0, "tools/call", name="list_models") + request(1, "tools/call", name="decide", arguments=slow)
+    flags = ["--max-len", 8192, "--truncate", "--threads", 1, "--deadline", 36000]
+    reply = read_lines(talk_mcp(checkpoint("modernbert-base"), *flags, input=lines, replies=1).stdout)[1]
+    assert reply["id"] == 1 and "The input ended" in reply["result"]["content"][0]["text"]

@@ -3,13 +3,18 @@
 // server only seconds to greet it. Each tool call also has a thread, and all other messages are answered at once.
 #include "server/mcp/server.h"
 
+#include <math.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "client/client.h"
 #include "protocol/protocol.h"
 #include "runtime/options.h"
+#include "server/mcp/line.h"
 
 #define STATELESS_VERSION "2026-07-28"
 #define SERVER_INFO "{\"name\":\"onepass\",\"version\":\"" ONEPASS_VERSION "\"}"
@@ -255,14 +260,25 @@ static bool mcp_answer(const struct json *message) {
     return false;
 }
 
-enum { MAX_CALLS = 256, MAX_MESSAGE_SIZE = 32 << 20 };
+static void fail_call(const struct json *message, const char *cause) {
+    struct bytes members = {0};
+    tool_print_failure(&members, cause);
+    rpc_send_result(message, &members);
+    bytes_free(&members);
+}
+
+enum { MAX_CALLS = 256 };
+
+// Running calls get this long after the input's end. The official clients kill a server 2 s after they close it.
+static const double grace_seconds = 1;
+static const char input_ended[] = "The input ended before this call was answered: keep it open until then";
 
 struct tool_call {
     struct agent_server *server;
     struct arena arena;
     const struct json *message; // NULL while the slot is free
-    atomic_bool is_cancelled;
-    bool has_thread; // to be joined
+    atomic_bool is_settled;     // cancelled or answered
+    bool has_thread;            // to be joined
     pthread_t thread;
 };
 
@@ -274,41 +290,63 @@ struct agent_server {
     bool is_loading;
     onepass *session; // NULL if the load failed
     onepass_error load_error;
+    bool has_loader; // to be joined
+    pthread_t loader;
+    bool has_cancelled; // the forward pass of a cancelled call may still be running
+    double end_time;    // of the grace; INFINITY while the input is open
     struct tool_call calls[MAX_CALLS];
 };
 
 static void *load(void *context) {
     struct agent_server *server = context;
-    onepass *session = onepass_open(&server->options, &server->load_error);
-    report_note(&server->reporter, "%s", session ? "ready" : server->load_error.message);
+    onepass_error error;
+    onepass *session = onepass_open(&server->options, &error);
+    report_note(&server->reporter, "%s", session ? "ready" : error.message);
     pthread_mutex_lock(&server->mutex);
     server->session = session;
+    server->load_error = error;
     server->is_loading = false;
     pthread_cond_broadcast(&server->changed);
     pthread_mutex_unlock(&server->mutex);
     return NULL;
 }
 
+// Starts a load unless one is running or has succeeded. The caller holds the mutex.
+static void start_loading(struct agent_server *server) {
+    if (server->is_loading || server->session) {
+        return;
+    }
+    if (server->has_loader) {
+        pthread_join(server->loader, NULL);
+    }
+    server->is_loading = server->has_loader = pthread_create(&server->loader, NULL, load, server) == 0;
+    server->load_error = (onepass_error){ONEPASS_FAILED, "cannot start a thread"};
+}
+
 static void *answer_call(void *context) {
     struct tool_call *call = context;
     struct agent_server *server = call->server;
+    struct bytes members = {0};
     pthread_mutex_lock(&server->mutex);
-    while (server->is_loading && !call->is_cancelled) {
+    while (server->is_loading && !call->is_settled) {
         pthread_cond_wait(&server->changed, &server->mutex);
+    }
+    onepass *session = server->session;
+    if (!session) {
+        tool_print_failure(&members, server->load_error.message);
     }
     pthread_mutex_unlock(&server->mutex);
 
     const struct json *parameters = json_get(call->message, "params");
-    struct bytes members = {0};
-    if (!call->is_cancelled && server->session) {
-        tool_run(&members, server->session, json_string(json_get(parameters, "name")),
-                 json_get(parameters, "arguments"), &call->is_cancelled);
-    } else if (!call->is_cancelled) {
-        tool_print_failure(&members, server->load_error.message);
+    if (session && !call->is_settled) {
+        tool_run(&members, session, json_string(json_get(parameters, "name")), json_get(parameters, "arguments"),
+                 &call->is_settled);
     }
-    if (!call->is_cancelled) {
+    flockfile(stdout); // so that the process does not end between the next two steps
+    if (!atomic_exchange(&call->is_settled, true)) {
         rpc_send_result(call->message, &members);
     }
+    funlockfile(stdout);
     bytes_free(&members);
 
     pthread_mutex_lock(&server->mutex);
@@ -326,17 +364,38 @@ static void join_call(struct tool_call *call) {
     call->has_thread = false;
 }
 
-// The call takes over the arena. Waits while every slot is in use.
+static void begin_grace(struct agent_server *server) {
+    server->end_time = fmin(server->end_time, clock_now() + grace_seconds);
+}
+
+// Waits while every slot is in use, and returns NULL if the grace ends first. The caller holds the mutex.
+static struct tool_call *find_slot(struct agent_server *server) {
+    for (;;) {
+        for (struct tool_call *call = server->calls; call < server->calls + MAX_CALLS; call++) {
+            if (!call->message) {
+                return call;
+            }
+        }
+        if (poll(&(struct pollfd){.fd = STDIN_FILENO}, 1, 0) > 0) { // the client has hung up behind unread lines
+            begin_grace(server);
+        }
+        if (clock_now() >= server->end_time) {
+            return NULL;
+        }
+        clock_wait_until(&server->changed, &server->mutex, clock_now() + grace_seconds / 10);
+    }
+}
+
+// The call takes over the arena.
 static void start_call(struct agent_server *server, const struct json *message, struct arena *arena) {
     pthread_mutex_lock(&server->mutex);
-    struct tool_call *call = server->calls;
-    while (call->message) {
-        if (++call == server->calls + MAX_CALLS) {
-            pthread_cond_wait(&server->changed, &server->mutex);
-            call = server->calls;
-        }
-    }
+    struct tool_call *call = find_slot(server);
+    start_loading(server);
     pthread_mutex_unlock(&server->mutex);
+    if (!call) {
+        fail_call(message, input_ended);
+        return;
+    }
     join_call(call);
     *call = (struct tool_call){.server = server, .arena = *arena, .message = message};
     call->has_thread = pthread_create(&call->thread, NULL, answer_call, call) == 0;
@@ -354,23 +413,37 @@ static void cancel_call(struct agent_server *server, const struct json *id) {
         const struct json *own = json_get(call->message, "id");
         if (json_is(own, id->type) &&
             str_equal((struct str){own->text, own->count}, (struct str){id->text, id->count})) {
-            call->is_cancelled = true;
+            call->is_settled = server->has_cancelled = true;
         }
     }
     pthread_cond_broadcast(&server->changed);
     pthread_mutex_unlock(&server->mutex);
 }
 
-static void take_line(struct agent_server *server, struct str line) {
+// Answers a line that cannot be parsed. If the fault lies in a call's arguments, the call itself is told.
+static void refuse_line(const struct line *line, enum rpc_code code, const char *cause, struct arena *arena) {
+    struct error ignored;
+    const struct json *message =
+        line->outline.failed ? NULL : json_parse(bytes_str(&line->outline), (struct json_rules){0}, arena, &ignored);
+    if (!message) {
+        rpc_send_error(NULL, code, cause);
+    } else if (mcp_answer(message)) {
+        fail_call(message, cause);
+    }
+}
+
+static void take_line(struct agent_server *server, const struct line *line) {
     struct arena arena = {0};
     struct error error;
-    const struct str copy = {arena_copy(&arena, line), line.size};
+    const struct str copy = {line->text.failed ? NULL : arena_copy(&arena, bytes_str(&line->text)), line->text.size};
     const struct json *message =
         copy.data || FAIL_MEMORY(&error)
             ? json_parse(copy, (struct json_rules){.max_values = PROTOCOL_MAX_VALUES}, &arena, &error)
             : NULL;
-    if (!message) {
-        rpc_send_error(NULL, RPC_NOT_JSON, error.message);
+    if (line->text.size == LINE_MAX_SIZE && line->text.failed) {
+        refuse_line(line, RPC_BAD_REQUEST, "The message is over 32 MiB", &arena);
+    } else if (!message) {
+        refuse_line(line, RPC_NOT_JSON, error.message, &arena);
     } else if (str_is(json_string(json_get(message, "method")), "notifications/cancelled")) {
         cancel_call(server, json_get(json_get(message, "params"), "requestId"));
     } else if (mcp_answer(message)) {
@@ -380,47 +453,60 @@ static void take_line(struct agent_server *server, struct str line) {
 }
 
 static void read_messages(struct agent_server *server) {
-    struct bytes line = {0};
-    for (int character = 0; character != EOF;) {
-        character = getchar_unlocked();
-        if (character != '\n' && character != EOF) {
-            line.failed |= line.size == MAX_MESSAGE_SIZE;
-            bytes_append_char(&line, (char)character);
-            continue;
+    struct line line = {0};
+    for (bool has_more = true; has_more;) {
+        has_more = line_read(&line, stdin);
+        if (line.text.failed || str_trim(bytes_str(&line.text)).size) {
+            take_line(server, &line);
         }
-        if (line.failed) {
-            rpc_send_error(NULL, RPC_BAD_REQUEST, "The message is over 32 MiB");
-        } else if (str_trim(bytes_str(&line)).size) {
-            take_line(server, bytes_str(&line));
-        }
-        bytes_clear(&line);
     }
-    bytes_free(&line);
+    line_free(&line);
+}
+
+static bool has_calls(const struct agent_server *server) {
+    for (size_t i = 0; i < MAX_CALLS; i++) {
+        if (server->calls[i].message) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// Waits out the grace, and fails the calls that are left. Returns false if a thread is still at work.
+static bool finish_calls(struct agent_server *server) {
+    begin_grace(server);
+    pthread_mutex_lock(&server->mutex);
+    while (has_calls(server) && clock_wait_until(&server->changed, &server->mutex, server->end_time)) {
+    }
+    for (struct tool_call *call = server->calls; call < server->calls + MAX_CALLS; call++) {
+        if (call->message && !atomic_exchange(&call->is_settled, true)) {
+            fail_call(call->message, input_ended);
+        }
+    }
+    const bool is_idle = !has_calls(server) && !server->is_loading && !(server->has_cancelled && server->session);
+    pthread_mutex_unlock(&server->mutex);
+    return is_idle;
 }
 
 enum mcp_outcome mcp_serve(const onepass_options *options) {
-    // The loader may outlive this call.
-    static struct agent_server server = {
-        .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .is_loading = true};
+    // The server's threads may outlive this call.
+    static struct agent_server server = {.mutex = PTHREAD_MUTEX_INITIALIZER, .end_time = INFINITY};
+    clock_condition_init(&server.changed);
     server.options = *options;
     server.reporter = reporter_of(options);
-    pthread_t loader;
-    if (pthread_create(&loader, NULL, load, &server) != 0) {
-        report_note(&server.reporter, "cannot start a thread");
-        return MCP_FAILED;
-    }
+    pthread_mutex_lock(&server.mutex);
+    start_loading(&server);
+    pthread_mutex_unlock(&server.mutex);
     read_messages(&server);
+    if (!finish_calls(&server)) {
+        return MCP_STILL_BUSY;
+    }
     for (size_t i = 0; i < MAX_CALLS; i++) {
         join_call(&server.calls[i]);
     }
-    pthread_mutex_lock(&server.mutex);
-    const bool is_loading = server.is_loading;
-    pthread_mutex_unlock(&server.mutex);
-    if (is_loading) {
-        pthread_detach(loader);
-        return MCP_STILL_LOADING;
+    if (server.has_loader) {
+        pthread_join(server.loader, NULL);
     }
-    pthread_join(loader, NULL);
     const enum mcp_outcome outcome = server.session ? MCP_FINISHED : MCP_FAILED;
     onepass_close(server.session);
     return outcome;

@@ -5,9 +5,9 @@
 
 enum mcp_outcome {
     MCP_FINISHED,
-    MCP_FAILED,        // the options' on_note was told why
-    MCP_STILL_LOADING, // a load cannot be stopped, so the caller must end the process
+    MCP_FAILED,     // the options' on_note was told why
+    MCP_STILL_BUSY, // a load or a forward pass cannot be stopped, so the caller must end the process
 };
 
-// Serves until standard input ends. A process may call this function once.
+// Serves until standard input ends, and at most a second longer. A process may call this function once.
 enum mcp_outcome mcp_serve(const onepass_options *options);
