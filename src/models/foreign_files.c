@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "checkpoint/names.h"
+#include "models/common/encoder.h"
 #include "models/common/files.h"
 
 #define PATTERNS(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -96,8 +97,8 @@ static enum file_kind kind_for_zero_shot(const char *name) {
 
 // A tuned model is recognised by its own files, and its authors often publish code, reports and other models beside
 // them. So only a further head or decision config at the root counts.
-static enum file_kind kind_for_tuned(const char *name, const struct family *family) {
-    if (strchr(name, '/') || str_is_among(str_of(name), family->own_files)) {
+static enum file_kind kind_for_tuned(const char *name) {
+    if (strchr(name, '/')) {
         return FILE_HARMLESS;
     }
     if (matches(name, tensor_files) && matches(name, heads)) {
@@ -145,8 +146,8 @@ bool foreign_files_check(const struct file_list *list, const struct family *fami
     for (enum file_kind kind = FILE_WEIGHTS; ok && kind < FILE_HARMLESS; kind++) {
         for (size_t i = 0; i < list->count; i++) {
             const char *name = list->names[i];
-            if ((family->is_zero_shot ? kind_for_zero_shot(name) : kind_for_tuned(name, family)) == kind &&
-                !file_list_has(&shards, name)) {
+            if ((family->is_zero_shot ? kind_for_zero_shot(name) : kind_for_tuned(name)) == kind &&
+                !file_list_has(&shards, name) && !str_is_among(str_of(name), family->own_files)) {
                 append_name(&names, &count, name, remarks[kind]);
             }
         }
@@ -202,12 +203,18 @@ void foreign_files_explain(struct error *error, const struct file_list *list, st
     const bool has_config = file_list_has(list, "config.json");
     const struct str type = has_config ? read_text(source, "config.json", "model_type", &arena) : STR("");
     const char *inner = find_file(list, PATTERNS("*/config.json"));
+    enum encoder_kind kind;
     if (file_list_has(list, ADAPTER_CONFIG)) {
         const struct str base = read_text(source, ADAPTER_CONFIG, "base_model_name_or_path", &arena);
         error_set(error, ERROR_FILE,
                   NOT_OURS "it is a bare adapter%s%.*s, of no family whose prompt onepass knows (it holds %s); to ask "
                            "it zero-shot, merge it into its base",
                   base.size ? " for " : "", STR_SHOWN(base), held);
+    } else if (encoder_kind_of(&kind, type)) {
+        error_set(error, ERROR_FILE,
+                  NOT_OURS "it is a %.*s encoder, but neither a sequence classifier nor a sentence-transformers model; "
+                           "to use it, train a model on it with labelled rows",
+                  STR_SHOWN(type));
     } else if (type.size > 0) {
         error_set(error, ERROR_FILE, NOT_OURS "config.json has the model_type \"%.*s\", an unknown architecture",
                   STR_SHOWN(type));

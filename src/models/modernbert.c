@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "models/common/encoder.h"
 #include "models/common/files.h"
 #include "models/common/softmax.h"
 #include "models/common/window.h"
@@ -98,13 +99,7 @@ static void write_option(struct prompt *prompt, const struct question *question,
     if (question->kind == QUESTION_NOUL) {
         bytes_append(&prompt->text, index == 0 ? STR("No") : STR("Yes"));
     } else if (question->kind == QUESTION_CHOICE) {
-        const size_t start = prompt->text.size;
-        bytes_append(&prompt->text, option->name);
-        for (size_t i = start; i < prompt->text.size; i++) {
-            if (prompt->text.data[i] == '_') {
-                prompt->text.data[i] = ' ';
-            }
-        }
+        encoder_add_name(prompt, option->name);
     }
     if (question->kind != QUESTION_SCORE && prompt_has_text(option->description)) {
         bytes_append_char(&prompt->text, ' ');

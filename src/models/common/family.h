@@ -137,7 +137,7 @@ struct known_model {
 struct family {
     const char *name;
     const char *description;                // of a model that has no short name
-    const char *own_files[3];               // the heads and decision configs that it reads at the root; ends with NULL
+    const char *own_files[4];               // the heads and decision configs that it reads at the root; ends with NULL
     bool is_zero_shot;                      // it prompts an untuned model, with a prompt of ours
     const struct known_model *known_models; // ends with a NULL name
     enum dialect dialect;                   // a protocol that it answers beside the standard one

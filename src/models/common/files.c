@@ -65,6 +65,14 @@ bool files_read_config(struct settings_scope *scope, struct source *source, cons
     return true;
 }
 
+bool files_read_optional_config(struct settings_scope *scope, struct source *source, const char *name,
+                                struct settings *settings) {
+    bool exists;
+    *scope = (struct settings_scope){settings, NULL, name, ""};
+    return source_has(&exists, source, name, settings->error) &&
+           (!exists || files_read_config(scope, source, name, settings));
+}
+
 static bool read_tensor(struct host_tensor wanted, const char *prefix, const struct weights *weights,
                         struct arena *arena, struct error *error) {
     const char *name = arena_printf(arena, "%s%s", prefix, wanted.name);
@@ -126,9 +134,10 @@ bool files_open_tokenizer(struct layout *layout, struct source *source, const ch
                           struct tokenizer_options options, size_t embedding_rows, struct error *error) {
     const char *path = source_file(source, name, error);
     layout->tokenizer = path ? tokenizer_open_with(path, options, error) : NULL;
-    if (!layout->tokenizer) {
-        return false;
-    }
+    return layout->tokenizer && files_check_tokenizer(layout, path, embedding_rows, error);
+}
+
+bool files_check_tokenizer(const struct layout *layout, const char *path, size_t embedding_rows, struct error *error) {
     const size_t id_limit = tokenizer_id_limit(layout->tokenizer);
     return id_limit <= embedding_rows ||
            FAIL(error, ERROR_FILE,

@@ -15,6 +15,10 @@ bool files_have_setting(bool *matches, struct source *source, const char *name, 
 bool files_read_config(struct settings_scope *scope, struct source *source, const char *name,
                        struct settings *settings);
 
+// As files_read_config, but an absent file gives a scope in which every setting has its default.
+bool files_read_optional_config(struct settings_scope *scope, struct source *source, const char *name,
+                                struct settings *settings);
+
 // A tensor that a family uses on the host.
 struct host_tensor {
     const float **values;
@@ -32,6 +36,9 @@ double files_number(const struct json *value, struct arena *arena);
 // Opens layout->tokenizer, and checks that the embedding has a row for each id.
 bool files_open_tokenizer(struct layout *layout, struct source *source, const char *name,
                           struct tokenizer_options options, size_t embedding_rows, struct error *error);
+
+// Checks that the embedding has a row for each id of layout->tokenizer, which was read from `path`.
+bool files_check_tokenizer(const struct layout *layout, const char *path, size_t embedding_rows, struct error *error);
 
 // Encodes a fixed part of the prompt, which may spell control tokens.
 bool files_encode(struct tokens *out, const struct layout *layout, const char *text, struct settings *settings);

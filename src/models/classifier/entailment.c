@@ -1,0 +1,144 @@
+// A classifier of natural language inference as a zero-shot decision model. The state is the premise, and each
+// hypothesis made of a question is one sequence. A hypothesis's support is its entailment logit less its contradiction
+// logit.
+//     noul    the instructions, and any description of either side; the logit is their mean support for "true"
+//     choice  one hypothesis for each option
+//     score   one hypothesis for each level
+#include "models/classifier/head.h"
+#include "models/common/softmax.h"
+
+enum { NOUL_FALSE, NOUL_TRUE, NOUL_QUESTION, NOUL_HYPOTHESES };
+
+static bool recognise(bool *matches, struct source *source, struct error *error) {
+    enum classifier_kind kind;
+    const bool ok = classifier_recognise(&kind, source, error);
+    *matches = kind == CLASSIFIER_ENTAILMENT;
+    return ok;
+}
+
+static bool open_model(struct layout *layout, struct origin origin, struct layout_options options,
+                       struct settings *settings) {
+    return classifier_open(layout, origin, options, CLASSIFIER_ENTAILMENT, settings);
+}
+
+static size_t hypothesis_slots(const struct question *question) {
+    return question->kind == QUESTION_NOUL ? NOUL_HYPOTHESES : question->option_count;
+}
+
+static const struct json *noul_text(const struct question *question, size_t slot) {
+    return slot == NOUL_QUESTION ? question->instructions : question->options[slot].description;
+}
+
+static bool has_hypothesis(const struct question *question, size_t slot) {
+    return question->kind != QUESTION_NOUL || prompt_has_text(noul_text(question, slot));
+}
+
+static void write_hypothesis(struct prompt *prompt, const struct question *question, size_t slot) {
+    if (question->kind == QUESTION_NOUL) {
+        prompt_add_value(prompt, noul_text(question, slot));
+        return;
+    }
+    if (prompt_has_text(question->instructions)) {
+        prompt_add_value(prompt, question->instructions);
+        bytes_append_char(&prompt->text, ' ');
+    }
+    const struct question_option *option = &question->options[slot];
+    if (question->kind == QUESTION_SCORE && prompt_has_text(option->description)) {
+        prompt_add_value(prompt, option->description);
+    } else {
+        encoder_add_option(prompt, option);
+    }
+}
+
+static bool add_question(struct segment **next, struct encoder_work *work, size_t index) {
+    const struct question *question = &work->decision->request->questions[index];
+    const struct segment *first = *next;
+    for (size_t slot = 0; slot < hypothesis_slots(question); slot++) {
+        if (!has_hypothesis(question, slot)) {
+            continue;
+        }
+        struct tokens hypothesis;
+        write_hypothesis(&work->prompt, question, slot);
+        if (!prompt_encode(&hypothesis, &work->prompt, window_counted(&work->window)) ||
+            !encoder_add_state((*next)++, work, hypothesis, index, 1)) {
+            return false;
+        }
+    }
+    if (*next == first) {
+        error_set(work->prompt.error, ERROR_INVALID, "This model needs a noul's instructions, or its criteria");
+        return question_blame(question, "instructions", work->prompt.error);
+    }
+    return true;
+}
+
+static bool prepare(struct decision *decision, const struct layout *layout, struct error *error) {
+    const struct classifier *model = layout->details;
+    const struct request *request = decision->request;
+    size_t most = 0;
+    for (size_t i = 0; i < request->question_count; i++) {
+        most += hypothesis_slots(&request->questions[i]);
+    }
+    struct segment *sequences = ARENA_NEW(decision->arena, struct segment, most);
+    if (!sequences) {
+        return FAIL_MEMORY(error);
+    }
+    struct segment *next = sequences;
+    struct encoder_work work;
+    bool ok = encoder_encode_state(&work, &model->encoder, model->window, decision, error);
+    for (size_t i = 0; ok && i < request->question_count; i++) {
+        ok = add_question(&next, &work, i);
+    }
+    bytes_free(&work.prompt.text);
+    decision->plan = (struct plan){sequences, ok ? (size_t)(next - sequences) : 0};
+    return ok;
+}
+
+static bool finish(struct decision *decision, const struct layout *layout, const float *readouts, struct error *error) {
+    const struct classifier *model = layout->details;
+    float *features = ARENA_NEW(decision->arena, float, model->encoder.width);
+    if (!features) {
+        return FAIL_MEMORY(error);
+    }
+    for (size_t i = 0; i < decision->request->question_count; i++) {
+        const struct question *question = &decision->request->questions[i];
+        const bool is_noul = question->kind == QUESTION_NOUL;
+        double *values = decision->answers.items[i].probabilities;
+        size_t count = 0;
+        for (size_t slot = 0; slot < hypothesis_slots(question); slot++) {
+            if (has_hypothesis(question, slot)) {
+                classifier_features(features, layout, readouts);
+                values[is_noul && slot == NOUL_QUESTION ? NOUL_TRUE : slot] +=
+                    classifier_logit(model, features, model->entailment) -
+                    classifier_logit(model, features, model->contradiction);
+                readouts += encoder_readouts(&model->encoder);
+                count++;
+            }
+        }
+        softmax(values, question->option_count, is_noul ? (double)count : 1);
+    }
+    return true;
+}
+
+static const struct known_model known_models[] = {
+    {
+        .name = "roberta-mnli",
+        .repository = "FacebookAI/roberta-large-mnli",
+        .revision = "2a8f12d27941090092df78e4ba6f0928eb5eac98",
+        .description = "RoBERTa-large (355M) trained on entailment, zero-shot. Good on yes/no questions",
+        .megabytes = 1426,
+        .licence = "MIT",
+    },
+    {0},
+};
+
+const struct family entailment_family = {
+    .name = "entailment",
+    .description = "A classifier of entailment, zero-shot",
+    .is_zero_shot = true,
+    .known_models = known_models,
+    .recognise = recognise,
+    .open = open_model,
+    .read_weights = classifier_read_weights,
+    .prepare = prepare,
+    .finish = finish,
+};
