@@ -40,12 +40,12 @@ typedef struct {
 typedef struct {
     size_t size;
     const char *const *models; // short names, hub ids (with an optional @revision) or folders. Default: "laya"
-    size_t model_count;        // the first is the default model
+    size_t model_count;        // the first is the default model. "NAME=MODEL" gives a model its served name
     const char *device;        // "auto" (the default), "cpu", "cuda", "cuda:1", or a list: "cuda:0,cuda:1"
     const char *precision;     // "default", "f32", "int8" or "fp8"
     const char *isa;           // "auto" (the default), or a set of kernels to force, such as "avx2"
     unsigned threads;          // for each CPU device. Default: what the affinity mask and the cgroup allow
-    unsigned max_len;          // tokens in one sequence. Default: the model's own
+    unsigned max_len;          // tokens in one sequence, up to each model's limit. Default: the model's own
     bool truncate;             // cut a state that does not fit, and say so, instead of refusing it
     double deadline_seconds;   // for each request. Default: 60
 
@@ -105,6 +105,20 @@ typedef struct {
     const char *route;
 } onepass_request;
 
+// The library owns this struct, which is valid until onepass_close. Later versions may add members at the end.
+typedef struct {
+    const char *name;
+    const char *description;
+    const char *release_date; // YYYY-MM-DD
+    const char *fingerprint;  // 64 hexadecimal digits that identify the model's weights
+
+    // 64 hexadecimal digits that identify what else sets the model's probabilities: its calibrations, its authors'
+    // decision configs, and the weights of all networks that it routes among.
+    const char *setup;
+
+    const char *revision; // the commit on the hub; NULL for a folder
+} onepass_model;
+
 // The library owns a response, which is valid until its call is released. Later versions may add members at the end.
 typedef struct {
     int status;       // the HTTP status: 200, or that of the error in `json`
@@ -124,19 +138,9 @@ typedef struct {
     double print_seconds;
 
     const char *error_type; // a static string that names the kind of error; NULL if the status is 200
+
+    const onepass_model *model_info; // describes `model`; NULL if that is
 } onepass_response;
-
-// The library owns this struct, which is valid until onepass_close. Later versions may add members at the end.
-typedef struct {
-    const char *name;
-    const char *description;
-    const char *release_date; // YYYY-MM-DD
-    const char *fingerprint;  // 64 hexadecimal digits that identify the model's weights
-
-    // 64 hexadecimal digits that identify what else sets the model's probabilities: its calibrations, its authors'
-    // decision configs, and the weights of all networks that it routes among.
-    const char *setup;
-} onepass_model;
 
 // The prefix cache, over all decoders and devices. The counts run from onepass_open or the last onepass_reset_cache.
 typedef struct {

@@ -65,6 +65,7 @@ class ModelStruct(ctypes.Structure):
         ("release_date", c_char_p),
         ("fingerprint", c_char_p),
         ("setup", c_char_p),
+        ("revision", c_char_p),
     ]
 
 

@@ -142,6 +142,8 @@ class Session:
                         name=model.name.decode(),
                         description=model.description.decode(),
                         release_date=model.release_date.decode(),
+                        revision=model.revision.decode() if model.revision else None,
+                        fingerprint=model.fingerprint.decode(),
                     )
                 )
         return models

@@ -70,3 +70,5 @@ class Model(TypedDict):
     name: str
     description: str
     release_date: str
+    revision: str | None
+    fingerprint: str

@@ -52,7 +52,7 @@ void onepass_close(onepass *session) {
 }
 
 const onepass_model *onepass_model_at(const onepass *session, size_t index) {
-    return index < session->registry.served_count ? &session->listed[index] : NULL;
+    return index < session->registry.served_count ? &session->setup->models[index] : NULL;
 }
 
 const char *onepass_fatal_error(const onepass *session) {

@@ -146,6 +146,10 @@ bool source_list_used(struct file_list *paths, const struct source *source, stru
     return ok;
 }
 
+const char *source_commit(const struct source *source) {
+    return source->hub ? hub_commit(source->hub) : NULL;
+}
+
 const char *source_folder(const struct source *source) {
     return source->hub ? hub_folder(source->hub) : source->folder;
 }

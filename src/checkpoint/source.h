@@ -40,5 +40,8 @@ const char *source_file(struct source *source, const char *name, struct error *e
 // Adds every path that source_file has returned to the list. A NULL source adds nothing.
 bool source_list_used(struct file_list *paths, const struct source *source, struct error *error);
 
+// Returns a hub source's commit, once a file has been asked for. Returns NULL for a folder.
+const char *source_commit(const struct source *source);
+
 // Returns the local folder of the files. A hub source knows it once a file has been asked for.
 const char *source_folder(const struct source *source);

@@ -422,8 +422,9 @@ static int ask(struct ask *task) {
         }
         return show_error(task, &error);
     }
-    if (!task->model && !registry_means_default_model(task->request.model)) {
-        task->model = arena_copy(&task->arena, task->request.model);
+    const struct str named = registry_without_tag(task->request.model);
+    if (!task->model && !registry_means_default_model(named)) {
+        task->model = arena_copy(&task->arena, named);
     }
     task->options.models = &task->model;
     task->options.model_count = task->model != NULL;

@@ -61,7 +61,7 @@ bool read_size(size_t *size, const char *value, size_t most);
     {"lora", "MODE", "merged (default), or unmerged: FP32 branches as in PEFT, over one shared base", take_lora, &(options).unmerged_adapters}, \
     {"isa", "NAME", "force kernels: amx, avx512, avx512bw, avx2, neon, generic; on a GPU hopper, portable", take_text, &(options).isa}, \
     ZERO_SHOT_FLAG(options), \
-    {"max-len", "N", "tokens in a row or a prompt (default: the model's own)", take_positive, &(options).max_len}, \
+    {"max-len", "N", "tokens in a row or a prompt (default: the model's own), up to each model's limit", take_positive, &(options).max_len}, \
     {"truncate", NULL, "cut a state that does not fit, and say so, instead of refusing it", take_switch, &(options).truncate}, \
     {"max-image-tokens", "N", "scale a larger image down to this (default: 4096); 0 loads no vision tower", take_image_tokens, &(options).max_image_tokens}, \
     {"prepared-images", "FOLDER", "images whose features were worked out beforehand", take_text, &(options).prepared_images}, \
@@ -92,6 +92,11 @@ extern const struct reporter record_reporter;
 
 // Prints "onepass: <message>" on standard error, with control characters escaped.
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// Hands all later messages to a thread, so that a reader who stalls holds nobody up. Returns false, and sets errno, on
+// failure. terminal_flush must then be called before the process ends.
+bool terminal_stop_waiting(void);
+void terminal_flush(void);
 
 // These functions print the error's message, and return its exit code.
 int say_error(const struct error *error);

@@ -22,6 +22,7 @@ static const struct option_spelling flag_spellings[] = {
     {"clients", "--clients"},
     {"column", "--column"},
     {"concurrency", "--concurrency"},
+    {"cors_origins", "--cors-origin"},
     {"deadline_seconds", "--deadline"},
     {"device", "--device"},
     {"encoding", "--encoding"},

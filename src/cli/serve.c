@@ -2,17 +2,16 @@
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/os.h"
 #include "cli/cli.h"
+#include "cli/loader.h"
 #include "models/catalog.h"
 #include "runtime/registry.h"
-#include "server/http/server.h"
+#include "server/http/cors.h"
 
 enum { MAX_BODY_SIZE = 1 << 30, PORT_NOT_SET = 1 << 16, HOST_SIZE = 256 };
 
@@ -36,6 +35,10 @@ static bool take_log_format(void *target, const char *value, struct error *error
         }
     }
     return FAIL(error, ERROR_USAGE, "\"%s\" is not text, json or off", value);
+}
+
+static bool take_origin(void *target, const char *value, struct error *error) {
+    return cors_add_origin(target, value, error);
 }
 
 // Takes the host and the port that no flag gave from OMNI_JEV_BIND, or else 127.0.0.1:8080. `host` is storage.
@@ -63,37 +66,13 @@ static bool default_address(struct http_options *options, char host[HOST_SIZE], 
     return true;
 }
 
-struct loader {
-    const onepass_options *options;
-    struct http_server *server;
-    onepass *session;
-    onepass_error error;
-    atomic_bool finished;
-};
-
-static void *load(void *argument) {
-    struct loader *loader = argument;
-    const double start = clock_now();
-    loader->session = onepass_open(loader->options, &loader->error);
-    loader->finished = true;
-    if (loader->session) {
-        http_server_set_session(loader->server, loader->session);
-        say("ready after %.1f s; the default model is %s", clock_now() - start,
-            onepass_model_at(loader->session, 0)->name);
-    } else {
-        http_server_stop(loader->server);
-    }
-    return NULL;
-}
-
-// Returns a descriptor that SIGTERM and SIGINT make readable. Threads that start later inherit the mask.
-static int catch_stop_signals(void) {
+// Returns a descriptor that either signal makes readable. Threads that start later inherit the mask.
+static int catch_signals(int first, int second) {
     sigset_t signals;
     sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, first);
+    sigaddset(&signals, second);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    signal(SIGPIPE, SIG_IGN); // a closed log must not end the server
     return os_event_open_for_signals(&signals);
 }
 
@@ -106,52 +85,59 @@ static void heed_next_interrupt(int signals) {
     pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
 }
 
-static int serve(struct http_server *server, const onepass_options *options, int signals) {
-    struct loader loader = {.options = options, .server = server};
-    pthread_t thread;
-    const int failure = signals < 0 ? errno : pthread_create(&thread, NULL, load, &loader);
-    if (signals < 0 || failure) {
-        say("cannot start the server: %s", strerror(failure));
-        return EXIT_FAILED;
+// Ends the process without freeing anything.
+static _Noreturn void leave(int exit_code) {
+    terminal_flush();
+    _exit(exit_code);
+}
+
+static int say_start_error(void) {
+    say("cannot start the server: %s", strerror(errno));
+    return EXIT_FAILED;
+}
+
+static int serve(struct loader *loader, int stop_signals) {
+    if (!loader_start(loader)) {
+        return say_start_error();
     }
-    http_server_run(server, signals);
-    heed_next_interrupt(signals);
-    if (!loader.finished) {
-        // No work was accepted, and a load cannot be interrupted. A download resumes on the next start.
-        http_server_drain(server);
-        pthread_detach(thread);
-        say("stopped while loading");
-        _exit(EXIT_OK);
-    }
-    pthread_join(thread, NULL);
-    if (loader.session) {
+    if (http_server_run(loader->server, stop_signals)) {
         say("stopping once the accepted requests are answered");
     }
-    http_server_drain(server);
-    if (!loader.session) {
-        return say_open_error(&loader.error);
-    }
-    const char *fatal_error = onepass_fatal_error(loader.session);
-    if (fatal_error) {
-        // Freeing what a lost device holds may never return.
+    heed_next_interrupt(stop_signals);
+    http_server_drain(loader->server);
+    const bool is_loading = !loader_stop(loader);
+    const char *fatal_error = http_server_fatal_error(loader->server);
+    if (fatal_error) { // freeing what a lost device holds may never return
         say("%s", fatal_error);
-        _exit(EXIT_FAILED);
+        leave(EXIT_FAILED);
     }
-    onepass_close(loader.session);
+    if (is_loading) { // a download resumes on the next start
+        say("stopped while loading");
+        leave(EXIT_OK);
+    }
+    if (!loader->session) {
+        return say_open_error(&loader->error);
+    }
+    onepass_close(loader->session);
     return EXIT_OK;
 }
 
 static int open_and_serve(const struct http_options *http, const onepass_options *options) {
     os_return_large_blocks();
+    signal(SIGPIPE, SIG_IGN); // a closed log must not end the server
+    const int stop_signals = catch_signals(SIGTERM, SIGINT);
+    struct loader loader = {.options = *options, .hangups = catch_signals(SIGHUP, SIGHUP)};
+    if (stop_signals < 0 || loader.hangups < 0 || !terminal_stop_waiting()) {
+        return say_start_error();
+    }
     struct error error;
-    const int signals = catch_stop_signals();
-    struct http_server *server = http_server_open(http, &error);
-    if (!server) {
+    loader.server = http_server_open(http, &error);
+    if (!loader.server) {
         return say_error(&error);
     }
-    say("listening on %s (%s)", http_server_url(server), http->api_key ? "with an API key" : "no API key");
-    const int exit_code = serve(server, options, signals);
-    http_server_close(server);
+    say("listening on %s (%s)", http_server_url(loader.server), http->api_key ? "with an API key" : "no API key");
+    const int exit_code = serve(&loader, stop_signals);
+    http_server_close(loader.server);
     return exit_code;
 }
 
@@ -166,6 +152,7 @@ static int run(struct arguments arguments) {
         {"port", "N", "(default: 8080); 0 picks a free one", take_port, &http.port},
         {"api-key", "KEY", "require this bearer token (default: $ONEPASS_API_KEY)", take_api_key, &http.api_key},
         {"allow-no-key", NULL, "listen beyond loopback without a key", take_switch, &http.allow_no_key},
+        {"cors-origin", "ORIGIN", "let web pages from here call the server; may be repeated", take_origin, &http},
         MODEL_FLAGS(options),
         CALIBRATION_FLAG(options),
         EXTRAS_FLAG(options),
@@ -193,15 +180,19 @@ static int run(struct arguments arguments) {
     if (!default_address(&http, host, &error) || !default_api_key(&http.api_key, "ONEPASS_API_KEY", &error)) {
         return say_error(&error);
     }
-    return open_and_serve(&http, &options);
+    const int exit_code = open_and_serve(&http, &options);
+    terminal_flush();
+    return exit_code;
 }
 
 const struct command serve_command = {
     .name = "serve",
-    .operands = "[MODEL...]",
+    .operands = "[[NAME=]MODEL...]",
     .summary = "Answer POST /v1/systemone over HTTP",
-    .details = "MODEL is a short name, a hub id with an optional @revision, or a folder. The first is the default\n"
-               "model; with none it is " DEFAULT_MODEL ". OMNI_JEV_BIND (HOST:PORT) stands in for --host and --port.\n"
-               "SIGTERM or Ctrl-C stops the server once the accepted requests are answered.",
+    .details =
+        "MODEL is a short name, a hub id with an optional @revision, or a folder. The first is the default\n"
+        "model; with none it is " DEFAULT_MODEL ". OMNI_JEV_BIND (HOST:PORT) stands in for --host and --port.\n"
+        "NAME is the name that requests use. SIGHUP loads the models and calibrations again, and loses no request.\n"
+        "SIGTERM or Ctrl-C stops the server once the accepted requests are answered.",
     .run = run,
 };

@@ -9,6 +9,7 @@
 #include "base/numbers.h"
 #include "cli/cli.h"
 #include "runtime/options.h"
+#include "server/http/log_writer.h"
 
 enum { BAR_CELLS = 20 };
 static const double quiet_seconds = 0.3; // quicker tasks show nothing
@@ -24,6 +25,27 @@ static struct {
     uint64_t start_count;
 } bar;
 
+static struct log_writer *writer; // NULL while messages are written directly
+
+bool terminal_stop_waiting(void) {
+    writer = log_writer_open(STDERR_FILENO);
+    return writer != NULL;
+}
+
+void terminal_flush(void) {
+    if (writer) {
+        log_writer_flush(writer);
+    }
+}
+
+static void emit(struct str text) {
+    if (writer) {
+        log_writer_put(writer, text);
+    } else {
+        fwrite(text.data, 1, text.size, stderr);
+    }
+}
+
 struct short_text size_text(uint64_t size) {
     double bytes = (double)size;
     static const char *const units[] = {"B", "kB", "MB", "GB", "TB"};
@@ -36,7 +58,7 @@ struct short_text size_text(uint64_t size) {
 
 static void erase_bar(void) {
     if (bar.drawn) {
-        fputs("\r\033[K", stderr);
+        emit(STR("\r\033[K"));
         bar.drawn = false;
     }
 }
@@ -49,10 +71,12 @@ void say(const char *format, ...) {
     va_end(arguments);
 
     struct bytes line = {0};
+    bytes_append(&line, STR("onepass: "));
     append_printable(&line, str_of(message));
+    bytes_append_char(&line, '\n');
     flockfile(stderr);
     erase_bar();
-    fprintf(stderr, "onepass: %s\n", bytes_str(&line).data);
+    emit(bytes_str(&line));
     funlockfile(stderr);
     bytes_free(&line);
 }
@@ -81,15 +105,17 @@ static void describe_progress(struct bytes *line, uint64_t done, uint64_t total,
 
 static void draw_bar(const char *task, const struct bytes *figures, double share) {
     struct bytes line = {0};
-    bytes_append_char(&line, '[');
+    bytes_append(&line, STR("\r["));
     for (size_t cell = 0; cell < BAR_CELLS; cell++) {
         bytes_append_char(&line, (double)cell < share * BAR_CELLS ? '#' : ' ');
     }
     bytes_printf(&line, "] %s  ", bytes_str(figures).data);
     append_printable(&line, str_of(task));
     struct winsize window = {0};
-    const int columns = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
-    fprintf(stderr, "\r%.*s\033[K", columns - 1, bytes_str(&line).data); // a line that wraps cannot be redrawn
+    const size_t columns = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
+    line.size = min_size(line.size, columns); // a line that wraps cannot be redrawn
+    bytes_append(&line, STR("\033[K"));
+    emit(bytes_str(&line));
     bar.drawn = true;
     bytes_free(&line);
 }

@@ -259,8 +259,8 @@ static bool assign_file(struct calibrations *calibrations, size_t index, const s
         const struct str name = str_of(registry->served[served].name);
         has_namesake |= str_equal(name, fitted_name);
         for (size_t variant = 0; variant < registry->served[served].variants.count; variant++) {
-            const struct model_identity model = {name,
-                                                 .fingerprint = str_of(calibrations->fingerprints[served][variant])};
+            const char *fingerprint = registry_network(registry, served, variant)->fingerprint;
+            const struct model_identity model = {name, .fingerprint = str_of(fingerprint)};
             const struct network_fits *fits = fits_for(file, model, variant);
             if (fits && !assign_fits(calibrations->fits[served][variant], calibrations, index, fits, error)) {
                 return false;
@@ -287,13 +287,6 @@ static bool has_any_fit(const struct calibrations *calibrations, const struct ne
 bool calibrations_assign(struct calibrations *calibrations, const struct registry *registry, struct reporter reporter,
                          struct error *error) {
     bool ok = true;
-    for (size_t i = 0; ok && i < registry->served_count; i++) {
-        const struct served_model *served = &registry->served[i];
-        for (size_t variant = 0; ok && variant < served->variants.count; variant++) {
-            ok = model_fingerprint(calibrations->fingerprints[i][variant],
-                                   registry->networks[served->networks[variant]], error);
-        }
-    }
     for (size_t i = 0; ok && i < calibrations->count; i++) {
         ok = assign_file(calibrations, i, registry, error);
     }

@@ -54,14 +54,13 @@ struct calibrations {
     struct calibration files[MAX_CALIBRATIONS];
     size_t count;
     // The arrays are indexed by served model, then by variant, then by file.
-    char fingerprints[MAX_MODELS][MAX_VARIANTS][SHA256_TEXT_SIZE];
     const struct network_fits *fits[MAX_MODELS][MAX_VARIANTS][MAX_CALIBRATIONS]; // NULL where the file has none
     bool has_file[MAX_MODELS];
 };
 
 bool calibrations_read(struct calibrations *calibrations, const onepass_options *options, struct error *error);
 
-// Matches the files to the networks, whose weights must be open. Refuses a file that matches no network, and two fits
+// Matches the files to the networks, which must be identified. Refuses a file that matches no network, and two fits
 // of one question. Reports each variant that its model's files have no fit for.
 bool calibrations_assign(struct calibrations *calibrations, const struct registry *registry, struct reporter reporter,
                          struct error *error);

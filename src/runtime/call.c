@@ -25,6 +25,7 @@ struct part {
 
 struct onepass_call {
     onepass *session;
+    const struct setup *setup;
     const struct served_model *served;
     struct arena arena;
     struct envelope envelope;
@@ -192,6 +193,7 @@ onepass_call *call_submit(onepass *session, const onepass_request *request, cons
         return NULL;
     }
     call->session = session;
+    call->setup = session->setup;
     call->start_time = clock_now();
     call->envelope.requests = &call->envelope.first;
 
@@ -272,8 +274,8 @@ static bool complete_answers(struct part *part) {
         return false;
     }
     const size_t served = (size_t)(call->served - session->registry.served);
-    calibrations_apply(&decision->answers, &session->calibrations, served, part->route.variant, decision->request);
-    if (!add_network(part, session->calibrations.fingerprints[served][part->route.variant])) {
+    calibrations_apply(&decision->answers, &call->setup->calibrations, served, part->route.variant, decision->request);
+    if (!add_network(part, part->model->fingerprint)) {
         return FAIL_MEMORY(&part->job.error);
     }
     return protocol_check_finite(decision->request, &decision->answers, &part->job.error) &&
@@ -318,6 +320,7 @@ static void print_response(onepass_call *call) {
     response->json = json.data;
     response->json_size = json.size;
     response->model = outcomes->model;
+    response->model_info = call->served ? &call->setup->models[call->served - call->session->registry.served] : NULL;
     for (size_t i = 0; response->status == 200 && i < call->part_count; i++) {
         response->question_count += outcomes[i].request->question_count;
         response->input_tokens += outcomes[i].answers->input_tokens;

@@ -271,18 +271,19 @@ static void add_tensors(struct sha256 *hash, const struct net_spec *spec, const 
     }
 }
 
-bool model_fingerprint(char text[SHA256_TEXT_SIZE], const struct model *model, struct error *error) {
+static bool hash_weights(struct model *model, struct error *error) {
     struct sha256 hash = {0};
     add_tensors(&hash, &model->layout.net, model->weights);
     add_tensors(&hash, &model->layout.net, model->adapter ? adapter_weights(model->adapter) : NULL);
-    const bool ok = sha256_peek(text, &hash, error);
+    const bool ok = sha256_peek(model->fingerprint, &hash, error);
     sha256_free(&hash);
     return ok;
 }
 
 enum { MAX_CONFIG_SIZE = 64 << 20 };
 
-bool model_hash_configs(struct sha256 *hash, const struct model *model, struct error *error) {
+static bool hash_configs(struct model *model, struct error *error) {
+    struct sha256 hash = {0};
     struct arena arena = {0};
     bool ok = true;
     for (const char *const *name = model->family->own_files; ok && *name; name++) {
@@ -290,9 +291,15 @@ bool model_hash_configs(struct sha256 *hash, const struct model *model, struct e
             const char *path = source_file(model->source, *name, error);
             struct str text;
             ok = path && file_read(&text, path, MAX_CONFIG_SIZE, &arena, error);
-            sha256_add(hash, ok ? text : STR(""));
+            sha256_add(&hash, ok ? text : STR(""));
         }
     }
+    ok = ok && sha256_peek(model->config_hash, &hash, error);
+    sha256_free(&hash);
     arena_free(&arena);
     return ok;
+}
+
+bool model_identify(struct model *model, struct error *error) {
+    return hash_weights(model, error) && hash_configs(model, error);
 }

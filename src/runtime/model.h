@@ -9,7 +9,7 @@
 
 struct model {
     struct arena arena;
-    const char *name;  // as served: the short name, the hub id without its revision, or the folder's last part
+    const char *name;  // the short name, the hub id without its revision, or the folder's last part
     const char *label; // for messages: the name, and the variant's where there are several
     const char *description;
     const char *release_date;
@@ -22,6 +22,11 @@ struct model {
     struct weights *weights; // NULL until model_open_weights
     struct adapter *adapter; // NULL if the layout names none
     struct file_list paths;  // of the files that were read, from model_open_weights on
+
+    // model_identify sets these two hashes. Calibration files and resume records depend on them, so they must stay the
+    // same for the same files in every release.
+    char fingerprint[SHA256_TEXT_SIZE]; // of the weights, whatever their name and place
+    char config_hash[SHA256_TEXT_SIZE]; // of the family's decision configs, which hold its temperatures
 };
 
 // Opens a model's first variant, except for the weights. `argument` is a short name, a hub id with an optional
@@ -49,12 +54,8 @@ void model_close_files(struct model *model);
 
 void model_close(struct model *model);
 
-// Hashes the open weights, whatever their name and place. Calibration files and resume records store the result, so it
-// must stay the same for the same files in every release.
-bool model_fingerprint(char text[SHA256_TEXT_SIZE], const struct model *model, struct error *error);
-
-// Adds the family's decision configs, which hold its temperatures, to a hash. The model's files must still be open.
-bool model_hash_configs(struct sha256 *hash, const struct model *model, struct error *error);
+// Hashes the weights and the configs, which must be open.
+bool model_identify(struct model *model, struct error *error);
 
 // How a stored file identifies a model.
 struct model_identity {

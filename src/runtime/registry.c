@@ -3,9 +3,12 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/printable.h"
 #include "models/catalog.h"
 #include "protocol/keys.h"
 #include "protocol/protocol.h"
+
+enum { MAX_NAME_SIZE = 255 };
 
 static struct model *add_network(struct registry *registry, struct error *error) {
     struct model *model = calloc(1, sizeof *model);
@@ -58,20 +61,48 @@ static bool check_name_is_free(const struct registry *registry, const char *name
     for (size_t i = 0; i < registry->served_count; i++) {
         if (strcmp(registry->served[i].name, name) == 0) {
             return FAIL(error, ERROR_USAGE,
-                        "two models would be served as \"%s\"; a folder is served under its last name, so rename it or "
-                        "link to it",
-                        name);
+                        "two models would be served as \"%s\"; give one of them another name, as in NAME=MODEL", name);
         }
     }
     return true;
+}
+
+// Splits "NAME=MODEL". `name` stays NULL for any other argument, and for a folder whose own path holds an equals sign.
+static bool split_argument(const char **name, const char **argument, struct arena *arena, struct error *error) {
+    const char *equals = strchr(*argument, '=');
+    if (!equals || file_is_folder(*argument)) {
+        return true;
+    }
+    const struct str given = {*argument, (size_t)(equals - *argument)};
+    struct bytes printable = {0};
+    append_printable(&printable, given);
+    const bool is_text = printable.size == given.size;
+    bytes_free(&printable);
+    if (given.size == 0 || given.size > MAX_NAME_SIZE || !is_text || !equals[1]) {
+        return FAIL(error, ERROR_USAGE,
+                    "\"%s\" is neither a folder nor NAME=MODEL, where NAME is 1 to %d bytes of printable text",
+                    *argument, MAX_NAME_SIZE);
+    }
+    *name = arena_copy(arena, given);
+    *argument = equals + 1;
+    return *name || FAIL_MEMORY(error);
 }
 
 bool registry_add(struct registry *registry, const char *argument, struct layout_options options,
                   struct reporter reporter, struct error *error) {
     const size_t first = registry->network_count;
     struct model *model = add_network(registry, error);
-    if (!model || !model_open(model, argument, options, reporter, error) ||
-        !check_name_is_free(registry, model->name, error)) {
+    const char *name = NULL;
+    if (!model || !split_argument(&name, &argument, &registry->arena, error)) {
+        return false;
+    }
+    if (!model_open(model, argument, options, reporter, error)) {
+        if (name) { // shows how a mistyped folder with an equals sign was read
+            error_prefix(error, "%s=%s", name, argument);
+        }
+        return false;
+    }
+    if (!check_name_is_free(registry, name ? name : model->name, error)) {
         return false;
     }
     for (size_t i = 1; i < model->variants.count; i++) {
@@ -80,15 +111,17 @@ bool registry_add(struct registry *registry, const char *argument, struct layout
             return false;
         }
     }
+    const char *commit = source_commit(model->source);
     struct served_model *served = &registry->served[registry->served_count++];
-    *served = (struct served_model){.name = arena_copy(&registry->arena, str_of(model->name)),
+    *served = (struct served_model){.name = name ? name : arena_copy(&registry->arena, str_of(model->name)),
                                     .description = model->description,
                                     .release_date = arena_copy(&registry->arena, str_of(model->release_date)),
+                                    .revision = commit ? arena_copy(&registry->arena, str_of(commit)) : NULL,
                                     .family = model->family,
                                     .known = catalog_find(model->name),
                                     .variants = model->variants};
     share_networks(registry, served, first);
-    return (served->name && served->release_date) || FAIL_MEMORY(error);
+    return (served->name && served->release_date && (served->revision || !commit)) || FAIL_MEMORY(error);
 }
 
 bool registry_open_weights(struct registry *registry, struct error *error) {
@@ -110,6 +143,11 @@ static bool is_published_as(const struct served_model *served, struct str name) 
 
 static bool answers_dialect(const struct served_model *served, const struct request *request) {
     return request->dialect == DIALECT_STANDARD || request->dialect == served->family->dialect;
+}
+
+struct str registry_without_tag(struct str model) {
+    model.size -= str_ends_with(model, ":latest") ? strlen(":latest") : 0;
+    return model;
 }
 
 bool registry_means_default_model(struct str model) {
@@ -135,7 +173,7 @@ static bool wants_default_model(const struct request *request, const struct fami
 }
 
 // A served name wins over a published name.
-const struct served_model *registry_find(const struct registry *registry, const struct request *request) {
+static const struct served_model *find_served(const struct registry *registry, const struct request *request) {
     const struct served_model *first = NULL;
     const struct served_model *published = NULL;
     for (size_t i = 0; i < registry->served_count; i++) {
@@ -150,6 +188,14 @@ const struct served_model *registry_find(const struct registry *registry, const 
         published = !published && request->model.data && is_published_as(served, request->model) ? served : published;
     }
     return published ? published : first && wants_default_model(request, first->family) ? first : NULL;
+}
+
+const struct served_model *registry_find(const struct registry *registry, const struct request *request) {
+    const struct served_model *exact = find_served(registry, request);
+    struct request untagged = *request;
+    untagged.model = registry_without_tag(request->model);
+    const bool is_whole_name = exact && str_is(request->model, exact->name);
+    return is_whole_name || untagged.model.size == request->model.size ? exact : find_served(registry, &untagged);
 }
 
 bool registry_refuse_model(const struct registry *registry, const struct request *request, struct error *error) {
@@ -178,7 +224,9 @@ bool registry_route(struct route *route, const struct served_model *served, cons
     if (!keys_check_for_model(request, served->name, served->family->own_keys, error)) {
         return false;
     }
-    const bool ok = !served->family->route || served->family->route(route, &served->variants, request, error);
+    struct request untagged = *request;
+    untagged.model = registry_without_tag(request->model);
+    const bool ok = !served->family->route || served->family->route(route, &served->variants, &untagged, error);
     route->name = served->variants.items[route->variant].name;
     return ok;
 }

@@ -10,8 +10,9 @@ struct served_model {
     const char *name;
     const char *description;
     const char *release_date;
+    const char *revision; // the commit on the hub; NULL for a folder
     const struct family *family;
-    const struct known_model *known; // NULL unless `name` is a short name
+    const struct known_model *known; // NULL unless the model was named by its short name
     struct variants variants;
     size_t networks[MAX_VARIANTS]; // each variant's index in registry.networks
 };
@@ -25,12 +26,16 @@ struct registry {
     size_t network_count;
 };
 
-// Opens every variant of the model that `argument` names, as model_open does. Call this at most MAX_MODELS times. After
-// a failure, the last network holds what was found so far, and the registry can only be closed.
+// Opens every variant of the model that `argument` names, as model_open does. "NAME=" may come first, and gives the
+// served name. Call this at most MAX_MODELS times. After a failure, the last network holds what was
+// found so far, and the registry can only be closed.
 bool registry_add(struct registry *registry, const char *argument, struct layout_options options,
                   struct reporter reporter, struct error *error);
 
 bool registry_open_weights(struct registry *registry, struct error *error);
+
+// Removes the ":latest" that Ollama's clients add to a model's name.
+struct str registry_without_tag(struct str model);
 
 // Returns whether a request's `model` is absent or a name of the hosted API. Both mean the default model.
 bool registry_means_default_model(struct str model);
@@ -44,5 +49,9 @@ bool registry_refuse_model(const struct registry *registry, const struct request
 // Picks the variant for a valid request. Refuses a kind of question or a key that the model does not read.
 bool registry_route(struct route *route, const struct served_model *served, const struct request *request,
                     struct error *error);
+
+static inline const struct model *registry_network(const struct registry *registry, size_t served, size_t variant) {
+    return registry->networks[registry->served[served].networks[variant]];
+}
 
 void registry_close(struct registry *registry);

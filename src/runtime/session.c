@@ -19,28 +19,70 @@ static bool open_models(onepass *session, const onepass_options *options, struct
         if (!registry_add(&session->registry, argument, layout_options_of(options), reporter_of(options), error)) {
             return false;
         }
-        const struct served_model *served = &session->registry.served[i];
-        session->listed[i] = (onepass_model){served->name, served->description, served->release_date,
-                                             session->calibrations.fingerprints[i][0], session->setups[i]};
     }
-    return registry_open_weights(&session->registry, error);
+    bool ok = registry_open_weights(&session->registry, error);
+    for (size_t i = 0; ok && i < session->registry.network_count; i++) {
+        ok = model_identify(session->registry.networks[i], error);
+    }
+    return ok;
 }
 
 // Resume files store the result, so it must stay the same for the same files in every release.
-static bool hash_setup(onepass *session, size_t index, struct error *error) {
-    const struct served_model *served = &session->registry.served[index];
-    const struct calibrations *calibrations = &session->calibrations;
+static bool hash_setup(struct setup *setup, const struct registry *registry, size_t served, struct error *error) {
+    const struct calibrations *calibrations = &setup->calibrations;
     struct sha256 hash = {0};
-    bool ok = true;
-    for (size_t variant = 0; ok && variant < served->variants.count; variant++) {
-        sha256_add(&hash, str_of(calibrations->fingerprints[index][variant]));
-        ok = model_hash_configs(&hash, session->registry.networks[served->networks[variant]], error);
+    for (size_t variant = 0; variant < registry->served[served].variants.count; variant++) {
+        const struct model *network = registry_network(registry, served, variant);
+        sha256_add(&hash, str_of(network->fingerprint));
+        sha256_add(&hash, str_of(network->config_hash));
         for (size_t i = 0; i < calibrations->count; i++) {
-            sha256_add(&hash, calibrations->fits[index][variant][i] ? calibrations->files[i].text : STR(""));
+            sha256_add(&hash, calibrations->fits[served][variant][i] ? calibrations->files[i].text : STR(""));
         }
     }
-    ok = ok && sha256_peek(session->setups[index], &hash, error);
+    const bool ok = sha256_peek(setup->hashes[served], &hash, error);
     sha256_free(&hash);
+    return ok;
+}
+
+// Completes a setup whose calibration files have been read.
+static bool assign_setup(struct setup *setup, const struct registry *registry, struct reporter reporter,
+                         struct error *error) {
+    bool ok = calibrations_assign(&setup->calibrations, registry, reporter, error);
+    for (size_t i = 0; ok && i < registry->served_count; i++) {
+        const struct served_model *served = &registry->served[i];
+        setup->models[i] = (onepass_model){.name = served->name,
+                                           .description = served->description,
+                                           .release_date = served->release_date,
+                                           .fingerprint = registry_network(registry, i, 0)->fingerprint,
+                                           .setup = setup->hashes[i],
+                                           .revision = served->revision};
+        ok = hash_setup(setup, registry, i, error);
+    }
+    return ok;
+}
+
+// Also frees the setups that this one replaced.
+static void free_setup(struct setup *setup) {
+    while (setup) {
+        struct setup *previous = setup->previous;
+        calibrations_free(&setup->calibrations);
+        free(setup);
+        setup = previous;
+    }
+}
+
+bool session_recalibrate(onepass *session, bool *has_changed, const onepass_options *options, struct error *error) {
+    struct setup *old = session->setup;
+    struct setup *setup = calloc(1, sizeof *setup);
+    const bool ok = (setup || FAIL_MEMORY(error)) && calibrations_read(&setup->calibrations, options, error) &&
+                    assign_setup(setup, &session->registry, reporter_of(options), error);
+    *has_changed = ok && memcmp(setup->hashes, old->hashes, sizeof old->hashes) != 0;
+    if (*has_changed) {
+        setup->previous = old;
+        session->setup = setup;
+    } else {
+        free_setup(setup);
+    }
     return ok;
 }
 
@@ -119,17 +161,15 @@ static bool start(onepass *session, const onepass_options *options, struct error
     session->max_questions = options->max_questions ? options->max_questions : REQUEST_MAX_QUESTIONS;
     image_store_init(&session->images, IMAGES_BUSY_BYTES,
                      options->cache_bytes == ONEPASS_CACHE_OFF ? 0 : IMAGES_IDLE_BYTES);
+    struct setup *setup = calloc(1, sizeof *setup);
+    session->setup = setup;
     // Devices come first, so that a mistyped option does not wait behind a download.
-    if (!options_check(options, error) || !calibrations_read(&session->calibrations, options, error) ||
+    if (!(setup || FAIL_MEMORY(error)) || !options_check(options, error) ||
+        !calibrations_read(&setup->calibrations, options, error) ||
         !devices_open(&session->devices, options, reporter_of(options), error) ||
         !open_models(session, options, error) ||
-        !calibrations_assign(&session->calibrations, &session->registry, reporter_of(options), error)) {
+        !assign_setup(setup, &session->registry, reporter_of(options), error)) {
         return false;
-    }
-    for (size_t i = 0; i < session->registry.served_count; i++) {
-        if (!hash_setup(session, i, error)) {
-            return false;
-        }
     }
     struct engine_device devices[MAX_DEVICES];
     for (size_t device = 0; device < session->devices.count; device++) {
@@ -169,7 +209,7 @@ void session_close(onepass *session) {
             net_free(session->nets[device][i]);
         }
     }
-    calibrations_free(&session->calibrations);
+    free_setup(session->setup);
     registry_close(&session->registry);
     devices_close(&session->devices);
     free(session);

@@ -1,6 +1,7 @@
 // A session is the public header's `onepass`: the loaded models, their devices, and the engine that runs them. Opening
 // one checks every model's files and plans a device's memory before any weight is loaded, so that faults show early.
-// Only runtime/ and api/ read the struct. After session_open, only the engine and the image store change.
+// Only runtime/ and api/ read the struct. After session_open, only the engine, the image store and
+// the setup change.
 #pragma once
 
 #include "engine/engine.h"
@@ -9,11 +10,18 @@
 #include "runtime/memory.h"
 #include "runtime/registry.h"
 
+// The calibrations, and the models' descriptions, which depend on them. A call keeps the setup that it started with. A
+// setup that has been replaced stays until the session closes, since the public header promises that of its models.
+struct setup {
+    struct calibrations calibrations;
+    onepass_model models[MAX_MODELS];
+    char hashes[MAX_MODELS][SHA256_TEXT_SIZE];
+    struct setup *previous;
+};
+
 struct onepass {
     struct registry registry;
-    onepass_model listed[MAX_MODELS];
-    char setups[MAX_MODELS][SHA256_TEXT_SIZE];
-    struct calibrations calibrations;
+    _Atomic(struct setup *) setup;
     struct devices devices;
     struct memory_plan plans[MAX_DEVICES][MAX_NETWORKS];
     struct net *nets[MAX_DEVICES][MAX_NETWORKS];
@@ -26,6 +34,10 @@ struct onepass {
 
 onepass *session_open(const onepass_options *options, struct error *error);
 void session_close(onepass *session);
+
+// Reads the options' calibration files again, for the weights that are loaded, and sets `has_changed` if they differ
+// from those in use. Calls may run meanwhile. A failure changes nothing.
+bool session_recalibrate(onepass *session, bool *has_changed, const onepass_options *options, struct error *error);
 
 // Sums the prefix caches' figures over all models and devices.
 onepass_cache_stats session_cache_stats(const onepass *session);

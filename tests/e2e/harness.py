@@ -6,6 +6,7 @@ import json
 import os
 import pty
 import re
+import resource
 import signal
 import subprocess
 import tempfile
@@ -50,6 +51,12 @@ def talk_mcp(*arguments, input, replies, env=None):
 
 def resident_bytes(process):
     return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) << 10
+
+
+def limit_memory(process, more):
+    """Lets a running process allocate this many bytes beyond what it has."""
+    cap = (int(re.search(r"VmData:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) << 10) + more
+    resource.prlimit(process.pid, resource.RLIMIT_DATA, (cap, cap))
 
 
 def read_terminal(screen):
@@ -116,6 +123,15 @@ class Server:
         """The value of one line of /metrics, or 0."""
         lines = self.send("GET", "/metrics", headers=headers)[2].decode().splitlines()
         return next((float(line.rpartition(" ")[2]) for line in lines if line.startswith(series + " ")), 0)
+
+    def reload(self):
+        """Sends SIGHUP, waits for the reload's end, and returns whether the models were replaced."""
+        freed, failures = self.log().count("are freed"), self.metric("onepass_failed_reloads_total")
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_until(
+            lambda: self.log().count("are freed") > freed or self.metric("onepass_failed_reloads_total") > failures
+        )
+        return self.metric("onepass_failed_reloads_total") == failures
 
     def wait_until(self, condition, seconds=300):
         deadline = time.monotonic() + seconds

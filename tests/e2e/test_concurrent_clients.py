@@ -45,7 +45,9 @@ def test_every_response_is_right_or_a_529_until_the_server_has_stopped(checkpoin
                     assert server.send(*draw.choice(reports))[0] == 200
 
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(use, range(8)))
+            uses = pool.map(use, range(8))
+            assert server.reload()
+            list(uses)
         with Client(server.port) as last:
             assert last.exchange(requests[-1]).status == 200
             last.send(requests[5])

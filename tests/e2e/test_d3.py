@@ -70,7 +70,7 @@ def test_settings_and_limits(checkpoint, tmp_path):
     for index, (change, message) in enumerate(refused):
         assert message in run("inspect", edited(checkpoint("d3"), tmp_path / str(index), {CONFIG: change})).stderr
     assert "max_len is 8192" in too_long(checkpoint("d3"), one_question(text(8192), "noul"))
-    assert "at most 8192 tokens" in run("inspect", checkpoint("d3"), "--max-len", 8193).stderr
+    assert "max_len is 8192" in too_long(checkpoint("d3"), one_question(text(8192), "noul"), "--max-len", 9000)
     short = edited(checkpoint("d3"), tmp_path / "short", {CONFIG: {"max_length": 300}})
     assert len(first_plan(short, one_question(text(400), "noul"), "--truncate")[0]["ids"]) == 300
 

@@ -147,8 +147,7 @@ def test_max_len_is_held_to_the_model_s_positions(checkpoint, tmp_path):
     folder = edited(checkpoint("modernbert-base"), tmp_path / "short", changes)
     assert "max_len is 256" in too_long(folder, one_question(text(300), "noul"))
     assert "1 to 256" in first_plan(folder, one_question("a", "noul", {"max_len": 257}))["detail"][0]["msg"]
-    result = run("inspect", folder, "--max-len", 257)
-    assert result.returncode != 0 and "at most 256" in result.stdout + result.stderr
+    assert re.search(r"max_len +256 .*the model's limit", run("inspect", folder, "--max-len", 257).stdout)
 
 
 @pytest.mark.parametrize(

@@ -86,11 +86,11 @@ def test_a_slow_upload_gets_408_and_an_idle_connection_does_not(checkpoint):
         b"\x16\x03\x01\x02\x00\x01",
         b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
         b"GET /health\r\n\r\n",
-        b"GET /health HTTP/1.1\r\nno colon\r\n\r\n",
-        b"GET /health HTTP/1.1\r\nX: \x00\r\n\r\n",
-        b"POST /v1/systemone HTTP/1.1\r\nContent-Length : 2\r\n\r\n{}",
-        b"POST /v1/systemone HTTP/1.1\r\nContent-Length: 2\r\nContent-Length: 3\r\n\r\n{} ",
-        b"POST /v1/systemone HTTP/1.1\r\nContent-Encoding: gzip\r\ncontent-encoding: zstd\r\n\r\n",
+        head("GET", "/health").replace(b"Host:", b"no colon\r\nHost:"),
+        head("GET", "/health", X="\x00"),
+        post(b"{}").replace(b"Length:", b"Length :"),
+        post(b"{} ", content_length=2),
+        head(Content_Encoding="gzip", content_encoding="zstd"),
         head(Content_Length=-1),
         head(Content_Length="9" * 30),
         head(Content_Length=5, Transfer_Encoding="chunked") + b"0\r\n\r\n",
@@ -103,6 +103,65 @@ def test_a_slow_upload_gets_408_and_an_idle_connection_does_not(checkpoint):
 def test_bad_framing_gets_400_and_ends_the_connection(client, sent):
     assert_error(client.exchange(sent), 400, "api_usage_error")
     assert client.is_closed()
+
+
+SOUND = head(Transfer_Encoding="chunked", X="y") + b"%x;a=b\r\n%s\r\n0\r\nTrailer: t\r\n\r\n" % (len(BODY), BODY)
+LINE_ENDS = [at for at in range(len(SOUND)) if SOUND.startswith(b"\r\n", at)]
+
+
+@pytest.mark.parametrize("bare", [b"\n", b"\r", b"\r\r\n", b"\rx"])
+def test_every_line_must_end_in_crlf(server, client, expected, bare):
+    assert client.exchange(SOUND).body == expected and len(LINE_ENDS) == 10
+    for at in LINE_ENDS:
+        with Client(server.port) as sender:
+            response = sender.exchange(SOUND[:at] + bare + SOUND[at + 2 :] + head("GET", "/health"))
+            assert_error(response, 400, "api_usage_error")
+            assert b"Malformed HTTP" in response.body and sender.is_closed()
+
+
+@pytest.mark.parametrize(
+    ("after_size", "is_sound"),
+    [(text, True) for text in (b";a", b" \t; a = b;c", b';a="x;\\"y";b=""')]
+    + [
+        (text, False) for text in (b" junk", b" 0", b" ", b"x", b";", b";a=", b";a=b c", b';a="x', b';a="x\\', b";a\nb")
+    ],
+)
+def test_only_extensions_may_follow_a_chunks_size(client, after_size, is_sound):
+    assert client.exchange(SOUND.replace(b";a=b", after_size)).status == (200 if is_sound else 400)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        b"",
+        b"Host: localhost\r\nHost: localhost\r\n",
+        b"Host: a b\r\n",
+        b"Host: a@localhost\r\n",
+        b" Host: localhost\r\n",
+    ]
+    + [b"Host: localhost\r\nX: folded\r\n over\r\n", b"Host: localhost\r\n: nameless\r\n"],
+)
+def test_http_1_1_needs_one_host_and_whole_header_lines(client, headers):
+    assert_error(client.exchange(b"GET /health HTTP/1.1\r\n" + headers + b"\r\n"), 400, "api_usage_error")
+    assert client.is_closed()
+
+
+def test_chunked_http_1_0_ends_the_connection(client, expected):
+    sent = chunked(BODY, Connection="keep-alive").replace(b"HTTP/1.1", b"HTTP/1.0")
+    response = client.exchange(sent + head("GET", "/health"))
+    assert (response.body, response.headers["connection"]) == (expected, "close") and client.is_closed()
+
+
+def test_tabs_around_a_headers_value_are_passed_over(client, expected):
+    assert client.exchange(head(Content_Length=f"\t{len(BODY)}\t") + BODY).body == expected
+    assert client.exchange(chunked(BODY).replace(b"chunked", b"chunked \t")).body == expected
+    assert client.exchange(post(BODY, Connection="close\t").replace(b".1\r\nCo", b".1\t\r\nCo")).body == expected
+    assert client.is_closed()
+
+
+@pytest.mark.parametrize("endless", [b"1;a=" + b"b" * 90000, b"0\r\n" + b"X: y\r\n" * 15000], ids=["size", "trailers"])
+def test_a_chunks_line_and_the_trailers_have_a_limit(client, endless):
+    assert_error(client.exchange(head(Transfer_Encoding="chunked") + endless), 431, "request_too_large")
 
 
 def test_a_chunks_end_is_checked_across_reads(client):
@@ -225,10 +284,8 @@ def test_large_bodies_share_a_limit(server, expected):
 
 def test_connections_beyond_the_limit_get_529_but_health_checks_pass(checkpoint):
     with serve(checkpoint("laya"), "--max-connections", 2) as server, contextlib.ExitStack() as stack:
-        held = []
-        while len(held) < 2:  # the harness's own connections may not have been counted out yet
-            client = stack.enter_context(Client(server.port))
-            held += [client] if client.exchange(post(BODY)).status == 200 else []
+        held = [stack.enter_context(Client(server.port)) for _ in range(2)]
+        assert [client.exchange(post(BODY)).status for client in held] == [200, 200]
         with Client(server.port) as surplus:
             response = surplus.exchange(post(BODY))
             assert_error(response, 529, "overloaded")

@@ -225,3 +225,20 @@ def test_the_report(page, server, tmp_path):
     assert dots.count() == sum(bin["rows"] > 0 for bin in fitted["reliability"])
     assert page.get_by_role("img", name="Coverage plot").locator("polyline").count() == 2
     assert_reads_well(page, ".note")
+
+
+def test_a_page_from_a_named_origin_can_call_a_server_and_another_cannot(browser, server, checkpoint):
+    """The pages are another server's /health, under two names."""
+    script = """async url => {
+        const headers = {"Authorization": "Bearer key", "Content-Type": "application/json", "X-Request-Id": "1"};
+        const body = JSON.stringify({state: "a", questions: {q: {type: "noul", instructions: "Wet?"}}});
+        const response = await fetch(url, {method: "POST", headers, body}).catch(() => null);
+        return response && [(await response.json()).model, response.headers.get("x-onepass-fingerprint").length];
+    }"""
+    with (
+        serve(checkpoint("laya"), "--api-key", "key", "--cors-origin", server.url) as called,
+        browser.new_page() as page,
+    ):
+        for origin, expected in [(server.url, ["laya", 64]), (f"http://localhost:{server.port}", None)]:
+            page.goto(f"{origin}/health")
+            assert page.evaluate(script, f"{called.url}/v1/systemone") == expected

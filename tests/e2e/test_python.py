@@ -114,7 +114,7 @@ def test_errors(session, tmp_path):
 @pytest.mark.parametrize(
     ("options", "state", "keyword", "field"),
     [
-        ({"max_len": 30_000}, "a", "max_len", None),
+        ({"max_len": 300_000}, "a", "max_len", None),
         ({"max_len": 64}, LONG, "truncate", None),
         ({"deadline": 1e-6}, LONG, "deadline", "deadline_seconds"),
     ],

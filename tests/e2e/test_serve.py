@@ -61,6 +61,65 @@ def test_models_and_probes(server):
         assert server.ask({**REQUEST, "model": asked})["model"] == answering
 
 
+def test_served_names_and_ollamas_tag(checkpoint, tmp_path):
+    (tmp_path / "lr=0.1").symlink_to(checkpoint("laya"))
+    laya, bert = checkpoint("laya"), checkpoint("modernbert-base")
+    names = ["triage", "jev-mine", "team/a b:latest", "lr=0.1"]
+    with serve(
+        f"triage={laya}", f"jev-mine={bert}", f"team/a b:latest={tmp_path}/lr=0.1", tmp_path / "lr=0.1"
+    ) as server:
+        models = server.get("/v1/models")["models"]
+        assert [model["name"] for model in models] == [*names, "jev-latest"]
+        assert [model["fingerprint"] == models[0]["fingerprint"] for model in models] == [True, False, True, True, True]
+        for name, model in zip(names, models, strict=False):
+            for asked in {name, name.removesuffix(":latest") + ":latest"}:
+                _, headers, body = server.send("POST", "/v1/systemone", json.dumps({**REQUEST, "model": asked}))
+                assert (json.loads(body)["model"], headers["x-onepass-fingerprint"]) == (name, model["fingerprint"])
+                assert model["revision"] is None and "x-onepass-revision" not in headers
+        assert server.ask({**REQUEST, "model": "jev-latest:latest"})["model"] == "triage"
+        for unknown in ("modernbert-base", "triage:v2", "triage:latest:latest", ":latest", "jev-27b-vl:latest"):
+            assert server.post({**REQUEST, "model": unknown})[0] == 400
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"), [(["a", "a"], "NAME=MODEL"), ([""], "NAME is"), (["a\nb"], "NAME is"), (["n" * 256], "NAME is")]
+)
+def test_bad_served_names(checkpoint, names, cause):
+    result = run("serve", *(f"{name}={checkpoint('laya')}" for name in names), "--port", 0)
+    assert result.returncode == 2 and cause in result.stderr
+
+
+def test_max_len_applies_to_each_model_up_to_its_own_limit(checkpoint):
+    with serve(checkpoint("laya"), checkpoint("decider-2b"), "--max-len", 10000) as server:
+        for model, max_len in [("laya", 8192), ("decider-2b", 10000)]:
+            status, body = server.post({**REQUEST, "model": model, "state": "a " * 11000})
+            assert status == 400 and f"max_len is {max_len}" in body.decode()
+
+
+@pytest.mark.parametrize("key", [[], ["--api-key", KEY]])
+def test_only_named_origins_get_cors_headers(checkpoint, server, key):
+    named = ["--cors-origin", "HTTPS://App.Example:443/", "--cors-origin", "http://localhost:3000"]
+    asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization,x-a"}
+    authorized = {"Authorization": f"Bearer {KEY}", "Sec-Fetch-Site": "cross-site"}
+    with serve(checkpoint("laya"), *named, *key) as opened:
+        for origin in ("https://app.example", "http://localhost:3000"):
+            status, headers, _ = opened.send("OPTIONS", "/v1/systemone", headers={"Origin": origin, **asking})
+            assert (status, headers["access-control-allow-headers"]) == (200, "authorization,x-a")
+            for body, sent, expected in [
+                (BODY, authorized, 200),
+                (b"{", authorized, 422),
+                (BODY, {}, 401 if key else 200),
+            ]:
+                status, headers, _ = opened.send("POST", "/v1/systemone", body, {"Origin": origin, **sent})
+                assert (status, headers["access-control-allow-origin"], headers["vary"]) == (expected, origin, "Origin")
+        others = ["http://app.example", "https://app.example.other.example", "http://localhost:30000", "null"]
+        for asked, origin in [(server, "https://app.example"), *((opened, origin) for origin in others)]:
+            for method, sent in [("OPTIONS", asking), ("POST", authorized)]:
+                status, headers, _ = asked.send(method, "/v1/systemone", BODY, {"Origin": origin, **sent})
+                assert status == (200 if key and asked is opened and method == "POST" else 403)
+                assert not [name for name in headers if name.lower().startswith("access-control")]
+
+
 @pytest.mark.parametrize(
     ("sent", "status", "error_type", "allow"),
     [
@@ -175,6 +234,7 @@ def test_the_flag_wins_over_the_variable(checkpoint):
         ([], {"ONEPASS_API_KEY": "two words"}, "ONEPASS_API_KEY"),
         (["--api-key", ""], {}, "--api-key"),
         (["--port", 65536], {}, "not a port"),
+        *((["--cors-origin", text], {}, "not an origin") for text in ("*", "null", "a.example", "https://a.example/b")),
         (["--max-body", "2G"], {}, "not a size"),
         (["--max-connections", 2**31 - 1], {}, "ulimit"),
     ],

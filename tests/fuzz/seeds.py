@@ -22,6 +22,13 @@ def json_seeds():
     yield b'{"a": NaN, "a": -Infinity, ' + b", ".join(b'"k%d": %d' % (i, i) for i in range(40)) + b"}"
 
 
+def http_seeds():
+    head = b"POST /v1/systemone?a=1 HTTP/1.1\r\nHost: [::1]:80\r\nX-Request-Id: a\r\nX-Request-Id:\r\n"
+    yield head + b"Content-Length: 2\t\r\nConnection: Upgrade, close\r\nUpgrade: h2c\r\n\r\n{}GET"
+    yield head + b'Transfer-Encoding: chunked\r\n\r\n1 ;a=b;c = "d\\""\r\n{\r\n0a\r\n0123456789\r\n0\r\nX: y\r\n\r\n'
+    yield b"GET http://localhost/health HTTP/1.0\r\nConnection: keep-alive\r\n\r\n"
+
+
 def safetensors_seeds():
     tensors = {"a": np.ones((2, 3), np.float32), "b.c": np.ones(2, np.float16), "n": np.ones((), np.int64)}
     yield safetensors.numpy.save(tensors, {"format": "pt"})

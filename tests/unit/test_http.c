@@ -34,7 +34,8 @@ struct onepass_call {
 };
 
 static void end_call(onepass_call *call, int status) {
-    call->response = (onepass_response){.status = status, .json = "{}", .json_size = 2, .inference_seconds = 0.0125};
+    call->response = (onepass_response){
+        .status = status, .json = "{}", .json_size = 2, .inference_seconds = 0.0125, .model = "stand-in"};
     call->request.on_done(call->request.context);
 }
 
@@ -65,7 +66,7 @@ void onepass_release(onepass_call *call) {
 
 const onepass_model *onepass_model_at(const onepass *session, size_t index) {
     (void)session;
-    static const onepass_model model = {"stand-in", "", "2026-01-01", "", ""};
+    static const onepass_model model = {"stand-in", "", "2026-01-01", "", "", NULL};
     return index == 0 ? &model : NULL;
 }
 
@@ -141,7 +142,7 @@ static int connect_and_send(const onepass *session, const char *text) {
     return client;
 }
 
-#define REQUEST "POST /v1/systemone HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}"
+#define REQUEST "POST /v1/systemone HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{}"
 
 static onepass_call *await_call(onepass *session) {
     await(&session->submitted);
@@ -194,8 +195,8 @@ static void stopping_finishes_accepted_work_and_refuses_the_rest(void **state) {
     onepass *session = *state;
     const int accepted = connect_and_send(session, REQUEST);
     onepass_call *call = await_call(session);
-    const int uploading =
-        connect_and_send(session, "POST /v1/systemone HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n");
+    const int uploading = connect_and_send(
+        session, "POST /v1/systemone HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n");
     await_input(uploading);
     http_server_stop(session->server);
     assert_received(uploading, "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 503 ", "shutting down");
@@ -221,7 +222,7 @@ static void a_lost_device_stops_the_server_after_its_last_503(void **state) {
 static void a_health_check_also_finds_a_lost_device(void **state) {
     onepass *session = *state;
     session->fatal_error = "the device is lost";
-    assert_received(connect_and_send(session, "GET /health HTTP/1.1\r\n\r\n"), "HTTP/1.1 503 ", "the device is lost");
+    assert_received(connect_and_send(session, "GET /health HTTP/1.0\r\n\r\n"), "HTTP/1.1 503 ", "the device is lost");
 }
 
 int main(void) {

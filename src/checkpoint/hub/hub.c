@@ -355,6 +355,10 @@ bool hub_fetch(struct hub *hub, const char *name, struct error *error) {
     return true;
 }
 
+const char *hub_commit(const struct hub *hub) {
+    return *hub->commit ? hub->commit : NULL;
+}
+
 const char *hub_folder(const struct hub *hub) {
     return *hub->commit ? hub->folder.text : hub->title;
 }

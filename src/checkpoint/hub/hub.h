@@ -21,5 +21,8 @@ bool hub_list(struct file_list *list, struct hub *hub, struct error *error);
 // Makes sure that the file is in hub_folder().
 bool hub_fetch(struct hub *hub, const char *name, struct error *error);
 
+// Returns NULL until the commit is known.
+const char *hub_commit(const struct hub *hub);
+
 // Returns the model's folder in the cache, or its name on the hub until the commit is known.
 const char *hub_folder(const struct hub *hub);

@@ -9,17 +9,14 @@ static bool open_up_to(struct window *window, struct layout_options options, siz
                        const char *key, size_t fallback) {
     struct settings *settings = config.settings;
     *window = (struct window){
-        .max_len = options.max_len,
+        .max_len = min_size(options.max_len, limit),
         .limit = limit,
         .truncate = options.truncate,
     };
-    if (options.max_len > window->limit) {
-        return FAIL(settings->error, ERROR_USAGE, "%s is %zu, but this model takes at most %zu tokens in a row",
-                    option_name("max_len"), options.max_len, window->limit);
-    }
     fallback = min_size(fallback, window->limit);
     if (options.max_len > 0) {
-        settings_record(settings, "max_len", option_name("max_len"), "%zu", options.max_len);
+        const char *origin = options.max_len > limit ? "the model's limit" : option_name("max_len");
+        settings_record(settings, "max_len", origin, "%zu", window->max_len);
     } else if (key) {
         window->max_len = settings_size(config, key, (int64_t)fallback, 1, window->limit);
     } else {

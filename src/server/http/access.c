@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "base/option_names.h"
+#include "server/http/cors.h"
 
 // Compares in a time that depends only on the guess's length, and not on the key.
 static bool is_key(struct str guess, struct str key) {
@@ -67,6 +68,8 @@ bool access_check(const struct http_options *options, const struct http_request 
                             "with a key or with %s",
                             STR_SHOWN(host), option_name("allow_no_key"));
     }
-    return is_own_origin(request) ||
-           reply_refuse(reply, 403, "This server has no API key, so it refuses web pages from other origins");
+    return is_own_origin(request) || cors_allows(options, request) ||
+           reply_refuse(reply, 403,
+                        "This server has no API key, so it refuses web pages from origins that %s does not name",
+                        option_name("cors_origins"));
 }

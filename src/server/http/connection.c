@@ -20,14 +20,13 @@ static const double LINGER_SECONDS = 1;
 struct connection {
     struct exchange exchange;
     struct request_id id;
-    char client[64];
     struct str unread; // within `input`
     char input[];      // READ_SIZE bytes
 };
 
 enum arrival { ARRIVED, PEER_CLOSED, TIMED_OUT, SERVER_STOPPING };
 
-struct connection *connection_open(struct service *service, int socket, uint64_t number, bool over_limit) {
+struct connection *connection_open(struct service *service, int socket, uint64_t number) {
     const int done_event = os_event_open();
     struct connection *connection = done_event < 0 ? NULL : malloc(sizeof *connection + READ_SIZE);
     if (!connection) {
@@ -39,14 +38,10 @@ struct connection *connection_open(struct service *service, int socket, uint64_t
     }
     socket_send_at_once(socket);
     *connection = (struct connection){
-        .exchange = {.service = service,
-                     .over_limit = over_limit,
-                     .budget = {.service = service},
-                     .socket = socket,
-                     .done_event = done_event},
+        .exchange = {.service = service, .budget = {.service = service}, .socket = socket, .done_event = done_event},
         .id = {.run = service->run_id, .connection = number},
     };
-    socket_describe_peer(connection->client, sizeof connection->client, socket);
+    socket_describe_peer(connection->exchange.client, sizeof connection->exchange.client, socket);
     service->connection_count++;
     http_request_reset(&connection->exchange.request);
     return connection;
@@ -76,7 +71,7 @@ static enum arrival receive(struct connection *connection, double time, bool hee
 // Waits for a request's first byte, skipping blank lines. Returns false if none comes.
 static bool await_request(struct connection *connection) {
     struct str *unread = &connection->unread;
-    const double time = clock_now() + (connection->exchange.over_limit ? LINGER_SECONDS : IDLE_SECONDS);
+    const double time = clock_now() + IDLE_SECONDS;
     do {
         for (; unread->size; unread->data++, unread->size--) {
             if (*unread->data != '\r' && *unread->data != '\n') {
@@ -122,7 +117,8 @@ static bool send_continue(struct exchange *exchange, double time) {
 }
 
 // Reads and admits a request, or sets the reply and returns false. A refusal before the body's end costs the
-// connection, so a small body is read before the request is admitted.
+// connection, so a small body is read in any case. A large one takes from the shared budget, so only a decision that
+// has been admitted reads it.
 static bool read_request(struct connection *connection) {
     struct exchange *exchange = &connection->exchange;
     const struct http_request *request = &exchange->request;
@@ -132,13 +128,16 @@ static bool read_request(struct connection *connection) {
     if (!has_head) {
         return false;
     }
+    const bool is_admitted = routes_admit(exchange);
     const bool expects_continue =
         request->parser.http_minor > 0 && str_is_any_case(http_request_header(request, HEADER_EXPECT), "100-continue");
     if (!expects_continue && !(request->parser.flags & F_CHUNKED) && request->announced_size <= READ_SIZE) {
-        return read_until(connection, PARSE_DONE, time) && routes_admit(exchange);
+        return read_until(connection, PARSE_DONE, time) && is_admitted;
     }
-    return routes_admit(exchange) && (!expects_continue || send_continue(exchange, time)) &&
-           read_until(connection, PARSE_DONE, time);
+    if (!is_admitted || exchange->route->kind != ROUTE_DECISION) {
+        return is_admitted;
+    }
+    return (!expects_continue || send_continue(exchange, time)) && read_until(connection, PARSE_DONE, time);
 }
 
 static bool send_reply(struct connection *connection, bool keep_alive) {
@@ -167,7 +166,9 @@ static void record_request(const struct connection *connection, bool was_sent, s
     const double now = clock_now();
     const struct record record = {
         .id = connection->id,
-        .client = connection->client,
+        .callers_id = http_request_header(&exchange->request, HEADER_REQUEST_ID),
+        .traceparent = http_request_header(&exchange->request, HEADER_TRACEPARENT),
+        .client = exchange->client,
         .method = exchange->request.target.size ? http_method_str(exchange->request.parser.method) : NULL,
         .route = exchange->route ? exchange->route->path : "other",
         .status = was_sent ? reply->status : STATUS_CLIENT_LEFT,
@@ -182,11 +183,13 @@ static void record_request(const struct connection *connection, bool was_sent, s
         .seconds = now - moments.start,
     };
     metrics_count(&exchange->service->metrics, &record);
-    request_log_write(&exchange->service->log, &record);
+    request_log_write(exchange->service->log, exchange->service->options.log, &record);
 }
 
 static void reset_exchange(struct exchange *exchange) {
     reply_reset(&exchange->reply);
+    current_session_return(&exchange->service->current, exchange->session);
+    exchange->session = NULL;
     http_request_reset(&exchange->request);
     decompressor_reset(&exchange->decompressor);
     body_release(&exchange->budget);
@@ -207,7 +210,7 @@ static void linger(struct connection *connection) {
     }
 }
 
-void connection_serve(struct connection *connection) {
+static void serve_requests(struct connection *connection) {
     struct exchange *exchange = &connection->exchange;
     for (; await_request(connection); connection->id.request++) {
         struct moments moments = {.start = clock_now()};
@@ -230,6 +233,13 @@ void connection_serve(struct connection *connection) {
             return;
         }
     }
+}
+
+void connection_serve(struct connection *connection) {
+    struct exchange *exchange = &connection->exchange;
+    connection_limit_enter(&exchange->service->limit, &exchange->place, exchange->socket);
+    serve_requests(connection);
+    connection_limit_leave(&exchange->service->limit, &exchange->place);
 }
 
 void connection_close(struct connection *connection) {

@@ -3,8 +3,8 @@
 
 #include "server/http/service.h"
 
-// Takes ownership of the socket, even on failure. A connection over the server's limit gets one response.
-struct connection *connection_open(struct service *service, int socket, uint64_t number, bool over_limit);
+// Takes ownership of the socket, even on failure.
+struct connection *connection_open(struct service *service, int socket, uint64_t number);
 
 // Returns when either side ends the connection.
 void connection_serve(struct connection *connection);

@@ -1,5 +1,7 @@
 #include "server/http/metrics.h"
 
+#include <stdlib.h>
+
 #include "base/os.h"
 #include "json/print.h"
 
@@ -39,6 +41,18 @@ static void observe(struct time_histogram *histograms, size_t count, const char 
     }
 }
 
+// Returns NULL when out of memory.
+static struct model_metrics *find_model(struct metrics *metrics, const char *name) {
+    struct model_metrics **link = &metrics->models;
+    while (*link && strcmp((*link)->name, name) != 0) {
+        link = &(*link)->next;
+    }
+    if (!*link && (*link = calloc(1, sizeof **link + strlen(name) + 1))) {
+        memcpy((*link)->name, name, strlen(name) + 1);
+    }
+    return *link;
+}
+
 // Only answers are timed: a flood of quick refusals would hide how slow they have become.
 void metrics_count(struct metrics *metrics, const struct record *record) {
     const onepass_response *response = record->response;
@@ -47,19 +61,35 @@ void metrics_count(struct metrics *metrics, const struct record *record) {
     if (record->error_type) {
         add(&metrics->errors, record->error_type, 0, 1);
     }
-    if (response && record->status == 200) {
-        add(&metrics->answers, response->model, 0, 1);
-        add(&metrics->questions, response->model, 0, response->question_count);
-        add(&metrics->input_tokens, response->model, 0, response->input_tokens);
-        observe(metrics->routes, MAX_TIMED_ROUTES, record->route, record->seconds);
+    struct model_metrics *model = response && record->status == 200 ? find_model(metrics, response->model) : NULL;
+    if (model) {
+        add(&metrics->answers, model->name, 0, 1);
+        add(&metrics->questions, model->name, 0, response->question_count);
+        add(&metrics->input_tokens, model->name, 0, response->input_tokens);
+        observe(model->routes, MAX_TIMED_ROUTES, record->route, record->seconds);
         const struct stages stages = stages_of(response);
-        observe(metrics->stages, TIMED_STAGES, "read", record->read_seconds);
+        observe(model->stages, TIMED_STAGES, "read", record->read_seconds);
         for (size_t i = 0; i < STAGE_COUNT; i++) {
-            observe(metrics->stages, TIMED_STAGES, stage_names[i], stages.seconds[i]);
+            observe(model->stages, TIMED_STAGES, stage_names[i], stages.seconds[i]);
         }
-        observe(metrics->stages, TIMED_STAGES, "write", record->write_seconds);
+        observe(model->stages, TIMED_STAGES, "write", record->write_seconds);
     }
     pthread_mutex_unlock(&metrics->lock);
+}
+
+void metrics_count_reload(struct metrics *metrics, bool has_succeeded) {
+    pthread_mutex_lock(&metrics->lock);
+    ++*(has_succeeded ? &metrics->reloads : &metrics->failed_reloads);
+    pthread_mutex_unlock(&metrics->lock);
+}
+
+void metrics_destroy(struct metrics *metrics) {
+    while (metrics->models) {
+        struct model_metrics *model = metrics->models;
+        metrics->models = model->next;
+        free(model);
+    }
+    pthread_mutex_destroy(&metrics->lock);
 }
 
 static void print_heading(struct bytes *out, const char *name, const char *type, const char *help) {
@@ -72,7 +102,7 @@ static void print_sample(struct bytes *out, double value) {
     bytes_append_char(out, '\n');
 }
 
-// A model's name is its folder's, which may hold anything.
+// A model's name may be its folder's, which can hold anything.
 static void print_label_value(struct bytes *out, const char *value) {
     for (; *value; value++) {
         if (*value == '"' || *value == '\\' || *value == '\n') {
@@ -95,36 +125,33 @@ static void print_counter(struct bytes *out, const char *name, const char *label
     }
 }
 
-static void print_times(struct bytes *out, const char *name, const char *label, const char *help,
+// Prints a series up to its second label, and leaves the braces open.
+static void open_series(struct bytes *out, const char *name, const char *suffix, const char *label, const char *value,
+                        const char *model) {
+    bytes_printf(out, "onepass_%s%s{%s=\"%s\",model=\"", name, suffix, label, value);
+    print_label_value(out, model);
+    bytes_append_char(out, '"');
+}
+
+static void print_times(struct bytes *out, const char *name, const char *label, const char *model,
                         const struct time_histogram *histograms, size_t count) {
-    print_heading(out, name, "histogram", help);
     for (const struct time_histogram *each = histograms; each < histograms + count && each->label; each++) {
         uint64_t total = 0;
         for (size_t bucket = 0; bucket <= TIME_BUCKETS; bucket++) {
             total += each->buckets[bucket];
-            bytes_printf(out, "onepass_%s_bucket{%s=\"%s\",le=\"", name, label, each->label);
+            open_series(out, name, "_bucket", label, each->label, model);
+            bytes_append(out, STR(",le=\""));
             if (bucket < TIME_BUCKETS) {
                 json_print_number(out, time_bounds[bucket], 6);
             }
             bytes_printf(out, "%s\"} %" PRIu64 "\n", bucket < TIME_BUCKETS ? "" : "+Inf", total);
         }
-        bytes_printf(out, "onepass_%s_sum{%s=\"%s\"}", name, label, each->label);
+        open_series(out, name, "_sum", label, each->label, model);
+        bytes_append_char(out, '}');
         print_sample(out, each->sum);
-        bytes_printf(out, "onepass_%s_count{%s=\"%s\"} %" PRIu64 "\n", name, label, each->label, total);
+        open_series(out, name, "_count", label, each->label, model);
+        bytes_printf(out, "} %" PRIu64 "\n", total);
     }
-}
-
-static void print_requests(struct bytes *out, struct metrics *metrics) {
-    pthread_mutex_lock(&metrics->lock);
-    print_counter(out, "requests_total", "route", "Requests. 499 is a client that left.", &metrics->requests);
-    print_counter(out, "errors_total", "type", "Requests that got no answer.", &metrics->errors);
-    print_counter(out, "answers_total", "model", "Requests that a model answered.", &metrics->answers);
-    print_counter(out, "questions_total", "model", "Questions answered.", &metrics->questions);
-    print_counter(out, "input_tokens_total", "model", "Tokens, as responses count them.", &metrics->input_tokens);
-    print_times(out, "request_duration_seconds", "route",
-                "From an answered request's first byte to its response's last.", metrics->routes, MAX_TIMED_ROUTES);
-    print_times(out, "stage_duration_seconds", "stage", "The same, by stage.", metrics->stages, TIMED_STAGES);
-    pthread_mutex_unlock(&metrics->lock);
 }
 
 // `name` lacks "onepass_". A name that ends in "_total" is a counter, and any other a gauge.
@@ -133,6 +160,36 @@ static void print_value(struct bytes *out, const char *name, const char *help, d
     print_heading(out, name, last_word && strcmp(last_word, "_total") == 0 ? "counter" : "gauge", help);
     bytes_printf(out, "onepass_%s", name);
     print_sample(out, value);
+}
+
+static void print_counted(struct bytes *out, struct metrics *metrics) {
+    pthread_mutex_lock(&metrics->lock);
+    print_value(out, "reloads_total", "Reloads that replaced the models.", (double)metrics->reloads);
+    print_value(out, "failed_reloads_total", "Reloads that kept the old models.", (double)metrics->failed_reloads);
+    print_counter(out, "requests_total", "route", "Requests. 499 is a client that left.", &metrics->requests);
+    print_counter(out, "errors_total", "type", "Requests that got no answer.", &metrics->errors);
+    print_counter(out, "answers_total", "model", "Requests that a model answered.", &metrics->answers);
+    print_counter(out, "questions_total", "model", "Questions answered.", &metrics->questions);
+    print_counter(out, "input_tokens_total", "model", "Tokens, as responses count them.", &metrics->input_tokens);
+    print_heading(out, "request_duration_seconds", "histogram",
+                  "From an answered request's first byte to its response's last.");
+    for (const struct model_metrics *model = metrics->models; model; model = model->next) {
+        print_times(out, "request_duration_seconds", "route", model->name, model->routes, MAX_TIMED_ROUTES);
+    }
+    print_heading(out, "stage_duration_seconds", "histogram", "The same, by stage.");
+    for (const struct model_metrics *model = metrics->models; model; model = model->next) {
+        print_times(out, "stage_duration_seconds", "stage", model->name, model->stages, TIMED_STAGES);
+    }
+    pthread_mutex_unlock(&metrics->lock);
+}
+
+static void print_models(struct bytes *out, const onepass *session) {
+    print_heading(out, "model_info", "gauge", "The weights behind each served name.");
+    const onepass_model *model;
+    for (size_t i = 0; (model = onepass_model_at(session, i)); i++) {
+        open_series(out, "model_info", "", "fingerprint", model->fingerprint, model->name);
+        bytes_printf(out, ",revision=\"%s\"} 1\n", model->revision ? model->revision : "");
+    }
 }
 
 static void print_sizes(struct bytes *out, const char *name, const char *help, const onepass_sizes *sizes) {
@@ -193,8 +250,9 @@ void metrics_print(struct bytes *out, struct metrics *metrics, struct server_gau
     print_value(out, "log_dropped_lines_total", "Lines that the log's reader had no room for.",
                 (double)server.dropped_log_lines);
     print_memory(out);
-    print_requests(out, metrics);
+    print_counted(out, metrics);
     if (session) {
+        print_models(out, session);
         print_load(out, session);
         print_cache(out, session);
     }

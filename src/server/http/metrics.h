@@ -23,6 +23,14 @@ struct counter {
     size_t count;
 };
 
+// A model's figures outlast a reload, so they own its name.
+struct model_metrics {
+    struct model_metrics *next;
+    struct time_histogram routes[MAX_TIMED_ROUTES];
+    struct time_histogram stages[TIMED_STAGES];
+    char name[];
+};
+
 struct metrics {
     pthread_mutex_t lock;
     struct counter requests; // by route and status
@@ -30,11 +38,14 @@ struct metrics {
     struct counter answers;  // these three by model
     struct counter questions;
     struct counter input_tokens;
-    struct time_histogram routes[MAX_TIMED_ROUTES];
-    struct time_histogram stages[TIMED_STAGES];
+    struct model_metrics *models;
+    uint64_t reloads;
+    uint64_t failed_reloads;
 };
 
 void metrics_count(struct metrics *metrics, const struct record *record);
+void metrics_count_reload(struct metrics *metrics, bool has_succeeded);
+void metrics_destroy(struct metrics *metrics);
 
 // What the metrics page says of the server itself.
 struct server_gauges {

@@ -6,6 +6,8 @@
 
 enum log_format { LOG_OFF, LOG_TEXT, LOG_JSON };
 
+enum { MAX_CORS_ORIGINS = 64, ORIGIN_SIZE = 320 };
+
 struct http_options {
     const char *host;       // a name, or an IPv4 or IPv6 address
     unsigned port;          // 0 picks a free one
@@ -15,4 +17,6 @@ struct http_options {
     size_t max_connections; // 0: 1,024, or as many as the limit on open files allows
     double upload_seconds;  // for a request to arrive, from its first byte; and for a response to leave
     enum log_format log;
+    char cors_origins[MAX_CORS_ORIGINS][ORIGIN_SIZE]; // cors_add_origin fills these in
+    size_t cors_origin_count;
 };

@@ -96,6 +96,13 @@ static void print_timing(struct bytes *head, const onepass_response *response) {
     bytes_append(head, STR("\r\n"));
 }
 
+static void print_model(struct bytes *head, const onepass_model *model) {
+    bytes_printf(head, FINGERPRINT_HEADER ": %s\r\n" SETUP_HEADER ": %s\r\n", model->fingerprint, model->setup);
+    if (model->revision) {
+        bytes_printf(head, "x-onepass-revision: %s\r\n", model->revision);
+    }
+}
+
 bool reply_print_head(struct reply *reply, struct request_id id, const char *connection) {
     const struct status *status = status_of(reply->status);
     struct bytes *head = &reply->head;
@@ -105,15 +112,15 @@ bool reply_print_head(struct reply *reply, struct request_id id, const char *con
                  reply->status, status->reason, current_date(reply),
                  reply->content_type ? reply->content_type : "application/json", reply_body(reply).size,
                  REQUEST_ID_PARTS(id), status->headers, reply->headers ? reply->headers : "");
+    bytes_append(head, bytes_str(&reply->cors_headers));
     if (reply->style == REPLY_OPENAI) {
         bytes_printf(head, "x-request-id: " REQUEST_ID_FORMAT "\r\n", REQUEST_ID_PARTS(id));
     }
     if (reply->response && reply->status == 200) {
         print_timing(head, reply->response);
     }
-    if (reply->model) {
-        bytes_printf(head, FINGERPRINT_HEADER ": %s\r\n" SETUP_HEADER ": %s\r\n", reply->model->fingerprint,
-                     reply->model->setup);
+    if (reply->response && reply->response->model_info) {
+        print_model(head, reply->response->model_info);
     }
     if (reply->allow) {
         bytes_printf(head, "Allow: %s\r\n", reply->allow);
@@ -122,7 +129,7 @@ bool reply_print_head(struct reply *reply, struct request_id id, const char *con
         bytes_printf(head, "Connection: %s\r\n", connection);
     }
     bytes_append(head, STR("\r\n"));
-    return !head->failed && !reply->body.failed;
+    return !head->failed && !reply->body.failed && !reply->cors_headers.failed;
 }
 
 void buffer_recycle(struct bytes *buffer) {
@@ -137,6 +144,7 @@ void reply_reset(struct reply *reply) {
     onepass_release(reply->call);
     buffer_recycle(&reply->body);
     buffer_recycle(&reply->head);
+    bytes_free(&reply->cors_headers);
     *reply = (struct reply){.body = reply->body, .head = reply->head, .date = reply->date};
 }
 

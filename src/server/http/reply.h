@@ -19,11 +19,11 @@ struct reply {
     int status;
     enum reply_style style;
     struct bytes body;
-    const char *content_type;         // NULL for JSON
-    const char *headers;              // extra headers, each with its CRLF; or NULL
-    const char *error_type;           // of a refusal
-    const char *allow;                // for a 405: the route's methods
-    const onepass_model *model;       // the model that the request was for; or NULL
+    const char *content_type; // NULL for JSON
+    const char *headers;      // extra headers, each with its CRLF; or NULL
+    const char *error_type;   // of a refusal
+    const char *allow;        // for a 405: the route's methods
+    struct bytes cors_headers;
     onepass_call *call;               // owned
     const onepass_response *response; // the call's response; if set, it replaces `body`
 
@@ -86,9 +86,11 @@ static inline void print_milliseconds(struct bytes *out, double seconds) {
 
 enum { STATUS_CLIENT_LEFT = 499 };
 
-// What the metrics and the log know of one answered request. None of it is the client's text.
+// What the metrics and the log know of one answered request. Only the two `struct str` are the client's text.
 struct record {
     struct request_id id;
+    struct str callers_id; // the request's x-request-id
+    struct str traceparent;
     const char *client; // its address
     const char *method;
     const char *route; // "other" for an unknown path, which might hold anything

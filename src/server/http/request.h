@@ -1,4 +1,7 @@
 // Parses one request as its bytes arrive. It keeps the method, the path, the few headers that matter, and the body.
+//
+// http-parser accepts framing that RFC 9112 forbids, and that a proxy in front might read differently. So it is given
+// only whole lines that request.c has checked against the RFC's grammar, and the data between those lines.
 #pragma once
 
 #include <http_parser.h>
@@ -15,10 +18,19 @@ enum header {
     HEADER_HOST,
     HEADER_ORIGIN,
     HEADER_TRANSFER_ENCODING,
+    // The headers from here on may be repeated, and their values are then joined with commas.
+    HEADER_CORS_HEADERS,
+    HEADER_REQUEST_ID,
+    HEADER_REQUEST_TIMEOUT,
+    HEADER_SDK,
+    HEADER_TRACEPARENT,
+    HEADER_USER_AGENT,
     HEADER_COUNT,
 };
 
-enum parse_stage { PARSE_IDLE, PARSE_HEAD, PARSE_BODY, PARSE_DONE };
+enum parse_stage { PARSE_HEAD, PARSE_BODY, PARSE_DONE };
+
+enum line_kind { LINE_REQUEST, LINE_HEADER, LINE_CHUNK_SIZE, LINE_CHUNK_END, LINE_TRAILER };
 
 // A zeroed request needs http_request_reset before its first use.
 struct http_request {
@@ -30,13 +42,12 @@ struct http_request {
     http_parser parser; // also holds the method and the version
     struct bytes target;
     struct bytes headers[HEADER_COUNT];
-    unsigned seen_headers; // a bit for each
-    struct bytes name;     // of the header being read
-    bool in_value;         // the header's name is complete
-    enum header header;    // the header being read; HEADER_COUNT for one that is ignored
-    const char *chunk_end; // the part of the CRLF after a chunk that is still expected
-    const char *input_end;
-    const char *fault; // what our own checks found wrong
+    unsigned seen_headers;    // a bit for each
+    uint64_t data_left;       // bytes of the body that come before the next line
+    enum line_kind line_kind; // of the next line
+    struct bytes line;        // as much of it as has arrived
+    size_t section_size;      // of the earlier lines of the head, or of the trailers
+    const char *fault;        // what our own checks found wrong
 };
 
 // Prepares for the next request. Keeps small buffers and frees large ones.

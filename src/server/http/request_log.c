@@ -1,13 +1,13 @@
 #include "server/http/request_log.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
-#include "base/clock.h"
-#include "server/http/socket.h"
+#include "base/numbers.h"
+#include "base/printable.h"
 #include "json/print.h"
 
-static const double PATIENCE_SECONDS = 0.02;
+// A longer id from a caller is cut, and ends in "...".
+enum { MAX_CALLERS_TEXT = 200 };
 
 struct line {
     struct bytes text;
@@ -25,10 +25,18 @@ static void add_text(struct line *line, const char *name, const char *value) {
     }
     bool is_plain = !line->is_json && *value;
     for (const char *at = value; *at; at++) {
-        is_plain &= *at > ' ' && *at <= '~' && *at != '"' && *at != '=';
+        is_plain &= *at > ' ' && *at <= '~' && !strchr("\"'\\=", *at);
     }
     begin_field(line, name, "");
     (is_plain ? bytes_append : json_print_string)(&line->text, str_of(value));
+}
+
+static void add_callers_text(struct line *line, const char *name, struct str value) {
+    struct bytes text = {0};
+    append_printable(&text, (struct str){value.data, min_size(value.size, MAX_CALLERS_TEXT)});
+    bytes_append(&text, value.size > MAX_CALLERS_TEXT ? STR("...") : STR(""));
+    add_text(line, name, text.size ? text.data : NULL);
+    bytes_free(&text);
 }
 
 static void add_count(struct line *line, const char *name, uint64_t value) {
@@ -56,12 +64,18 @@ static void add_time_and_id(struct line *line, struct request_id id) {
 static void print_record(struct line *line, const struct record *record) {
     const onepass_response *response = record->response;
     add_time_and_id(line, record->id);
+    add_callers_text(line, "x_request_id", record->callers_id);
+    add_callers_text(line, "traceparent", record->traceparent);
     add_text(line, "client", record->client);
     add_text(line, "method", record->method);
     add_text(line, "route", record->route);
     add_count(line, "status", (uint64_t)record->status);
     add_text(line, "error", record->error_type);
-    add_text(line, "model", response ? response->model : NULL);
+    if (response && response->model_info) {
+        add_text(line, "model", response->model);
+        add_text(line, "revision", response->model_info->revision);
+        add_text(line, "fingerprint", response->model_info->fingerprint);
+    }
     add_count(line, "request_bytes", record->request_bytes);
     add_count(line, "response_bytes", record->response_bytes);
     add_duration(line, "total", record->seconds);
@@ -76,20 +90,14 @@ static void print_record(struct line *line, const struct record *record) {
     bytes_append(&line->text, line->is_json ? STR("}\n") : STR("\n"));
 }
 
-void request_log_write(struct request_log *log, const struct record *record) {
-    if (log->format == LOG_OFF) {
+void request_log_write(struct log_writer *log, enum log_format format, const struct record *record) {
+    if (format == LOG_OFF) {
         return;
     }
-    struct line line = {.is_json = log->format == LOG_JSON};
+    struct line line = {.is_json = format == LOG_JSON};
     print_record(&line, record);
-    struct pollfd output = {.fd = STDOUT_FILENO, .events = POLLOUT};
-    pthread_mutex_lock(&log->lock);
-    // A pipe that has any room takes a whole line without blocking.
-    log->is_stalled = !poll_until(&output, 1, clock_now() + (log->is_stalled ? 0 : PATIENCE_SECONDS));
-    if (log->is_stalled || line.text.failed ||
-        write(STDOUT_FILENO, line.text.data, line.text.size) != (ssize_t)line.text.size) {
-        log->dropped_lines++;
+    if (!line.text.failed) {
+        log_writer_put(log, bytes_str(&line.text));
     }
-    pthread_mutex_unlock(&log->lock);
     bytes_free(&line.text);
 }

@@ -1,18 +1,8 @@
-// One line for each request, on standard output.
+// Prints one line for each request.
 #pragma once
 
-#include <pthread.h>
-#include <stdatomic.h>
-
+#include "server/http/log_writer.h"
 #include "server/http/options.h"
 #include "server/http/reply.h"
 
-struct request_log {
-    enum log_format format;
-    pthread_mutex_t lock;
-    bool is_stalled; // the last line found no room
-    _Atomic(uint64_t) dropped_lines;
-};
-
-// Drops the line, and counts that, if whoever reads the log has stopped reading: requests must not wait for it.
-void request_log_write(struct request_log *log, const struct record *record);
+void request_log_write(struct log_writer *log, enum log_format format, const struct record *record);

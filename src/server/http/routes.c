@@ -11,6 +11,7 @@
 #include "base/numbers.h"
 #include "base/option_names.h"
 #include "server/http/access.h"
+#include "server/http/cors.h"
 #include "server/http/multipart.h"
 #include "json/print.h"
 
@@ -58,17 +59,6 @@ static bool await_call(struct exchange *exchange) {
     }
 }
 
-// Returns NULL if `name` is NULL or no model has it.
-static const onepass_model *find_model(const onepass *session, const char *name) {
-    const onepass_model *model;
-    for (size_t i = 0; name && (model = onepass_model_at(session, i)); i++) {
-        if (strcmp(model->name, name) == 0) {
-            return model;
-        }
-    }
-    return NULL;
-}
-
 // Submits a request and waits for the response, which becomes the reply. If the client leaves meanwhile, this cancels
 // the call and sets `client_left`.
 static void run_call(struct exchange *exchange, onepass *session, onepass_request request) {
@@ -83,7 +73,6 @@ static void run_call(struct exchange *exchange, onepass *session, onepass_reques
     } else if (await_call(exchange)) {
         reply->response = onepass_wait(reply->call, -1);
         reply->status = reply->response->status;
-        reply->model = find_model(session, reply->response->model);
         if (reply->status == 200) {
             exchange->service->answers_are_quick = reply->response->inference_seconds < QUICK_SECONDS;
         }
@@ -120,14 +109,20 @@ static void handle_decision(struct exchange *exchange, onepass *session) {
     }
 }
 
-static void print_model(struct bytes *out, const char *name, const char *description, const char *release_date) {
+static void print_model(struct bytes *out, const char *name, const char *description, const onepass_model *model) {
     json_print_key(out, "{", STR("name"));
     json_print_string(out, str_of(name));
     json_print_key(out, ",", STR("description"));
     json_print_string(out, str_of(description));
     json_print_key(out, ",", STR("release_date"));
-    json_print_string(out, str_of(release_date));
-    bytes_append_char(out, '}');
+    json_print_string(out, str_of(model->release_date));
+    json_print_key(out, ",", STR("revision"));
+    if (model->revision) {
+        json_print_string(out, str_of(model->revision));
+    } else {
+        bytes_append(out, STR("null"));
+    }
+    bytes_printf(out, ",\"fingerprint\":\"%s\"}", model->fingerprint);
 }
 
 static void handle_models(struct exchange *exchange, onepass *session) {
@@ -138,7 +133,7 @@ static void handle_models(struct exchange *exchange, onepass *session) {
     const onepass_model *model;
     for (size_t i = 0; (model = onepass_model_at(session, i)); i++) {
         bytes_append(out, i ? STR(",") : STR(""));
-        print_model(out, model->name, model->description, model->release_date);
+        print_model(out, model->name, model->description, model);
         alias_is_taken |= strcmp(model->name, alias) == 0;
     }
     if (!alias_is_taken) {
@@ -146,7 +141,7 @@ static void handle_models(struct exchange *exchange, onepass *session) {
         struct bytes description = {0};
         bytes_printf(&description, "Alias of %s", model->name);
         bytes_append_char(out, ',');
-        print_model(out, alias, bytes_str(&description).data, model->release_date);
+        print_model(out, alias, bytes_str(&description).data, model);
         bytes_free(&description);
     }
     bytes_append(out, STR("]}"));
@@ -245,7 +240,7 @@ static void handle_playground(struct exchange *exchange, onepass *session) {
 static void handle_metrics(struct exchange *exchange, onepass *session) {
     struct service *service = exchange->service;
     const struct server_gauges gauges = {session && !service->stopping && !onepass_fatal_error(session),
-                                         service->connection_count, service->log.dropped_lines};
+                                         service->connection_count, log_writer_dropped(service->log)};
     metrics_print(&exchange->reply.body, &service->metrics, gauges, session);
     exchange->reply.content_type = "text/plain; version=0.0.4; charset=utf-8";
 }
@@ -270,6 +265,7 @@ static const struct http_route routes[] = {
 };
 
 void routes_find(struct exchange *exchange) {
+    cors_add_headers(&exchange->service->options, &exchange->request, &exchange->reply);
     const struct str path = http_request_path(&exchange->request);
     for (const struct http_route *route = routes; route < routes + COUNT_OF(routes); route++) {
         if (str_is(path, route->path)) {
@@ -306,24 +302,38 @@ static bool check_route(struct exchange *exchange) {
 
 // At most seven eighths of the connections may wait for an answer. Further requests get 529 and keep their connection,
 // which costs far less than a refusal over the connection limit, with its new socket and thread.
-static bool check_queue(struct exchange *exchange) {
+static bool check_queue(struct exchange *exchange, onepass *session) {
     const struct service *service = exchange->service;
     const size_t most_waiting = service->options.max_connections - service->options.max_connections / 8;
-    return (service->waiting_connections < most_waiting && !onepass_is_full(service->session)) ||
+    return (service->waiting_connections < most_waiting && !onepass_is_full(session)) ||
            reply_refuse(&exchange->reply, 529, "The queue is full: try again shortly");
 }
 
+static bool check_session(struct exchange *exchange) {
+    struct service *service = exchange->service;
+    onepass *session = current_session_borrow(&service->current);
+    const bool ok = ((session && !service->stopping) || check_available(exchange, session)) &&
+                    (exchange->route->kind != ROUTE_DECISION || check_queue(exchange, session));
+    current_session_return(&service->current, session);
+    return ok;
+}
+
 bool routes_admit(struct exchange *exchange) {
+    struct service *service = exchange->service;
+    if (cors_is_preflight(&exchange->request)) {
+        cors_answer_preflight(&service->options, &exchange->request, &exchange->reply);
+        return false;
+    }
     if (!check_route(exchange)) {
         return false;
     }
     if (exchange->route->kind == ROUTE_OPEN) {
         return true;
     }
-    struct service *service = exchange->service;
     if (!access_check(&service->options, &exchange->request, &exchange->reply)) {
         return false;
     }
+    exchange->over_limit = !connection_limit_promote(&service->limit, &exchange->place);
     if (exchange->route->kind == ROUTE_METRICS) {
         return true;
     }
@@ -333,13 +343,11 @@ bool routes_admit(struct exchange *exchange) {
                             service->options.max_connections, option_name("max_connections"));
     }
     const struct str encoding = http_request_header(&exchange->request, HEADER_CONTENT_ENCODING);
-    const bool is_running = service->session && !service->stopping;
-    return encoding_named(&exchange->encoding, encoding, &exchange->reply) &&
-           (is_running || check_available(exchange, service->session)) &&
-           (exchange->route->kind != ROUTE_DECISION || check_queue(exchange));
+    return encoding_named(&exchange->encoding, encoding, &exchange->reply) && check_session(exchange);
 }
 
 void routes_answer(struct exchange *exchange) {
     exchange->reply.status = 200;
-    exchange->route->handle(exchange, exchange->service->session);
+    exchange->session = current_session_borrow(&exchange->service->current);
+    exchange->route->handle(exchange, exchange->session);
 }

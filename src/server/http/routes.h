@@ -8,7 +8,10 @@
 // One request and its response. A connection reuses one exchange for all its requests.
 struct exchange {
     struct service *service;
-    bool over_limit; // the connection is beyond the server's limit
+    char client[64]; // the peer's numeric address
+    struct place place;
+    bool over_limit;  // the connection could not become a member, and ends after this response
+    onepass *session; // borrowed from routes_answer until the reply is reset; NULL while the models load
     struct http_request request;
     struct body_budget budget;
     struct decompressor decompressor;
@@ -25,9 +28,9 @@ struct exchange {
 
 enum route_kind {
     ROUTE_PLAIN,
-    ROUTE_OPEN,     // needs no key, and answers even while loading, stopping or over the connection limit
+    ROUTE_OPEN,     // needs no key, and answers even while loading, stopping or at the connection limit
     ROUTE_METRICS,  // answers at those times too, but needs the key
-    ROUTE_DECISION, // runs a model, so under overload it is refused before a large body is read
+    ROUTE_DECISION, // runs a model; no other kind reads a large body, and under overload not even this one
 };
 
 struct http_route {
@@ -38,10 +41,10 @@ struct http_route {
     enum reply_style style;
 };
 
-// Sets the exchange's route and its reply's style, once the head has arrived.
+// Sets the exchange's route, and its reply's style and CORS headers, once the head has arrived.
 void routes_find(struct exchange *exchange);
 
-// Decides from the head alone whether the body is worth reading. If not, sets the reply and returns false.
+// Decides from the head alone whether the request goes to its handler. If not, sets the reply and returns false.
 bool routes_admit(struct exchange *exchange);
 
 // Sets the reply to an admitted and complete request.

@@ -18,9 +18,7 @@
 
 enum {
     DEFAULT_CONNECTIONS = 1024,
-    // This many connections over the limit get one response: a 529, or a health check's. Later ones wait in the
-    // backlog.
-    OVER_LIMIT_CONNECTIONS = 64,
+    GUEST_CONNECTIONS = 64, // the places that are left for guests when max_connections are members
     DESCRIPTORS_PER_CONNECTION = 2,
     OTHER_DESCRIPTORS = 256, // models' files, downloads, devices
     STACK_SIZE = 2 << 20,
@@ -33,7 +31,6 @@ struct client {
     struct client *next;
     struct http_server *server;
     struct connection *connection;
-    bool over_limit;
     pthread_t thread;
     atomic_bool ended;
 };
@@ -45,8 +42,7 @@ struct http_server {
     int ended_event; // some client's thread has ended
     // Only the accepting thread uses the rest.
     struct client *clients;
-    size_t admitted_count;
-    size_t over_limit_count;
+    size_t client_count;
     uint64_t accepted_count;
 };
 
@@ -127,7 +123,7 @@ static int open_listener(char url[URL_SIZE], const struct http_options *options,
 }
 
 static bool allow_connections(size_t *count, struct error *error) {
-    const size_t reserved = OVER_LIMIT_CONNECTIONS * DESCRIPTORS_PER_CONNECTION + OTHER_DESCRIPTORS;
+    const size_t reserved = GUEST_CONNECTIONS * DESCRIPTORS_PER_CONNECTION + OTHER_DESCRIPTORS;
     const size_t wanted = *count ? *count : DEFAULT_CONNECTIONS;
     const size_t needed = reserved + wanted * DESCRIPTORS_PER_CONNECTION;
     const size_t allowed = descriptors_allow(needed);
@@ -154,13 +150,14 @@ struct http_server *http_server_open(const struct http_options *options, struct 
     struct service *service = &server->service;
     service->options = *options;
     service->options.max_connections = max_connections;
-    service->log.format = options->log;
-    pthread_mutex_init(&service->log.lock, NULL);
+    current_session_init(&service->current);
+    connection_limit_init(&service->limit, max_connections);
     pthread_mutex_init(&service->metrics.lock, NULL);
     service->stop_event = os_event_open();
     server->ended_event = os_event_open();
     server->listener = -1;
-    if (service->stop_event < 0 || server->ended_event < 0 || !os_random(&service->run_id)) {
+    if (service->stop_event < 0 || server->ended_event < 0 || !os_random(&service->run_id) ||
+        !(service->log = log_writer_open(STDOUT_FILENO))) {
         error_set(error, ERROR_INTERNAL, "cannot start the server: %s", strerror(errno));
     } else {
         server->listener = open_listener(server->url, options, error);
@@ -177,7 +174,15 @@ const char *http_server_url(const struct http_server *server) {
 }
 
 void http_server_set_session(struct http_server *server, onepass *session) {
-    server->service.session = session;
+    current_session_replace(&server->service.current, session);
+}
+
+void http_server_await_old_session(struct http_server *server) {
+    current_session_await_old(&server->service.current);
+}
+
+void http_server_count_reload(struct http_server *server, bool has_succeeded) {
+    metrics_count_reload(&server->service.metrics, has_succeeded);
 }
 
 static void *serve_client(void *argument) {
@@ -198,20 +203,22 @@ static bool start_thread(struct client *client) {
     return started;
 }
 
-// Returns false if the system is short of memory, files or threads.
+// Returns false if the server is full, or the system is short of memory, files or threads.
 static bool accept_client(struct http_server *server) {
+    if (server->client_count == server->service.options.max_connections + GUEST_CONNECTIONS) {
+        return false;
+    }
     const int socket = os_accept(server->listener);
     if (socket < 0) {
         return errno != EMFILE && errno != ENFILE && errno != ENOBUFS && errno != ENOMEM;
     }
-    const bool over_limit = server->admitted_count >= server->service.options.max_connections;
-    struct connection *connection = connection_open(&server->service, socket, server->accepted_count++, over_limit);
+    struct connection *connection = connection_open(&server->service, socket, server->accepted_count++);
     if (!connection) {
         return false;
     }
     struct client *client = malloc(sizeof *client);
     if (client) {
-        *client = (struct client){server->clients, server, connection, .over_limit = over_limit};
+        *client = (struct client){server->clients, server, .connection = connection};
     }
     if (!client || !start_thread(client)) {
         connection_close(connection);
@@ -219,7 +226,7 @@ static bool accept_client(struct http_server *server) {
         return false;
     }
     server->clients = client;
-    ++*(over_limit ? &server->over_limit_count : &server->admitted_count);
+    server->client_count++;
     return true;
 }
 
@@ -231,24 +238,24 @@ static void join_clients(struct http_server *server, bool only_ended) {
             continue;
         }
         pthread_join(client->thread, NULL);
-        --*(client->over_limit ? &server->over_limit_count : &server->admitted_count);
+        server->client_count--;
         *link = client->next;
         free(client);
     }
 }
 
-void http_server_run(struct http_server *server, int stop_descriptor) {
+bool http_server_run(struct http_server *server, int stop_descriptor) {
+    bool was_asked = false;
     for (bool shortage = false;;) {
-        const bool full = server->admitted_count >= server->service.options.max_connections &&
-                          server->over_limit_count >= OVER_LIMIT_CONNECTIONS;
         struct pollfd watched[] = {
             {.fd = stop_descriptor, .events = POLLIN},
             {.fd = server->service.stop_event, .events = POLLIN},
             {.fd = server->ended_event, .events = POLLIN},
-            {.fd = full || shortage ? -1 : server->listener, .events = POLLIN},
+            {.fd = shortage ? -1 : server->listener, .events = POLLIN},
         };
         poll_until(watched, COUNT_OF(watched), shortage ? clock_now() + SHORTAGE_PAUSE_SECONDS : INFINITY);
-        if (watched[0].revents || watched[1].revents) {
+        was_asked = watched[0].revents;
+        if (was_asked || watched[1].revents) {
             break;
         }
         if (watched[2].revents) {
@@ -256,10 +263,14 @@ void http_server_run(struct http_server *server, int stop_descriptor) {
             join_clients(server, true);
         }
         shortage = watched[3].revents && !accept_client(server);
+        if (shortage) {
+            connection_limit_evict(&server->service.limit);
+        }
     }
     close(server->listener);
     server->listener = -1;
     http_server_stop(server);
+    return was_asked;
 }
 
 void http_server_stop(struct http_server *server) {
@@ -268,6 +279,14 @@ void http_server_stop(struct http_server *server) {
 
 void http_server_drain(struct http_server *server) {
     join_clients(server, false);
+    log_writer_flush(server->service.log);
+}
+
+const char *http_server_fatal_error(struct http_server *server) {
+    const onepass *session = current_session_borrow(&server->service.current);
+    const char *fatal_error = session ? onepass_fatal_error(session) : NULL;
+    current_session_return(&server->service.current, session);
+    return fatal_error;
 }
 
 void http_server_close(struct http_server *server) {
@@ -277,7 +296,9 @@ void http_server_close(struct http_server *server) {
             close(descriptors[i]);
         }
     }
-    pthread_mutex_destroy(&server->service.log.lock);
-    pthread_mutex_destroy(&server->service.metrics.lock);
+    log_writer_close(server->service.log);
+    connection_limit_destroy(&server->service.limit);
+    current_session_destroy(&server->service.current);
+    metrics_destroy(&server->service.metrics);
     free(server);
 }

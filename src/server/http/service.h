@@ -4,13 +4,16 @@
 #include <stdatomic.h>
 
 #include "base/os.h"
+#include "server/http/connection_limit.h"
+#include "server/http/current_session.h"
 #include "server/http/metrics.h"
 #include "server/http/request_log.h"
 #include "server/http/socket.h"
 
 struct service {
     struct http_options options;
-    _Atomic(onepass *) session; // NULL while loading
+    struct current_session current;
+    struct connection_limit limit;
     atomic_bool stopping;
     int stop_event;                // stays readable once `stopping` is set
     atomic_size_t body_bytes;      // held by all large bodies together
@@ -20,7 +23,7 @@ struct service {
     atomic_size_t connection_count;
     atomic_size_t waiting_connections; // connections that wait for an answer
     struct metrics metrics;
-    struct request_log log;
+    struct log_writer *log; // on standard output
 };
 
 static inline void service_stop(struct service *service) {
