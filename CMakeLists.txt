@@ -58,7 +58,7 @@ pkg_check_modules(CORE REQUIRED IMPORTED_TARGET libcurl libcrypto libpcre2-8 lib
 pkg_check_modules(SERVER REQUIRED IMPORTED_TARGET libzstd)
 find_library(HTTP_PARSER http_parser REQUIRED)
 
-sources_of(core_sources json tokenizer image checkpoint arch engine models protocol runtime api)
+sources_of(core_sources json tokenizer template image checkpoint arch engine models protocol runtime api)
 list(FILTER core_sources EXCLUDE REGEX "/src/image/resize/")
 add_library(onepass_core STATIC ${core_sources})
 target_link_libraries(onepass_core PUBLIC onepass_kernels PkgConfig::CORE)

@@ -37,6 +37,10 @@ add_executable(print_import tests/checkpoint/print_import.c)
 target_link_libraries(print_import PRIVATE onepass_core)
 set_target_properties(print_import PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
 
+add_executable(render_template tests/template/render_template.c)
+target_link_libraries(render_template PRIVATE onepass_core)
+set_target_properties(render_template PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+
 add_executable(dump_image tests/images/dump_image.c)
 target_link_libraries(dump_image PRIVATE onepass_core)
 set_target_properties(dump_image PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)

@@ -28,6 +28,7 @@ LAYERS = [
     "arch",
     "backends",
     "checkpoint",
+    "template",
     "tokenizer",
     "json",
     "image",

@@ -3,7 +3,7 @@
 #include "models/common/extras.h"
 #include "models/common/files.h"
 #include "models/common/label_readout.h"
-#include "models/common/python_text.h"
+#include "template/python_text.h"
 
 #define CONFIG_FILE "decision_config.json"
 #define READOUT_FILE "readout.safetensors"

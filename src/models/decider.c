@@ -8,7 +8,7 @@
 #include "models/common/files.h"
 #include "models/common/image_text.h"
 #include "models/common/label_readout.h"
-#include "models/common/python_text.h"
+#include "template/python_text.h"
 #include "json/print.h"
 
 // A prompt with n options has the temperature max(least, base + slope ln n).

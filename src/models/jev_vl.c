@@ -6,7 +6,7 @@
 #include "models/common/image_text.h"
 #include "models/common/label_readout.h"
 #include "models/common/prepared_images.h"
-#include "models/common/python_text.h"
+#include "template/python_text.h"
 
 #define HEAD_FILE "adapter_vllm/decision_head.json"
 

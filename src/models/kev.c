@@ -2,7 +2,7 @@
 // the question, each option and the decision. Values are written as an outline, not as JSON.
 #include "models/common/candidate_readout.h"
 #include "models/common/files.h"
-#include "models/common/python_text.h"
+#include "template/python_text.h"
 #include "json/print.h"
 
 #define HEAD_FILE "head.pt"

@@ -8,9 +8,9 @@
 #include "models/common/extras.h"
 #include "models/common/files.h"
 #include "models/common/image_text.h"
-#include "models/common/python_text.h"
 #include "models/common/softmax.h"
 #include "models/common/vectors.h"
+#include "template/python_text.h"
 
 // The head's projections. The first two serve a choice and a noul, and the others a score.
 enum { PROJECTION_OPTION, PROJECTION_QUESTION, PROJECTION_POSITION, PROJECTION_CUT, PROJECTIONS };

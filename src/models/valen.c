@@ -2,7 +2,7 @@
 // checkpoint. The candidates are listed after the state, and the last token points at one.
 #include "models/common/candidate_readout.h"
 #include "models/common/files.h"
-#include "models/common/python_text.h"
+#include "template/python_text.h"
 
 #define CHECKPOINT "checkpoint.pt"
 #define USER_TURN "<|im_start|>user\n"

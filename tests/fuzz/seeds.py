@@ -29,6 +29,13 @@ def http_seeds():
     yield b"GET http://localhost/health HTTP/1.0\r\nConnection: keep-alive\r\n\r\n"
 
 
+def template_seeds():
+    sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
+    from references.jinja_samples import generated_template
+
+    yield from (generated_template(seed).encode() for seed in range(300))
+
+
 def safetensors_seeds():
     tensors = {"a": np.ones((2, 3), np.float32), "b.c": np.ones(2, np.float16), "n": np.ones((), np.int64)}
     yield safetensors.numpy.save(tensors, {"format": "pt"})

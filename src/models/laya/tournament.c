@@ -4,10 +4,10 @@
 // that a request could need is checked against the window before the first runs.
 #include "base/numbers.h"
 #include "models/common/extras.h"
-#include "models/common/python_text.h"
 #include "models/common/softmax.h"
 #include "models/common/window.h"
 #include "models/laya/laya.h"
+#include "template/python_text.h"
 #include "json/print.h"
 
 // ---- A question's texts as Laya saw them in training

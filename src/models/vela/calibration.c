@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "models/common/python_text.h"
+#include "template/python_text.h"
 
 enum { MAX_LISTED = 1024 };
 

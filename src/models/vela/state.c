@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "models/common/python_text.h"
+#include "template/python_text.h"
 #include "json/print.h"
 
 enum { MAX_STATE_SIZE = 8 << 20, MAX_EMBEDDED_VALUES = 1 << 20 };

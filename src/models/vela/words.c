@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 #include "base/utf8.h"
-#include "models/common/python_text.h"
+#include "template/python_text.h"
 #include "tokenizer/unicode.h"
 #include "types/request.h"
 

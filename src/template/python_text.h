@@ -22,6 +22,7 @@ struct str python_first(struct str text, size_t count);
 
 // Appends str(value) of parsed JSON, such as {'a': [1, None]}. NULL is None.
 void python_append_str(struct bytes *out, const struct json *value);
+void python_append_repr(struct bytes *out, const struct json *value);
 
 // Returns `not value`. NULL is None.
 bool python_is_falsy(const struct json *value);

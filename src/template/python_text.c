@@ -1,4 +1,4 @@
-#include "models/common/python_text.h"
+#include "template/python_text.h"
 
 #include <utf8proc.h>
 
@@ -97,10 +97,10 @@ static void append_quoted(struct bytes *out, struct str text) {
     for (size_t at = 0, size = 0; at < text.size; at += size) {
         uint32_t code_point;
         size = utf8_decode(&code_point, text.data + at, text.size - at);
-        if (size == 0) {
-            break;
-        }
-        if (code_point == '\\' || code_point == (uint32_t)quote) {
+        if (size == 0) { // a family's own mark, such as an image's place
+            size = 1;
+            bytes_append_char(out, text.data[at]);
+        } else if (code_point == '\\' || code_point == (uint32_t)quote) {
             bytes_printf(out, "\\%c", (char)code_point);
         } else if (code_point == '\t' || code_point == '\n' || code_point == '\r') {
             bytes_append(out, code_point == '\t' ? STR("\\t") : code_point == '\n' ? STR("\\n") : STR("\\r"));
@@ -128,7 +128,7 @@ static void append_number(struct bytes *out, const struct json *number) {
     }
 }
 
-static void append_repr(struct bytes *out, const struct json *value) {
+void python_append_repr(struct bytes *out, const struct json *value) {
     const enum json_type type = value ? value->type : JSON_NULL;
     if (type == JSON_STRING) {
         append_quoted(out, json_string(value));
@@ -142,7 +142,7 @@ static void append_repr(struct bytes *out, const struct json *value) {
                 append_quoted(out, value->members[i].name);
                 bytes_append(out, STR(": "));
             }
-            append_repr(out, type == JSON_ARRAY ? &value->items[i] : &value->members[i].value);
+            python_append_repr(out, type == JSON_ARRAY ? &value->items[i] : &value->members[i].value);
         }
         bytes_append_char(out, type == JSON_ARRAY ? ']' : '}');
     } else {
@@ -154,7 +154,7 @@ void python_append_str(struct bytes *out, const struct json *value) {
     if (json_is(value, JSON_STRING)) {
         bytes_append(out, json_string(value));
     } else {
-        append_repr(out, value);
+        python_append_repr(out, value);
     }
 }
 

@@ -1,0 +1,195 @@
+// A running template's limits and memory, and its strings, which are lists of fragments.
+#include "template/run.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/numbers.h"
+
+enum { BYTES_PER_STEP = 32 };
+
+void run_fail(struct run *run, const char *format, ...) {
+    char message[ERROR_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    error_set(run->error, ERROR_INVALID, "The model's template (%s, line %u) cannot render this request: %s", run->name,
+              run->line, message);
+    longjmp(run->exit, 1);
+}
+
+void run_exceed(struct run *run, size_t limit, const char *unit) {
+    error_set(run->error, ERROR_TOO_MANY_TOKENS,
+              "The model's template (%s, line %u) went over the limit of %zu %s for this request", run->name, run->line,
+              limit, unit);
+    longjmp(run->exit, 1);
+}
+
+void run_out_of_memory(struct run *run) {
+    error_set(run->error, ERROR_MEMORY, "out of memory");
+    longjmp(run->exit, 1);
+}
+
+void *run_alloc(struct run *run, size_t count, size_t item_size) {
+    struct renderer *renderer = run->renderer;
+    const size_t size = count > TEMPLATE_MAX_MEMORY ? SIZE_MAX / 2 : round_up(count * item_size + 1, 16);
+    if (renderer->memory + size > TEMPLATE_MAX_MEMORY) {
+        run_exceed(run, TEMPLATE_MAX_MEMORY, "bytes of memory");
+    }
+    renderer->memory += size;
+    run_spend(run, size / BYTES_PER_STEP);
+    void *memory = arena_alloc(&renderer->temporary, count, item_size);
+    if (!memory) {
+        run_out_of_memory(run);
+    }
+    return memory;
+}
+
+void renderer_clear(struct renderer *renderer) {
+    arena_free(&renderer->temporary);
+    bytes_free(&renderer->buffer);
+    renderer->memory = 0;
+}
+
+// Returns the array with room for `count` + `extra` items.
+static void *grow(struct run *run, void *items, size_t count, size_t extra, size_t *capacity, size_t item_size) {
+    if (items && count + extra <= *capacity) {
+        return items;
+    }
+    *capacity = max_size(2 * *capacity, count + extra + 4);
+    void *larger = run_alloc(run, *capacity, item_size);
+    return items ? memcpy(larger, items, count * item_size) : larger;
+}
+
+void values_add(struct run *run, struct values *values, struct value value) {
+    values->items = grow(run, values->items, values->count, 1, &values->capacity, sizeof value);
+    values->items[values->count++] = value;
+}
+
+struct value values_list(struct values values, enum value_form form) {
+    struct value list = value_list(values.items, values.count);
+    list.form = (uint8_t)form;
+    return list;
+}
+
+static struct value string_of_fragment(struct fragment fragment) {
+    struct value string = value_string((struct str){fragment.data, fragment.size}, fragment.provenance);
+    string.is_temporary = fragment.is_temporary;
+    return string;
+}
+
+// An empty state keeps its fragment, which shows where in the output the state stands.
+void builder_add(struct run *run, struct builder *builder, struct value string) {
+    const size_t count = string_fragment_count(string);
+    run_spend(run, count / 4);
+    builder->fragments =
+        grow(run, builder->fragments, builder->count, count, &builder->capacity, sizeof *builder->fragments);
+    for (size_t i = 0; i < count; i++) {
+        const struct fragment fragment = string_fragment(string, i);
+        builder->fragments[builder->count] = fragment;
+        builder->count += fragment.size > 0 || fragment.provenance == FROM_STATE;
+        builder->size += fragment.size;
+    }
+    if (builder->size > TEMPLATE_MAX_STRING) {
+        run_exceed(run, TEMPLATE_MAX_STRING, "bytes in a string");
+    }
+}
+
+void builder_add_literal(struct run *run, struct builder *builder, const char *text, enum provenance provenance) {
+    builder_add(run, builder, value_string(str_of(text), provenance));
+}
+
+struct value builder_string(const struct builder *builder) {
+    if (builder->count <= 1) {
+        return builder->count ? string_of_fragment(builder->fragments[0]) : value_string(STR(""), FROM_TEMPLATE);
+    }
+    struct value string = {.kind = VALUE_STRING,
+                           .form = FORM_FRAGMENTS,
+                           .count = (uint32_t)builder->count,
+                           .fragments = builder->fragments};
+    for (size_t i = 0; i < builder->count; i++) {
+        string = value_from(string, builder->fragments[i].provenance);
+    }
+    return string;
+}
+
+struct bytes *run_buffer(struct run *run) {
+    bytes_clear(&run->renderer->buffer);
+    return &run->renderer->buffer;
+}
+
+struct value string_of_buffer(struct run *run, enum provenance provenance) {
+    const struct bytes *buffer = &run->renderer->buffer;
+    if (buffer->failed) {
+        run_out_of_memory(run);
+    }
+    if (buffer->size > TEMPLATE_MAX_STRING) {
+        run_exceed(run, TEMPLATE_MAX_STRING, "bytes in a string");
+    }
+    const char *copy = memcpy(RUN_NEW(run, char, buffer->size), bytes_str(buffer).data, buffer->size);
+    return string_of_fragment((struct fragment){copy, (uint32_t)buffer->size, (uint8_t)provenance, true});
+}
+
+size_t string_size(struct run *run, struct value string) {
+    if (string.form != FORM_FRAGMENTS) {
+        return string.count;
+    }
+    run_spend(run, string.count / 4);
+    size_t size = 0;
+    for (size_t i = 0; i < string.count; i++) {
+        size += string.fragments[i].size;
+    }
+    return size;
+}
+
+struct str string_bytes(struct run *run, struct value string) {
+    if (string.form != FORM_FRAGMENTS) {
+        run_spend(run, string.count / BYTES_PER_STEP);
+        return (struct str){string.data ? string.data : "", string.count};
+    }
+    const size_t size = string_size(run, string);
+    char *bytes = RUN_NEW(run, char, size);
+    char *end = bytes;
+    for (size_t i = 0; i < string.count; i++) {
+        end = mempcpy(end, string.fragments[i].data, string.fragments[i].size);
+    }
+    return (struct str){bytes, size};
+}
+
+struct value cutter_take(struct run *run, struct cutter *cutter, size_t start, size_t end) {
+    const size_t count = string_fragment_count(cutter->string);
+    while (cutter->fragment > 0 && cutter->start >= start) {
+        cutter->start -= string_fragment(cutter->string, --cutter->fragment).size;
+    }
+    struct builder builder = {0};
+    struct value only = value_string(STR(""), FROM_TEMPLATE);
+    size_t taken = 0;
+    for (; cutter->fragment < count; cutter->fragment++) {
+        struct fragment fragment = string_fragment(cutter->string, cutter->fragment);
+        const size_t fragment_end = cutter->start + fragment.size;
+        const size_t from = max_size(start, cutter->start);
+        const size_t to = min_size(end, fragment_end);
+        run_spend(run, 1);
+        if (from < to || (from == to && (fragment.size == 0 || count == 1))) {
+            fragment.data += from - cutter->start;
+            fragment.size = (uint32_t)(to - from);
+            if (taken++ == 1) {
+                builder_add(run, &builder, only);
+            }
+            only = string_of_fragment(fragment);
+            if (taken > 1) {
+                builder_add(run, &builder, only);
+            }
+        }
+        if (fragment_end > end) {
+            break;
+        }
+        cutter->start = fragment_end;
+    }
+    return taken > 1 ? builder_string(&builder) : only;
+}
+
+struct value string_cut(struct run *run, struct value string, size_t start, size_t end) {
+    return cutter_take(run, &(struct cutter){.string = string}, start, end);
+}
