@@ -44,6 +44,7 @@ struct backbone_ops {
     size_t config_size; // of config->own, which `read_config` gets zeroed
     size_t size;        // of the struct that `load` gets zeroed, and `forward` and `work` read
     bool is_decoder;
+    const char *const *model_types; // a decoder's, in config.json. Ends with NULL
     const struct vision_ops *vision; // NULL if the backbone reads only text
     // Prefixes of tensors that are never read, without and with the vision encoder. Each list ends with NULL, or is
     // NULL.
@@ -76,5 +77,12 @@ static inline void vision_read_config(struct backbone_config *config, struct set
     }
 }
 
+// Returns the decoder that runs a config's "model_type", or NULL.
+const struct backbone_ops *decoder_backbone_for(struct str model_type);
+
+// Returns the key by which a config's object declares a mixture of experts, or NULL.
+const char *decoder_experts_key(const struct json *config);
+
 extern const struct backbone_ops modernbert_backbone, bert_backbone, qwen35_backbone, lfm2_backbone;
+extern const struct backbone_ops dense_backbone; // Llama, Qwen2, Qwen3, Gemma 3 and Gemma 4
 extern const struct vision_ops qwen_vision_encoder;

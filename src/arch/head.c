@@ -75,6 +75,7 @@ static void load_tables(struct head *head, struct loader *loader, const struct h
         return;
     }
     const size_t rows = table.weight->shape[0];
+    head->logit_cap = end->logit_cap;
     head->table_rows = spec->selection ? spec->selection_count : rows;
     head->table = loader_rows(loader, table, spec->selection, spec->selection_count);
     if (spec->table_bias) {
@@ -301,7 +302,7 @@ void head_forward(const struct head *head, struct backend *backend, const struct
             ops->linear(backend, rows, input, operation.linear);
         }
     }
-    ops->read_out(backend, rows, (struct readout){.table = head->table, .bias = head->table_bias});
+    ops->read_out(backend, rows, (struct readout){.table = head->table, .bias = head->table_bias, .cap = head->logit_cap});
 }
 
 double head_work(const struct head *head, size_t length) {

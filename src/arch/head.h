@@ -8,6 +8,7 @@ struct backbone_output {
     size_t max_length;
     struct norm_spec norm;          // the final norm, which the head applies
     struct matrix_part output;      // a decoder's output matrix, unless the head brings its own table
+    float logit_cap;                // the soft cap on that matrix's logits, or 0
     struct feature_pool *features;  // where a decoder finds its images' features
     struct encoder_buffers buffers; // a decoder has only the residuals, and its result is in that of the reads
 };
@@ -63,6 +64,7 @@ struct head {
     struct buffer *spare; // a linear step cannot work in place
     struct table *table;
     struct table *table_bias;
+    float logit_cap;
     size_t table_rows; // or pieces: what picks choose from
 
     bool uses_vectors; // in place of the operations and the table

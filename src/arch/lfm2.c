@@ -5,6 +5,8 @@
 // Far above any published model, and low enough that no size derived from them overflows.
 enum { MAX_WIDTH = 1 << 15, MAX_MLP_WIDTH = 1 << 18, MAX_HEADS = 512, MAX_SIZE = 1 << 24 };
 
+static const char *const model_types[] = {"lfm2", NULL};
+
 static const char *spelling(struct settings_scope scope, const char *old_key, const char *key) {
     return settings_has(scope, old_key) ? old_key : key;
 }
@@ -30,19 +32,19 @@ static size_t read_mlp_width(struct settings_scope scope) {
 static void read_layer_kinds(struct backbone_config *config, struct settings_scope scope) {
     struct decoder_config *own = config->own;
     if (settings_has(scope, "layer_types")) {
-        settings_layer_types(own->layer_has_attention, scope, config->layer_count, "conv");
+        settings_layer_types(own->layer_is_full, scope, config->layer_count, "conv");
         return;
     }
     const struct json *listed = json_get_set(scope.object, "full_attn_idxs");
     bool is_valid = !listed || listed->type == JSON_ARRAY;
     for (size_t i = 0; !listed && i < config->layer_count; i++) {
-        own->layer_has_attention[i] = true;
+        own->layer_is_full[i] = true;
     }
     for (size_t i = 0; listed && is_valid && i < listed->count; i++) {
         int64_t layer;
         is_valid = json_integer(&layer, &listed->items[i]) && layer >= 0 && (size_t)layer < config->layer_count;
         if (is_valid) {
-            own->layer_has_attention[layer] = true;
+            own->layer_is_full[layer] = true;
         }
     }
     if (!is_valid) {
@@ -52,26 +54,27 @@ static void read_layer_kinds(struct backbone_config *config, struct settings_sco
 
 static void read_attention(struct backbone_config *config, struct settings_scope scope) {
     struct decoder_config *own = config->own;
-    own->attention = (struct mixer_spec){
+    struct mixer_spec *attention = &own->mixers[LAYER_FULL];
+    *attention = (struct mixer_spec){
         .kind = MIXER_ATTENTION, .epsilon = config->norm_epsilon, .is_ungated = true, .head_norm = NORM_RMS};
-    own->attention.heads = settings_size(scope, "num_attention_heads", 32, 1, MAX_HEADS);
-    own->attention.key_heads = settings_size(scope, "num_key_value_heads", 8, 1, MAX_HEADS);
-    own->attention.head_size =
-        settings_size(scope, "head_dim", (int64_t)(config->width / own->attention.heads), 1, MAX_WIDTH);
-    own->attention.rotary_size = own->attention.head_size;
-    if (own->attention.heads % own->attention.key_heads != 0) {
-        settings_refuse(scope, "num_key_value_heads", "but must divide num_attention_heads, %zu", own->attention.heads);
+    attention->heads = settings_size(scope, "num_attention_heads", 32, 1, MAX_HEADS);
+    attention->key_heads = settings_size(scope, "num_key_value_heads", 8, 1, MAX_HEADS);
+    attention->head_size =
+        settings_size(scope, "head_dim", (int64_t)(config->width / attention->heads), 1, MAX_WIDTH);
+    attention->rotary_size = attention->head_size;
+    if (attention->heads % attention->key_heads != 0) {
+        settings_refuse(scope, "num_key_value_heads", "but must divide num_attention_heads, %zu", attention->heads);
     }
     const struct settings_scope rope = settings_child(scope, "rope_parameters");
     settings_require_plain_rope(rope);
     settings_require_plain_rope(settings_child(scope, "rope_scaling"));
-    own->theta = settings_positive(settings_has(rope, "rope_theta") ? rope : scope, "rope_theta", 1e6);
+    own->ropes[LAYER_FULL].theta = settings_positive(settings_has(rope, "rope_theta") ? rope : scope, "rope_theta", 1e6);
 }
 
 // The defaults, and which of two spellings wins, are those of Transformers' Lfm2Config.
 static void read_config(struct backbone_config *config, struct settings_scope scope) {
     struct decoder_config *own = config->own;
-    settings_choice(scope, "model_type", (const char *const[]){"lfm2", NULL});
+    settings_choice(scope, "model_type", model_types);
     config->width = settings_size(scope, "hidden_size", 2560, 1, MAX_WIDTH);
     config->mlp_width = read_mlp_width(scope);
     config->layer_count = settings_size(scope, "num_hidden_layers", 32, 1, BACKBONE_MAX_LAYERS);
@@ -80,7 +83,8 @@ static void read_config(struct backbone_config *config, struct settings_scope sc
     config->norm_epsilon = (float)settings_positive(scope, "norm_eps", 1e-5);
     own->ties_embedding = settings_flag(scope, spelling(scope, "tie_embedding", "tie_word_embeddings"), true);
     own->norm = NORM_RMS;
-    own->recurrent = (struct mixer_spec){.kind = MIXER_CONVOLUTION, .heads = 1, .head_size = config->width};
+    own->activation = ACTIVATION_SILU;
+    own->mixers[LAYER_LOCAL] = (struct mixer_spec){.kind = MIXER_CONVOLUTION, .heads = 1, .head_size = config->width};
     read_layer_kinds(config, scope);
     read_attention(config, scope);
     settings_require_flag(scope, "conv_bias", false);
@@ -99,7 +103,7 @@ static void load_layer(struct decoder_place place, struct mixer_spec mixer) {
         .up = "feed_forward.w3",
         .down = "feed_forward.w2",
     };
-    struct matrix projections = {0};
+    struct decoder_projection projections = {0};
     if (mixer.kind == MIXER_ATTENTION) {
         decoder_append_rows(&projections, place, "self_attn.q_proj", mixer.heads * mixer.head_size);
         decoder_append_rows(&projections, place, "self_attn.k_proj", mixer.key_heads * mixer.head_size);
@@ -118,8 +122,7 @@ static struct backbone_output load(void *backbone, struct loader *loader, const 
     static const struct decoder_format format = {
         .prefixes = prefixes,
         .final_norm = "embedding_norm.weight",
-        .attention_fields = fields,
-        .recurrent_fields = fields,
+        .fields = {fields, fields},
         .load_layer = load_layer,
     };
     return decoder_stack_load(backbone, loader, spec, &format);
@@ -129,6 +132,7 @@ const struct backbone_ops lfm2_backbone = {
     .config_size = sizeof(struct decoder_config),
     .size = sizeof(struct decoder_stack),
     .is_decoder = true,
+    .model_types = model_types,
     .read_config = read_config,
     .load = load,
     .forward = decoder_stack_forward,

@@ -76,6 +76,13 @@ const struct tensor *loader_find(struct loader *loader, const char *name, struct
     return loader->failed ? NULL : tensor;
 }
 
+void loader_ignore(struct loader *loader, const char *name) {
+    const size_t index = weights_find(loader->weights, name);
+    if (index < weights_count(loader->weights)) {
+        loader->uses[index].is_ignored = true;
+    }
+}
+
 const char *loader_find_prefix(const struct loader *loader, const char *const *prefixes, const char *name) {
     for (const char *const *prefix = prefixes; *prefix; prefix++) {
         char whole[LOADER_NAME_SIZE];
@@ -210,7 +217,7 @@ void loader_refuse_unexpected(struct loader *loader, const char *const *unused, 
     for (size_t i = 0; i < weights_count(loader->weights) && !loader->failed; i++) {
         const struct tensor *tensor = weights_at(loader->weights, i);
         const struct str name = str_of(tensor->name);
-        if (!loader->uses[i].is_read && !starts_with_any(name, unused) && !starts_with_any(name, skipped)) {
+        if (!loader->uses[i].is_read && !loader->uses[i].is_ignored && !starts_with_any(name, unused) && !starts_with_any(name, skipped)) {
             LOADER_FAIL(loader, ERROR_FILE,
                         "%s: tensor %s has no place in the network that the config describes; " OTHER_CONFIG,
                         tensor->file, tensor->name);
@@ -225,12 +232,12 @@ void loader_refuse_unexpected(struct loader *loader, const char *const *unused, 
     }
 }
 
-// The tensors that one object is made of. Any but the first, which messages name, may be NULL.
+// The tensors that one object is made of. Messages name the first, and any may be NULL.
 struct source_tensors {
-    const struct tensor *items[3 * MATRIX_MAX_PARTS + 3];
+    const struct tensor *items[4 * MATRIX_MAX_PARTS + 3];
 };
 
-_Static_assert(2 * HEAD_MAX_OUTPUTS <= 3 * MATRIX_MAX_PARTS, "a joined linear's tensors must fit");
+_Static_assert(2 * HEAD_MAX_OUTPUTS <= 4 * MATRIX_MAX_PARTS, "a joined linear's tensors must fit");
 
 // Scans the tensors, and returns whether the object should be created.
 static bool scan_sources(struct loader *loader, const struct source_tensors *sources) {
@@ -244,6 +251,8 @@ static bool scan_sources(struct loader *loader, const struct source_tensors *sou
 static void *created_from(struct loader *loader, void *object, const struct source_tensors *sources) {
     if (!object) {
         loader->failed = true;
+    }
+    if (!object && sources->items[0]) {
         error_prefix(loader->error, "%s: tensor %s", sources->items[0]->file, sources->items[0]->name);
     }
     for (size_t i = 0; i < COUNT_OF(sources->items); i++) {
@@ -340,23 +349,25 @@ struct norm *loader_norm(struct loader *loader, struct norm_spec spec) {
     return created_from(loader, loader->backend->ops->create_norm(loader->backend, spec, loader->error), &sources);
 }
 
-static struct source_tensors sources_of(const struct linear_spec *spec) {
+// `biases` are the tensors that the spec's bias was joined from, or NULL if it is the checkpoint's own.
+static struct source_tensors sources_of(const struct linear_spec *spec, const struct tensor *const *biases) {
     struct source_tensors sources = {0};
     const struct tensor **next = sources.items;
     for (size_t i = 0; i < spec->weight.part_count; i++) {
         *next++ = spec->weight.parts[i].weight;
         *next++ = spec->weight.parts[i].lora_a;
         *next++ = spec->weight.parts[i].lora_b;
+        *next++ = biases ? biases[i] : NULL;
     }
-    *next++ = spec->bias;
+    *next++ = biases ? NULL : spec->bias;
     *next++ = spec->norm.weight;
     *next = spec->norm.bias;
     return sources;
 }
 
 // A LINEAR_QKV is never shared, because it refers to its own network's RoPE table.
-static struct linear *load_merged(struct loader *loader, const struct linear_spec *spec) {
-    const struct source_tensors sources = sources_of(spec);
+static struct linear *load_merged(struct loader *loader, const struct linear_spec *spec, const struct tensor *const *biases) {
+    const struct source_tensors sources = sources_of(spec, biases);
     bytes_clear(&loader->key);
     bytes_printf(&loader->key, "linear %d %d %d %a", spec->kind, spec->activation, spec->operands, spec->norm.epsilon);
     for (size_t i = 0; i < spec->weight.part_count; i++) {
@@ -375,16 +386,16 @@ static struct linear *load_merged(struct loader *loader, const struct linear_spe
     return spec->kind == LINEAR_QKV ? linear : add_to_cache(loader, linear);
 }
 
-struct linear *loader_linear(struct loader *loader, struct linear_spec spec) {
+static struct linear *load_linear(struct loader *loader, struct linear_spec spec, const struct tensor *const *biases) {
     if (loader->failed) {
         return NULL;
     }
     if (!loader->keeps_lora_unmerged || matrix_rank(&spec.weight) == 0) {
-        return load_merged(loader, &spec);
+        return load_merged(loader, &spec, biases);
     }
     struct linear_spec bare = spec;
     bare.weight = matrix_without_adapters(spec.weight);
-    const struct linear *base = load_merged(loader, &bare);
+    const struct linear *base = load_merged(loader, &bare, biases);
 
     struct backend *backend = loader->backend;
     const struct lora_size size = backend->ops->lora_size(backend, &spec);
@@ -394,10 +405,14 @@ struct linear *loader_linear(struct loader *loader, struct linear_spec spec) {
         loader_scan(loader, spec.weight.parts[i].lora_a);
         loader_scan(loader, spec.weight.parts[i].lora_b);
     }
-    const struct source_tensors sources = sources_of(&spec);
+    const struct source_tensors sources = sources_of(&spec, biases);
     return loader_creates(loader)
                ? created_from(loader, backend->ops->create_lora_linear(backend, base, &spec, loader->error), &sources)
                : NULL;
+}
+
+struct linear *loader_linear(struct loader *loader, struct linear_spec spec) {
+    return load_linear(loader, spec, NULL);
 }
 
 struct linear *loader_stacked_linear(struct loader *loader, struct linear_spec spec,
@@ -405,30 +420,20 @@ struct linear *loader_stacked_linear(struct loader *loader, struct linear_spec s
     if (loader->failed) {
         return NULL;
     }
-    struct source_tensors sources = sources_of(&spec);
-    for (size_t i = 0; i < spec.weight.part_count; i++) {
-        sources.items[3 * i + 1] = biases[i]; // where the part's LoRA would be
-    }
     const size_t rows = spec.weight.rows;
-    struct tensor bias = {biases[0]->name, biases[0]->file, DTYPE_F32, 1, {rows}, NULL, rows * sizeof(float)};
-    spec.bias = &bias;
-    struct backend *backend = loader->backend;
-    loader->totals.weight_bytes += backend->ops->linear_size(backend, &spec);
-    if (!scan_sources(loader, &sources)) {
-        return NULL;
-    }
-    float *values = malloc(bias.size);
+    float *values = calloc(rows, sizeof *values);
     if (!values) {
         LOADER_FAIL(loader, ERROR_MEMORY, "out of memory");
         return NULL;
     }
-    for (size_t i = 0, first = 0; i < spec.weight.part_count; first += tensor_count(biases[i++])) {
+    for (size_t i = 0, first = 0; loader_creates(loader) && i < spec.weight.part_count; first += tensor_count(biases[i++])) {
         tensor_read(values + first, biases[i], 0, tensor_count(biases[i]));
     }
-    bias.data = values;
-    struct linear *linear = backend->ops->create_linear(backend, &spec, loader->error);
+    const struct tensor bias = {biases[0]->name, biases[0]->file, DTYPE_F32, 1, {rows}, values, rows * sizeof *values};
+    spec.bias = &bias;
+    struct linear *linear = load_linear(loader, spec, biases);
     free(values);
-    return created_from(loader, linear, &sources);
+    return linear;
 }
 
 struct linear *loader_derived_linear(struct loader *loader, struct linear_spec spec, const struct tensor *origin,

@@ -10,6 +10,7 @@
 
 struct tensor_use {
     bool is_read;
+    bool is_ignored;
     bool is_table;
     struct table *table; // a tied embedding is loaded once
 };
@@ -61,6 +62,9 @@ struct tensor_shape {
 // Checks a tensor's type and shape, and not yet its values: they are scanned when an object is made of them.
 const struct tensor *loader_find(struct loader *loader, const char *name, struct tensor_shape shape);
 
+// Lets the checkpoint hold a tensor of this name that is never read.
+void loader_ignore(struct loader *loader, const char *name);
+
 // Returns the first of `prefixes` (which end with NULL) under which the tensor exists, or else prefixes[0].
 const char *loader_find_prefix(const struct loader *loader, const char *const *prefixes, const char *name);
 
@@ -95,7 +99,7 @@ struct table *loader_table(struct loader *loader, const struct tensor *tensor);
 struct norm *loader_norm(struct loader *loader, struct norm_spec spec);
 struct linear *loader_linear(struct loader *loader, struct linear_spec spec);
 
-// Makes a linear layer in which each part of the spec's weight has a bias of its own. The spec has no bias or LoRA.
+// Makes a linear layer in which each part of the spec's weight has a bias of its own. The spec has none.
 struct linear *loader_stacked_linear(struct loader *loader, struct linear_spec spec,
                                      const struct tensor *const biases[MATRIX_MAX_PARTS]);
 

@@ -14,6 +14,8 @@ enum {
     POSITION_AXES = 3,
 };
 
+static const char *const model_types[] = {"qwen3_5_text", "qwen3_5", NULL};
+
 // An absent bias key is not recorded, since both the config's root and its text_config are checked.
 static void refuse_bias(struct settings_scope scope, const char *key) {
     if (settings_has(scope, key)) {
@@ -22,20 +24,7 @@ static void refuse_bias(struct settings_scope scope, const char *key) {
 }
 
 static void refuse_other_networks(struct settings_scope scope) {
-    static const char *const expert_keys[] = {"num_experts", "num_local_experts", "num_experts_per_tok"};
-    for (size_t i = 0; i < COUNT_OF(expert_keys); i++) {
-        int64_t count = 1;
-        if (settings_has(scope, expert_keys[i]) &&
-            (!json_integer(&count, json_get(scope.object, expert_keys[i])) || count != 0)) {
-            settings_refuse(scope, expert_keys[i], "but onepass cannot run a mixture of experts");
-        }
-    }
-    if (settings_has(scope, "quantization_config")) {
-        settings_refuse(scope, "quantization_config", "but onepass reads only BF16, F16 and F32 weights");
-    }
-    if (json_is(json_get(scope.object, "is_causal"), JSON_FALSE)) {
-        settings_refuse(scope, "is_causal", "which onepass cannot run (supported: true)");
-    }
+    decoder_refuse_other_networks(scope);
     refuse_bias(scope, "attention_bias");
     refuse_bias(scope, "mlp_bias");
 }
@@ -45,11 +34,11 @@ static void read_layer_types(struct backbone_config *config, struct settings_sco
     if (!settings_has(scope, "layer_types")) {
         const size_t period = settings_size(scope, "full_attention_interval", 4, 1, MAX_POSITIONS);
         for (size_t i = 0; i < config->layer_count; i++) {
-            own->layer_has_attention[i] = (i + 1) % period == 0;
+            own->layer_is_full[i] = (i + 1) % period == 0;
         }
         return;
     }
-    settings_layer_types(own->layer_has_attention, scope, config->layer_count, "linear_attention");
+    settings_layer_types(own->layer_is_full, scope, config->layer_count, "linear_attention");
 }
 
 // Reads how M-RoPE shares the pairs among an image's time, rows and columns. Text has one position on all three.
@@ -64,8 +53,8 @@ static void read_sections(struct decoder_config *own, struct settings_scope rope
     if (!valid) {
         settings_refuse(rope, "mrope_section", "but must be three whole numbers from 0 to %d", MAX_HEAD_SIZE / 2);
     }
-    own->attention.row_pairs = (size_t)pairs[1];
-    own->attention.column_pairs = (size_t)pairs[2];
+    own->mixers[LAYER_FULL].row_pairs = (size_t)pairs[1];
+    own->mixers[LAYER_FULL].column_pairs = (size_t)pairs[2];
     if (json_is(json_get(rope.object, "mrope_interleaved"), JSON_FALSE)) {
         settings_refuse(rope, "mrope_interleaved", "which onepass cannot run (supported: true)");
     }
@@ -73,20 +62,21 @@ static void read_sections(struct decoder_config *own, struct settings_scope rope
 
 // As in Transformers, rope_scaling replaces rope_parameters, and what either lacks may stand beside it.
 static void read_rope(struct decoder_config *own, struct settings_scope scope) {
+    struct mixer_spec *attention = &own->mixers[LAYER_FULL];
     const struct settings_scope scaling = settings_child(scope, "rope_scaling");
     const struct settings_scope rope =
         scaling.object && scaling.object->count ? scaling : settings_child(scope, "rope_parameters");
     settings_require_plain_rope(rope);
     read_sections(own, rope);
-    own->theta = settings_positive(settings_has(rope, "rope_theta") ? rope : scope, "rope_theta", 10000);
+    own->ropes[LAYER_FULL].theta = settings_positive(settings_has(rope, "rope_theta") ? rope : scope, "rope_theta", 10000);
 
     const char *share_key = "partial_rotary_factor";
     const struct settings_scope share_scope = settings_has(rope, share_key) ? rope : scope;
     const double share = settings_positive(share_scope, share_key, 0.25);
-    own->attention.rotary_size = share <= 1 ? (size_t)((double)own->attention.head_size * share) : 0;
-    if (own->attention.rotary_size == 0 || own->attention.rotary_size % 2 != 0) {
+    attention->rotary_size = share <= 1 ? (size_t)((double)attention->head_size * share) : 0;
+    if (attention->rotary_size == 0 || attention->rotary_size % 2 != 0) {
         settings_refuse(share_scope, share_key, "but must leave an even number of a head's %zu values to rotate",
-                        own->attention.head_size);
+                        attention->head_size);
     }
 }
 
@@ -100,21 +90,24 @@ static size_t read_key_heads(struct settings_scope scope, const char *key, int64
 
 static void read_mixers(struct backbone_config *config, struct settings_scope scope) {
     struct decoder_config *own = config->own;
+    struct mixer_spec *attention = &own->mixers[LAYER_FULL];
+    struct mixer_spec *recurrent = &own->mixers[LAYER_LOCAL];
     own->norm = NORM_RMS_PLUS_ONE;
-    own->attention =
+    own->activation = ACTIVATION_SILU;
+    *attention =
         (struct mixer_spec){.kind = MIXER_ATTENTION, .epsilon = config->norm_epsilon, .head_norm = own->norm};
-    own->attention.heads = settings_size(scope, "num_attention_heads", 16, 1, MAX_HEADS);
-    own->attention.key_heads = read_key_heads(scope, "num_key_value_heads", 4, own->attention.heads);
-    own->attention.head_size = settings_size(scope, "head_dim", 256, 2, MAX_HEAD_SIZE);
+    attention->heads = settings_size(scope, "num_attention_heads", 16, 1, MAX_HEADS);
+    attention->key_heads = read_key_heads(scope, "num_key_value_heads", 4, attention->heads);
+    attention->head_size = settings_size(scope, "head_dim", 256, 2, MAX_HEAD_SIZE);
     read_rope(own, scope);
 
-    own->recurrent = (struct mixer_spec){.kind = MIXER_DELTA, .epsilon = config->norm_epsilon};
-    own->recurrent.heads = settings_size(scope, "linear_num_value_heads", 32, 1, MAX_HEADS);
-    own->recurrent.key_heads = read_key_heads(scope, "linear_num_key_heads", 16, own->recurrent.heads);
-    own->recurrent.head_size = settings_size(scope, "linear_key_head_dim", 128, 1, MAX_HEAD_SIZE);
-    if (settings_size(scope, "linear_value_head_dim", 128, 1, MAX_HEAD_SIZE) != own->recurrent.head_size) {
+    *recurrent = (struct mixer_spec){.kind = MIXER_DELTA, .epsilon = config->norm_epsilon};
+    recurrent->heads = settings_size(scope, "linear_num_value_heads", 32, 1, MAX_HEADS);
+    recurrent->key_heads = read_key_heads(scope, "linear_num_key_heads", 16, recurrent->heads);
+    recurrent->head_size = settings_size(scope, "linear_key_head_dim", 128, 1, MAX_HEAD_SIZE);
+    if (settings_size(scope, "linear_value_head_dim", 128, 1, MAX_HEAD_SIZE) != recurrent->head_size) {
         settings_refuse(scope, "linear_value_head_dim", "but onepass needs it to equal linear_key_head_dim, %zu",
-                        own->recurrent.head_size);
+                        recurrent->head_size);
     }
     settings_require_size(scope, "linear_conv_kernel_dim", CHUNK_HISTORY + 1, CHUNK_HISTORY + 1);
 }
@@ -131,7 +124,7 @@ static void read_config(struct backbone_config *config, struct settings_scope sc
         settings_choice(scope, "model_type", (const char *const[]){"qwen3_5", NULL});
         scope = text;
     }
-    settings_choice(scope, "model_type", (const char *const[]){"qwen3_5_text", "qwen3_5", NULL});
+    settings_choice(scope, "model_type", model_types);
     config->width = settings_size(scope, "hidden_size", 4096, 1, MAX_WIDTH);
     config->mlp_width = settings_size(scope, "intermediate_size", 12288, 1, MAX_MLP_WIDTH);
     config->layer_count = settings_size(scope, "num_hidden_layers", 32, 1, BACKBONE_MAX_LAYERS);
@@ -151,7 +144,7 @@ static const char *const language_prefixes[] = {
 static const char *const skipped_prefixes[] = {"mtp.", "model.visual.", "visual.", NULL};
 static const char *const skipped_with_vision[] = {"mtp.", NULL};
 
-static void find_attention(struct matrix *projections, struct mixer_spec *mixer, struct decoder_place place) {
+static void find_attention(struct decoder_projection *projections, struct mixer_spec *mixer, struct decoder_place place) {
     const size_t keys = mixer->key_heads * mixer->head_size;
     decoder_append_rows(projections, place, "self_attn.q_proj", 2 * mixer->heads * mixer->head_size);
     decoder_append_rows(projections, place, "self_attn.k_proj", keys);
@@ -160,7 +153,7 @@ static void find_attention(struct matrix *projections, struct mixer_spec *mixer,
     mixer->key_norm = decoder_find_vector(place, "self_attn.k_norm.weight", mixer->head_size);
 }
 
-static void find_delta(struct matrix *projections, struct mixer_spec *mixer, struct decoder_place place) {
+static void find_delta(struct decoder_projection *projections, struct mixer_spec *mixer, struct decoder_place place) {
     const size_t channels = (2 * mixer->key_heads + mixer->heads) * mixer->head_size;
     decoder_append_rows(projections, place, "linear_attn.in_proj_qkv", channels);
     decoder_append_rows(projections, place, "linear_attn.in_proj_z", mixer->heads * mixer->head_size);
@@ -183,7 +176,7 @@ static void load_layer(struct decoder_place place, struct mixer_spec mixer) {
         .up = "mlp.up_proj",
         .down = "mlp.down_proj",
     };
-    struct matrix projections = {0};
+    struct decoder_projection projections = {0};
     (is_attention ? find_attention : find_delta)(&projections, &mixer, place);
     decoder_load_layer(place, &projections, mixer, &names);
 }
@@ -192,8 +185,7 @@ static struct backbone_output load(void *backbone, struct loader *loader, const 
     static const struct decoder_format format = {
         .prefixes = language_prefixes,
         .final_norm = "norm.weight",
-        .attention_fields = "num_attention_heads, num_key_value_heads, head_dim and partial_rotary_factor",
-        .recurrent_fields = "linear_num_value_heads, linear_num_key_heads and linear_key_head_dim",
+        .fields = {"num_attention_heads, num_key_value_heads, head_dim and partial_rotary_factor", "linear_num_value_heads, linear_num_key_heads and linear_key_head_dim"},
         .load_layer = load_layer,
     };
     return decoder_stack_load(backbone, loader, spec, &format);
@@ -203,6 +195,7 @@ const struct backbone_ops qwen35_backbone = {
     .config_size = sizeof(struct decoder_config),
     .size = sizeof(struct decoder_stack),
     .is_decoder = true,
+    .model_types = model_types,
     .vision = &qwen_vision_encoder,
     .skipped = skipped_prefixes,
     .skipped_with_vision = skipped_with_vision,

@@ -13,7 +13,7 @@
 #include "types/matrix.h"
 
 // Raise this with any change to this file or to the structs that it includes: the CUDA module is checked against it.
-enum { BACKEND_ABI = 8 };
+enum { BACKEND_ABI = 9 };
 
 enum precision {
     PRECISION_DEFAULT, // the backend's fast operands: int16 on a CPU, FP16 on a GPU
@@ -78,7 +78,7 @@ struct norm_spec {
     enum norm_kind kind;
 };
 
-// Token t's row is norm(tokens[ids[t]] + types[tags[t]] + positions[first_position + positions[t]]). All but `tokens`
+// Token t's row is norm(scale * tokens[ids[t]] + types[tags[t]] + positions[first_position + positions[t]]). All but `tokens`
 // may be NULL.
 struct embedding {
     const struct table *tokens;
@@ -86,6 +86,7 @@ struct embedding {
     const struct table *positions;
     uint32_t first_position;
     const struct norm *norm;
+    float scale; // 0 for 1
 };
 
 // ACTIVATION_GELU is the erf form.
@@ -128,7 +129,7 @@ enum mixer_kind {
     // The input row is [for each query head, its query and then its gate | all keys | all values].
     // Queries and keys go through their norms, head by head, and their first rotary_size values are rotated as in
     // LINEAR_QKV. Query head n reads key head n / (heads / key_heads), over the tokens of its path up to its own:
-    // out = softmax(q . k / sqrt(head_size)) v * sigmoid(gate).
+    // out = softmax(q . k * score_scale) v * sigmoid(gate).
     // An ungated one has no gates in its input row either.
     MIXER_ATTENTION,
     // Gated DeltaNet. The input row is [q: key_heads | k: key_heads | v: heads | z: heads | a | b], where the first
@@ -155,8 +156,15 @@ struct mixer_spec {
 
     bool is_ungated;
     enum norm_kind head_norm;        // one of the RMS kinds
-    const struct tensor *query_norm; // [head_size]
-    const struct tensor *key_norm;   // [head_size]
+    const struct tensor *query_norm; // [head_size], or NULL for no norm
+    const struct tensor *key_norm;   // likewise
+    bool normalizes_values;          // each head's values go through an RMS norm that has no weight
+    float score_scale;               // 0 for 1 / sqrt(head_size)
+    size_t window;                   // a token sees this many tokens, itself included; 0 for its whole path
+    // An ungated mixer may share the KV blocks of `kv_source`, which has the same shape and runs earlier in each pass.
+    // It then has no blocks of its own, its input row is only the queries, and its rows are the batch's reads.
+    bool shares_kv;
+    const struct mixer *kv_source;
     size_t rotary_size;
     const struct table *rotary; // F32 [positions, rotary_size]
     // Pair j turns by the token's position plus its row if j % 3 is 1 and j < 3 * row_pairs, plus its column if j % 3
@@ -179,6 +187,9 @@ static inline size_t mixer_inputs(const struct mixer_spec *spec) {
     if (spec->kind == MIXER_CONVOLUTION) {
         return 3 * spec->head_size;
     }
+    if (spec->shares_kv) {
+        return spec->heads * spec->head_size;
+    }
     return (mixer_query_step(spec) * spec->heads + 2 * spec->key_heads) * spec->head_size +
            (spec->kind == MIXER_DELTA ? 2 * spec->heads : 0);
 }
@@ -195,12 +206,23 @@ struct lora_size {
 };
 
 // With row = picks[p].table_row - first_row: in[picks[p].read] . table[row] + bias[row] - less[picks[p].read][0].
+// A cap turns that logit x into cap * tanh(x / cap).
 // Picks below first_row are left alone. In a pass that gives pieces, the result is the piece's first value.
 struct readout {
     const struct table *table;
     const struct table *bias;  // made from a vector; may be NULL
     const struct buffer *less; // a residual; may be NULL
     uint32_t first_row;
+    float cap; // 0 for none
+};
+
+// One layer's part of Gemma's per-layer embeddings. With W the norm's width and c the columns from layer * W to
+// (layer + 1) * W, token t's input is (norm(context[t][c]) + sqrt(W) * table[ids[t]][c]) / sqrt(2).
+struct layer_input {
+    const struct buffer *context; // an operand over tokens, as wide as the table
+    const struct table *table;
+    const struct norm *norm; // of an RMS kind
+    size_t layer;
 };
 
 // A patch's values are (pixel - mean) / deviation, in FP32.
@@ -284,8 +306,13 @@ struct backend_ops {
     // Self-attention, to an operand
     void (*attention)(struct backend *backend, struct buffer *out, const struct buffer *qkv,
                       struct attention_spec spec);
-    // [tokens, mixer_inputs] to [tokens, heads * head_size], between operands, over the batch's chunks
+    // [rows, mixer_inputs] to [rows, heads * head_size], between operands, over the batch's chunks
     void (*mix)(struct backend *backend, struct buffer *out, const struct buffer *in, const struct mixer *mixer);
+    // out = (out + norm(in)) * scale, from an operand to a residual. The norm is of an RMS kind
+    void (*add_normalized)(struct backend *backend, struct buffer *out, const struct buffer *in,
+                           const struct norm *norm, float scale);
+    // Multiplies each row of an operand, over tokens or over reads, by its token's input, value by value
+    void (*apply_layer_input)(struct backend *backend, struct buffer *gates, struct layer_input input);
     // out[r] = in[reads[r]], between two residuals or two operands
     void (*gather)(struct backend *backend, struct buffer *out, const struct buffer *in);
     // Computes the picks' logits in FP32, from a residual

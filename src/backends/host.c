@@ -2,6 +2,8 @@
 // accepted, and the life of a pass. See host.h.
 #include "backends/host.h"
 
+#include <math.h>
+
 #include "base/numbers.h"
 #include "base/os.h"
 
@@ -29,6 +31,10 @@ void *host_alloc(struct host_backend *host, size_t count, size_t item_size, stru
     return memory;
 }
 
+double host_score_scale(const struct mixer_spec *spec) {
+    return spec->score_scale > 0 ? spec->score_scale : 1 / sqrt((double)spec->head_size);
+}
+
 bool host_check_mixer(const struct backend *backend, const struct mixer_spec *spec, struct error *error) {
     const struct backend_abilities can = backend->abilities;
     if (spec->kind == MIXER_CONVOLUTION) {
@@ -37,10 +43,10 @@ bool host_check_mixer(const struct backend *backend, const struct mixer_spec *sp
                     spec->head_size, can.head_size_step);
     }
     const char *kind = spec->kind == MIXER_ATTENTION ? "attention" : "DeltaNet";
-    if (spec->head_size < can.min_head_size || spec->head_size > can.max_head_size ||
-        spec->head_size % can.head_size_step != 0) {
+    const size_t largest = spec->kind == MIXER_ATTENTION ? HOST_MAX_ATTENTION_HEAD_SIZE : can.max_head_size;
+    if (spec->head_size < can.min_head_size || spec->head_size > largest || spec->head_size % can.head_size_step != 0) {
         return FAIL(error, ERROR_FILE, "%s heads have %zu values, and the CPU runs multiples of %zu from %zu to %zu",
-                    kind, spec->head_size, can.head_size_step, can.min_head_size, can.max_head_size);
+                    kind, spec->head_size, can.head_size_step, can.min_head_size, largest);
     }
     if (spec->heads == 0 || spec->key_heads == 0 || spec->heads % spec->key_heads != 0) {
         return FAIL(error, ERROR_FILE, "%zu %s heads cannot share %zu key heads evenly", spec->heads, kind,

@@ -40,6 +40,11 @@ static inline float *host_feature_row(const struct feature_pool *pool, const str
                               pool->width;
 }
 
+enum { HOST_MAX_ATTENTION_HEAD_SIZE = 512 }; // of a mixer
+
+// Returns the factor on a mixer's attention scores.
+double host_score_scale(const struct mixer_spec *spec);
+
 // Fails, saying what is supported, unless the host backends can run a mixer of this shape.
 bool host_check_mixer(const struct backend *backend, const struct mixer_spec *spec, struct error *error);
 

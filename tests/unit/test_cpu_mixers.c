@@ -149,7 +149,7 @@ static void other_shapes_are_refused_with_the_rule(void **state) {
         struct mixer_spec spec;
         const char *message;
     } refusals[] = {
-        {{.heads = 1, .key_heads = 1, .head_size = 72}, "72 values, and the CPU runs multiples of 16 from 16 to 256"},
+        {{.heads = 1, .key_heads = 1, .head_size = 72}, "72 values, and the CPU runs multiples of 16 from 16 to 512"},
         {{.kind = MIXER_DELTA, .heads = 1, .key_heads = 1, .head_size = 272}, "DeltaNet heads have 272"},
         {{.heads = 3, .key_heads = 2, .head_size = 16}, "3 attention heads cannot share 2"},
         {{.heads = 3, .head_size = 16}, "cannot share 0"},

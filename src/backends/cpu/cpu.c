@@ -48,6 +48,25 @@ static void normalize(struct backend *backend, struct buffer *out, const struct 
                  (struct rows_job){.count = rows, .out = out, .in = in, .norm = norm, .table = by_tag});
 }
 
+static void add_normalized(struct backend *backend, struct buffer *out, const struct buffer *in,
+                           const struct norm *norm, float scale) {
+    struct cpu *cpu = cpu_of(backend);
+    const size_t rows = count_rows(cpu->host.batch->size, out->spec.rows);
+    cpu_run_rows(cpu, cpu->kernels->add_normalized,
+                 (struct rows_job){.count = rows, .out = out, .in = in, .norm = norm, .scale = scale});
+}
+
+static void apply_layer_input(struct backend *backend, struct buffer *gates, struct layer_input input) {
+    struct cpu *cpu = cpu_of(backend);
+    cpu_run_rows(cpu, cpu->kernels->apply_layer_input,
+                 (struct rows_job){.count = count_rows(cpu->host.batch->size, gates->spec.rows),
+                                   .out = gates,
+                                   .in = input.context,
+                                   .norm = input.norm,
+                                   .table = input.table,
+                                   .size = input.layer});
+}
+
 static void read_out(struct backend *backend, const struct buffer *in, struct readout readout) {
     struct cpu *cpu = cpu_of(backend);
     const struct host_backend *host = &cpu->host;
@@ -152,6 +171,8 @@ static const struct backend_ops cpu_ops = {
     .linear = cpu_linear,
     .attention = attention,
     .mix = cpu_mix,
+    .add_normalized = add_normalized,
+    .apply_layer_input = apply_layer_input,
     .gather = gather,
     .read_out = read_out,
     .average = average,

@@ -180,8 +180,12 @@ struct mixer {
     float *pool;
     size_t pool_stride; // floats from one KV block or state slot to the next
 
-    const struct norm *query_norm;
-    const struct norm *key_norm;
+    const struct norm *query_norm; // or NULL
+    const struct norm *key_norm;   // or NULL
+    bool normalizes_values;
+    double score_scale;
+    size_t window;
+    bool shares_kv; // the pool is another mixer's
     size_t query_step;
     size_t row_pairs;
     size_t column_pairs;
@@ -203,7 +207,8 @@ static inline size_t state_floats(size_t head_size) {
 
 // One mixer over a batch. A task of write_kv_block is one key head of one chunk. A task of paged_attention is one query
 // tile of such a key head, whose queries are numbered token by token over the heads that share it. A task of deltanet
-// is one head of one tree of chunks, and a task of convolve is one chunk.
+// is one head of one tree of chunks, and a task of convolve is one chunk. If the mixer shares another's KV blocks, each
+// read counts as a chunk of one token.
 struct mix_job {
     struct buffer *out;
     const struct buffer *in;
@@ -211,8 +216,12 @@ struct mix_job {
     const struct batch *batch;
 };
 
+static inline size_t count_query_chunks(const struct mix_job *job) {
+    return job->mixer->shares_kv ? job->batch->size.reads : job->batch->size.chunks;
+}
+
 static inline size_t query_tiles_per_chunk(const struct mixer *mixer) {
-    return divide_up(CHUNK_TOKENS * (mixer->heads / mixer->key_heads), QUERY_TILE);
+    return divide_up((mixer->shares_kv ? 1 : CHUNK_TOKENS) * (mixer->heads / mixer->key_heads), QUERY_TILE);
 }
 
 static inline size_t mixer_scratch_size(enum mixer_kind kind, size_t head_size) {
@@ -236,7 +245,8 @@ struct rows_job {
     struct readout readout;
     float *results; // [picks, pick_size]
     size_t pick_size;
-    size_t size; // log_sum's count, or the side of embed_places's grid
+    size_t size; // log_sum's count, the side of embed_places's grid, or apply_layer_input's layer
+    float scale; // add_normalized's
     bool adds;
 };
 
@@ -262,6 +272,8 @@ struct kernels {
     kernel_function *log_sum;         // rows_job
     kernel_function *embed_places;    // rows_job
     kernel_function *join_patches;    // rows_job
+    kernel_function *add_normalized; // rows_job
+    kernel_function *apply_layer_input; // rows_job
     kernel_function *attend;          // attention_job
     kernel_function *write_kv_block;  // mix_job
     kernel_function *paged_attention; // mix_job

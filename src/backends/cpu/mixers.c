@@ -22,22 +22,27 @@ static size_t pool_stride(const struct mixer_spec *spec) {
 bool cpu_mixer_size(struct mixer_size *size, const struct backend *backend, const struct mixer_spec *spec,
                     struct error *error) {
     const struct cpu *cpu = (const struct cpu *)backend;
-    *size = (struct mixer_size){.each_in_pool = pool_stride(spec) * sizeof(float),
+    *size = (struct mixer_size){.each_in_pool = spec->shares_kv ? 0 : pool_stride(spec) * sizeof(float),
                                 .scratch = cpu->threads * mixer_scratch_size(spec->kind, spec->head_size)};
     return host_check_mixer(backend, spec, error);
 }
 
 static bool load_attention(struct mixer *mixer, struct cpu *cpu, const struct mixer_spec *spec, struct error *error) {
     struct norm_spec norm = {.weight = spec->query_norm, .epsilon = spec->epsilon, .kind = spec->head_norm};
-    mixer->query_norm = cpu_create_norm(&cpu->host.base, norm, error);
+    mixer->query_norm = norm.weight ? cpu_create_norm(&cpu->host.base, norm, error) : NULL;
     norm.weight = spec->key_norm;
-    mixer->key_norm = cpu_create_norm(&cpu->host.base, norm, error);
+    mixer->key_norm = norm.weight ? cpu_create_norm(&cpu->host.base, norm, error) : NULL;
+    mixer->normalizes_values = spec->normalizes_values;
+    mixer->score_scale = host_score_scale(spec);
+    mixer->window = spec->window;
+    mixer->shares_kv = spec->shares_kv;
+    mixer->pool = spec->shares_kv ? spec->kv_source->pool : NULL;
     mixer->rotary_size = spec->rotary_size;
     mixer->rotary = spec->rotary;
     mixer->query_step = mixer_query_step(spec);
     mixer->row_pairs = spec->row_pairs;
     mixer->column_pairs = spec->column_pairs;
-    return mixer->query_norm && mixer->key_norm;
+    return (mixer->query_norm || !spec->query_norm) && (mixer->key_norm || !spec->key_norm);
 }
 
 static bool alloc_floats(float **values, struct cpu *cpu, size_t count, struct error *error) {
@@ -90,7 +95,7 @@ struct mixer *cpu_create_mixer(struct backend *backend, const struct mixer_spec 
                      : spec->kind == MIXER_DELTA   ? load_delta
                                                    : load_convolution)(mixer, cpu, spec, error) &&
                     cpu_reserve_scratch(cpu, mixer_scratch_size(spec->kind, spec->head_size), error) &&
-                    alloc_floats(&mixer->pool, cpu, spec->pool_size * mixer->pool_stride, error);
+                    (spec->shares_kv || alloc_floats(&mixer->pool, cpu, spec->pool_size * mixer->pool_stride, error));
     return ok ? mixer : NULL;
 }
 
@@ -106,6 +111,8 @@ void cpu_mix(struct backend *backend, struct buffer *out, const struct buffer *i
         cpu_run(cpu, cpu->kernels->deltanet, &job, mixer->heads * size.trees);
         return;
     }
-    cpu_run(cpu, cpu->kernels->write_kv_block, &job, mixer->key_heads * size.chunks);
-    cpu_run(cpu, cpu->kernels->paged_attention, &job, mixer->key_heads * size.chunks * query_tiles_per_chunk(mixer));
+    if (!mixer->shares_kv) {
+        cpu_run(cpu, cpu->kernels->write_kv_block, &job, mixer->key_heads * size.chunks);
+    }
+    cpu_run(cpu, cpu->kernels->paged_attention, &job, mixer->key_heads * count_query_chunks(&job) * query_tiles_per_chunk(mixer));
 }

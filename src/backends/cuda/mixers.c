@@ -1,4 +1,6 @@
 // Creates a decoder's mixers, each with its layer's pool of KV blocks or of recurrent states.
+#include <math.h>
+
 #include "backends/cuda/gpu.h"
 
 static bool mixer_size(struct mixer_size *size, const struct backend *backend, const struct mixer_spec *spec,
@@ -13,12 +15,16 @@ static bool mixer_size(struct mixer_size *size, const struct backend *backend, c
         *size = (struct mixer_size){.each_in_pool = convolution_state_size(spec->head_size)};
         return true;
     }
-    const size_t supported = spec->is_ungated ? HEAD_SIZE : PAGED_HEAD_SIZE;
-    *size = (struct mixer_size){.each_in_pool = kv_block_size(spec->key_heads, spec->head_size)};
-    return (spec->head_size == supported && spec->rotary_size == PAGED_ROTARY_SIZE) ||
+    const size_t head = spec->head_size;
+    *size = (struct mixer_size){.each_in_pool = spec->shares_kv ? 0 : kv_block_size(spec->key_heads, head)};
+    const bool is_supported = spec->is_ungated
+                                  ? spec->rotary_size == head && (head == 64 || head == 128 || head == 256 || head == 512)
+                                  : head == GATED_HEAD_SIZE && spec->rotary_size == GATED_ROTARY_SIZE;
+    return is_supported ||
            FAIL(error, ERROR_FILE,
-                "%s cannot run attention heads of %zu with %zu values rotated (supported: %zu with %d); use the CPU",
-                backend->description, spec->head_size, spec->rotary_size, supported, PAGED_ROTARY_SIZE);
+                "%s cannot run attention heads of %zu with %zu values rotated (supported: %s); use the CPU",
+                backend->description, head, spec->rotary_size,
+                spec->is_ungated ? "64, 128, 256 or 512 with all" : "256 with 64");
 }
 
 static struct mixer *create_mixer(struct backend *backend, const struct mixer_spec *spec, struct error *error) {
@@ -37,9 +43,14 @@ static struct mixer *create_mixer(struct backend *backend, const struct mixer_sp
         .head_size = (uint32_t)spec->head_size,
         .row_pairs = (uint32_t)spec->row_pairs,
         .column_pairs = (uint32_t)spec->column_pairs,
+        .is_gated = !spec->is_ungated,
+        .normalizes_values = spec->normalizes_values,
+        .shares_kv = spec->shares_kv,
+        .window = (uint32_t)spec->window,
+        .score_scale = spec->score_scale > 0 ? spec->score_scale : 1 / sqrtf((float)spec->head_size),
         .head_norm = spec->head_norm,
         .epsilon = spec->epsilon,
-        .pool = gpu_allocate(gpu, spec->pool_size * size.each_in_pool, false, error),
+        .pool = spec->shares_kv ? spec->kv_source->view.pool : gpu_allocate(gpu, spec->pool_size * size.each_in_pool, false, error),
         .rotary = spec->rotary ? spec->rotary->view.data : NULL,
         .scratch = gpu->mixer_scratch.memory,
         .chunk_capacity = backend->capacity.chunks,

@@ -35,7 +35,7 @@ static void embed(struct backend *backend, struct buffer *out, struct embedding 
     struct gpu *gpu = gpu_of(backend);
     const struct device_embedding view = {embedding.tokens->view, view_of(embedding.types),
                                           view_of(embedding.positions), embedding.first_position,
-                                          embedding.norm ? embedding.norm->view : (struct device_norm){0}};
+                                          embedding.norm ? embedding.norm->view : (struct device_norm){0}, embedding.scale};
     QUEUE(gpu, "an embedding", launch_embed(out->view, view, gpu->batch, next_launch(gpu, out)));
 }
 
@@ -58,6 +58,7 @@ static bool has_kernel(const struct gemm *gemm) {
         return activation != ACTIVATION_GELU_TANH;
     }
     return activation == ACTIVATION_NONE || activation == ACTIVATION_SILU ||
+           (activation == ACTIVATION_GELU_TANH && linear->epilogue == EPILOGUE_GATED) ||
            (activation != ACTIVATION_RELU && linear->epilogue == EPILOGUE_OPERAND);
 }
 
@@ -120,6 +121,21 @@ static void mix(struct backend *backend, struct buffer *out, const struct buffer
     }
 }
 
+static void add_normalized(struct backend *backend, struct buffer *out, const struct buffer *in,
+                           const struct norm *norm, float scale) {
+    struct gpu *gpu = gpu_of(backend);
+    QUEUE(gpu, "a post-norm", launch_add_normalized(out->view, in->view, norm->view, scale, next_launch(gpu, out)));
+}
+
+static void apply_layer_input(struct backend *backend, struct buffer *gates, struct layer_input input) {
+    struct gpu *gpu = gpu_of(backend);
+    const struct device_layer_input view = {input.context->view, input.table->view, input.norm->view,
+                                            (uint32_t)input.layer};
+    const uint32_t *reads = gates->spec.rows == ROWS_READS ? gpu->batch.reads : NULL;
+    QUEUE(gpu, "a per-layer input",
+          launch_apply_layer_input(gates->view, view, gpu->batch.ids, reads, next_launch(gpu, gates)));
+}
+
 static void gather(struct backend *backend, struct buffer *out, const struct buffer *in) {
     struct gpu *gpu = gpu_of(backend);
     QUEUE(gpu, "a gather", launch_gather(out->view, in->view, gpu->batch.reads, next_launch(gpu, out)));
@@ -139,7 +155,7 @@ static struct launch launch_for_picks(struct gpu *gpu, const struct buffer *in) 
 static void read_out(struct backend *backend, const struct buffer *in, struct readout readout) {
     struct gpu *gpu = gpu_of(backend);
     const struct device_readout view = {readout.table->view, view_of(readout.bias),
-                                        readout.less ? readout.less->view : (struct activations){0}, readout.first_row};
+                                        readout.less ? readout.less->view : (struct activations){0}, readout.first_row, readout.cap};
     QUEUE(gpu, "a readout", launch_read_out(in->view, view, gpu->batch, launch_for_picks(gpu, in)));
 }
 
@@ -167,6 +183,8 @@ void gpu_add_operations(struct backend_ops *ops) {
     ops->linear = linear;
     ops->attention = attention;
     ops->mix = mix;
+    ops->add_normalized = add_normalized;
+    ops->apply_layer_input = apply_layer_input;
     ops->gather = gather;
     ops->read_out = read_out;
 }

@@ -4,7 +4,7 @@
 
 #include "backends/reference/internal.h"
 
-enum { MAX_HEAD_SIZE = 256, TAPS = CHUNK_HISTORY + 1 };
+enum { MAX_HEAD_SIZE = HOST_MAX_ATTENTION_HEAD_SIZE, TAPS = CHUNK_HISTORY + 1 };
 
 struct mixer {
     struct mixer_spec spec; // only the shape; the tensors are copied into the fields below
@@ -39,17 +39,18 @@ bool reference_mixer_size(struct mixer_size *size, const struct backend *backend
                                     spec->kind == MIXER_ATTENTION
                                         ? CHUNK_TOKENS * kv_row_width(spec) * sizeof(float)
                                         : state_count(spec) * sizeof(double) + window_count(spec) * sizeof(float)};
+    size->each_in_pool = spec->shares_kv ? 0 : size->each_in_pool;
     return host_check_mixer(backend, spec, error);
 }
 
 static bool load_attention(struct mixer *mixer, struct backend *backend, const struct mixer_spec *spec,
                            struct error *error) {
     struct norm_spec norm = {.weight = spec->query_norm, .epsilon = spec->epsilon, .kind = spec->head_norm};
-    mixer->query_norm = reference_create_norm(backend, norm, error);
+    mixer->query_norm = norm.weight ? reference_create_norm(backend, norm, error) : NULL;
     norm.weight = spec->key_norm;
-    mixer->key_norm = reference_create_norm(backend, norm, error);
-    mixer->kv_cache = allocate(backend, spec->pool_size, CHUNK_TOKENS * kv_row_width(spec) * sizeof(float), error);
-    return mixer->query_norm && mixer->key_norm && mixer->kv_cache;
+    mixer->key_norm = norm.weight ? reference_create_norm(backend, norm, error) : NULL;
+    mixer->kv_cache = spec->shares_kv ? spec->kv_source->kv_cache : allocate(backend, spec->pool_size, CHUNK_TOKENS * kv_row_width(spec) * sizeof(float), error);
+    return (mixer->query_norm || !spec->query_norm) && (mixer->key_norm || !spec->key_norm) && mixer->kv_cache;
 }
 
 static bool load_recurrence(struct mixer *mixer, struct backend *backend, const struct mixer_spec *spec,
@@ -78,6 +79,10 @@ struct mixer *reference_create_mixer(struct backend *backend, const struct mixer
                                       .rotary_size = spec->rotary_size,
                                       .rotary = spec->rotary,
                                       .is_ungated = spec->is_ungated,
+                                      .normalizes_values = spec->normalizes_values,
+                                      .score_scale = spec->score_scale,
+                                      .window = spec->window,
+                                      .shares_kv = spec->shares_kv,
                                       .row_pairs = spec->row_pairs,
                                       .column_pairs = spec->column_pairs};
     return (spec->kind == MIXER_ATTENTION ? load_attention : load_recurrence)(mixer, backend, spec, error) ? mixer
@@ -94,7 +99,10 @@ static float *kv_row(const struct mixer *mixer, size_t kv_block, size_t token) {
 
 static void norm_and_rotate(float *out, const float *in, const struct norm *norm, const struct mixer_spec *spec,
                             const struct batch *batch, size_t row) {
-    reference_normalize_row(out, in, norm);
+    memcpy(out, in, spec->head_size * sizeof *out);
+    if (norm) {
+        reference_normalize_row(out, in, norm);
+    }
     const size_t half = spec->rotary_size / 2;
     for (size_t j = 0; j < half; j++) {
         size_t position = (size_t)batch->positions[row];
@@ -122,7 +130,12 @@ static void write_kv_block(const struct mixer *mixer, const struct buffer *in, c
         for (size_t head = 0; head < spec->key_heads; head++, out += 2 * size) {
             const float *key = row_of(in, (size_t)source) + (mixer_query_step(spec) * spec->heads + head) * size;
             norm_and_rotate(out, key, mixer->key_norm, spec, batch, (size_t)source);
-            memcpy(out + size, key + spec->key_heads * size, size * sizeof *out);
+            const float *value = key + spec->key_heads * size;
+            const double deviation =
+                spec->normalizes_values ? sqrt(dot(value, value, size) / (double)size + spec->epsilon) : 1;
+            for (size_t i = 0; i < size; i++) {
+                out[size + i] = (float)(value[i] / deviation);
+            }
         }
     }
 }
@@ -136,9 +149,10 @@ static void attend_path(float *out, const float *in, const struct mixer *mixer, 
     double largest = -INFINITY;
     double total = 0;
     double sums[MAX_HEAD_SIZE] = {0};
-    for (size_t token = 0; token < length; token++) {
+    const size_t window = mixer->spec.window;
+    for (size_t token = window && length > window ? length - window : 0; token < length; token++) {
         const float *key = kv_row(mixer, block_table[token / CHUNK_TOKENS], token % CHUNK_TOKENS) + 2 * key_head * size;
-        const double score = dot(query, key, size) / sqrt((double)size);
+        const double score = dot(query, key, size) * host_score_scale(&mixer->spec);
         const double rescale = score > largest ? exp(largest - score) : 1;
         largest = fmax(largest, score);
         const double weight = exp(score - largest);
@@ -155,15 +169,19 @@ static void attend_path(float *out, const float *in, const struct mixer *mixer, 
 static void attend_chunk(struct buffer *out, const struct buffer *in, const struct mixer *mixer,
                          const struct batch *batch, const struct chunk *chunk) {
     const struct mixer_spec *spec = &mixer->spec;
-    for (size_t own = 0; own < chunk->count; own++) {
-        const size_t row = chunk->first_token + own;
+    for (size_t row = 0; row < count_rows(batch->size, out->spec.rows); row++) {
+        const size_t token = spec->shares_kv ? batch->reads[row] : row;
+        if (token < chunk->first_token || token >= chunk->first_token + chunk->count) {
+            continue;
+        }
+        const size_t own = token - chunk->first_token;
         const size_t length =
             chunk->path_length ? chunk->path_length : (size_t)chunk->index * CHUNK_TOKENS + chunk->lead + own + 1;
         for (size_t head = 0; head < spec->heads; head++) {
             attend_path(row_of(out, row) + head * spec->head_size,
                         row_of(in, row) + mixer_query_step(spec) * head * spec->head_size, mixer,
                         batch->block_table + chunk->first_block, length, head / (spec->heads / spec->key_heads), batch,
-                        row);
+                        token);
         }
     }
 }
@@ -314,7 +332,7 @@ static void convolve_chunk(struct buffer *out, const struct buffer *in, const st
 
 void reference_mix(struct backend *backend, struct buffer *out, const struct buffer *in, const struct mixer *mixer) {
     const struct batch *batch = batch_of(backend);
-    for (size_t i = 0; mixer->spec.kind == MIXER_ATTENTION && i < batch->size.chunks; i++) {
+    for (size_t i = 0; mixer->spec.kind == MIXER_ATTENTION && !mixer->spec.shares_kv && i < batch->size.chunks; i++) {
         write_kv_block(mixer, in, batch, &batch->chunks[i]);
     }
     for (size_t i = 0; i < batch->size.chunks; i++) {

@@ -83,7 +83,7 @@ static void embed(struct backend *backend, struct buffer *out, struct embedding 
         float *row = row_of(out, token);
         const size_t position = embedding.first_position + (size_t)batch->positions[token];
         for (size_t i = 0; i < embedding.tokens->width; i++) {
-            row[i] = table_row(embedding.tokens, (size_t)batch->ids[token])[i];
+            row[i] = table_row(embedding.tokens, (size_t)batch->ids[token])[i] * (embedding.scale > 0 ? embedding.scale : 1);
             row[i] += embedding.types ? table_row(embedding.types, (size_t)batch->tags[token])[i] : 0;
             row[i] += embedding.positions ? table_row(embedding.positions, position)[i] : 0;
         }
@@ -101,6 +101,38 @@ static void normalize(struct backend *backend, struct buffer *out, const struct 
         const size_t token = out->spec.rows == ROWS_READS ? batch->reads[row] : row;
         for (size_t i = 0; by_tag && i < out->spec.width; i++) {
             row_of(out, row)[i] += table_row(by_tag, (size_t)batch->tags[token])[i];
+        }
+    }
+}
+
+// Returns value `i` of norm(in), for a norm of an RMS kind.
+static double rms_normalized(const float *in, const struct norm *norm, double squares, size_t i) {
+    const double weight = (double)norm->weight->values[i] + (norm->kind == NORM_RMS_PLUS_ONE ? 1 : 0);
+    return in[i] / sqrt(squares / (double)norm->weight->rows + norm->epsilon) * weight;
+}
+
+static void add_normalized(struct backend *backend, struct buffer *out, const struct buffer *in,
+                           const struct norm *norm, float scale) {
+    for (size_t row = 0; row < count_rows(batch_of(backend)->size, out->spec.rows); row++) {
+        const double squares = dot(row_of(in, row), row_of(in, row), in->spec.width);
+        for (size_t i = 0; i < out->spec.width; i++) {
+            row_of(out, row)[i] =
+                (float)((row_of(out, row)[i] + rms_normalized(row_of(in, row), norm, squares, i)) * scale);
+        }
+    }
+}
+
+static void apply_layer_input(struct backend *backend, struct buffer *gates, struct layer_input input) {
+    const struct batch *batch = batch_of(backend);
+    const size_t width = gates->spec.width;
+    for (size_t row = 0; row < count_rows(batch->size, gates->spec.rows); row++) {
+        const size_t token = gates->spec.rows == ROWS_READS ? batch->reads[row] : row;
+        const float *context = row_of(input.context, token) + input.layer * width;
+        const float *embedded = table_row(input.table, (size_t)batch->ids[token]) + input.layer * width;
+        const double squares = dot(context, context, width);
+        for (size_t i = 0; i < width; i++) {
+            const double sum = rms_normalized(context, input.norm, squares, i) + sqrt((double)width) * embedded[i];
+            row_of(gates, row)[i] = (float)(row_of(gates, row)[i] * sum / sqrt(2));
         }
     }
 }
@@ -163,7 +195,9 @@ static void read_out(struct backend *backend, const struct buffer *in, struct re
             const size_t row = pick.table_row - readout.first_row;
             const double product = dot(row_of(in, pick.read), table_row(readout.table, row), in->spec.width);
             const double less = readout.less ? row_of(readout.less, pick.read)[0] : 0;
-            *host_result(&reference_of(backend)->host, i) = (float)(product + bias_at(readout.bias, row) - less);
+            const double logit = product + bias_at(readout.bias, row) - less;
+            *host_result(&reference_of(backend)->host, i) =
+                (float)(readout.cap > 0 ? readout.cap * tanh(logit / readout.cap) : logit);
         }
     }
 }
@@ -474,6 +508,8 @@ static const struct backend_ops reference_ops = {
     .linear = reference_linear,
     .attention = attention,
     .mix = reference_mix,
+    .add_normalized = add_normalized,
+    .apply_layer_input = apply_layer_input,
     .gather = gather,
     .read_out = read_out,
     .average = average,

@@ -15,6 +15,7 @@ struct mixer_sample {
     struct mixer_spec spec; // without its RoPE table, which each backend creates from `rotary`
     const struct tensor *rotary;
     bool sees_whole_path;
+    bool has_sharer;
     const float *inputs[PATH_COUNT]; // [the path's length, mixer_inputs], exact in BF16
 };
 
@@ -26,6 +27,17 @@ static struct grid_place mixer_sample_place(int32_t position) {
     return (struct grid_place){(uint16_t)(token / SAMPLE_MAX_PLACE), (uint16_t)(token % SAMPLE_MAX_PLACE)};
 }
 
+// Every form from UNGATED on is ungated.
+enum attention_form {
+    GATED,
+    WHOLE_PATH,
+    UNGATED,
+    NO_NORMS,
+    SLIDING,   // with a window that ends inside a chunk, a scale of its own and normalized values
+    NARROW,    // likewise, with a window that is shorter than a chunk
+    SHARED_KV, // as SLIDING, and then some tokens attend again through a second mixer that shares the KV blocks
+};
+
 static const struct mixer_case {
     const char *name;
     enum mixer_kind kind;
@@ -36,7 +48,7 @@ static const struct mixer_case {
     size_t rotary_size;
     // For attention, the mean of the norms' weights, which sharpens the softmax. For DeltaNet, the mean of log_decay.
     float strength;
-    enum { GATED, UNGATED, WHOLE_PATH } form;
+    enum attention_form form;
 } cases[] = {
     {"causal attention, 2 on 2", MIXER_ATTENTION, DTYPE_BF16, 2, 2, 256, 64, 0, GATED},
     {"causal attention, 4 on 2", MIXER_ATTENTION, DTYPE_F32, 4, 2, 256, 64, 0.5F, GATED},
@@ -51,6 +63,13 @@ static const struct mixer_case {
     {"DeltaNet, heads of 16", MIXER_DELTA, DTYPE_F16, 6, 3, 16, 0, -3, GATED},
     {"DeltaNet, heads of 80", MIXER_DELTA, DTYPE_BF16, 1, 1, 80, 0, -4, GATED},
     {"short convolution", MIXER_CONVOLUTION, DTYPE_BF16, 1, 0, 320, 0, 0, GATED},
+    {"attention, no norms, 3 on 1 of 64", MIXER_ATTENTION, DTYPE_BF16, 3, 1, 64, 64, 0, NO_NORMS},
+    {"attention, no norms, 3 on 1 of 128", MIXER_ATTENTION, DTYPE_BF16, 3, 1, 128, 128, 0, NO_NORMS},
+    {"attention, 4 on 2 of 128", MIXER_ATTENTION, DTYPE_BF16, 4, 2, 128, 128, 1.5F, UNGATED},
+    {"sliding window, heads of 256", MIXER_ATTENTION, DTYPE_BF16, 2, 1, 256, 256, 1, SLIDING},
+    {"narrow window, heads of 128", MIXER_ATTENTION, DTYPE_F32, 2, 1, 128, 128, 1, NARROW},
+    {"shared KV, heads of 128", MIXER_ATTENTION, DTYPE_BF16, 2, 1, 128, 128, 1, SHARED_KV},
+    {"shared KV, heads of 512", MIXER_ATTENTION, DTYPE_BF16, 1, 1, 512, 512, 1, SHARED_KV},
 };
 
 size_t mixer_case_count(void) {
@@ -60,8 +79,10 @@ size_t mixer_case_count(void) {
 static void make_weights(struct mixer_sample *sample, const struct mixer_case *test, struct rng *rng) {
     struct mixer_spec *spec = &sample->spec;
     if (test->kind == MIXER_ATTENTION) {
-        spec->query_norm = random_tensor(rng, test->dtype, test->head_size, 0, test->strength, 0.25F);
-        spec->key_norm = random_tensor(rng, test->dtype, test->head_size, 0, test->strength, 0.25F);
+        if (test->form != NO_NORMS) {
+            spec->query_norm = random_tensor(rng, test->dtype, test->head_size, 0, test->strength, 0.25F);
+            spec->key_norm = random_tensor(rng, test->dtype, test->head_size, 0, test->strength, 0.25F);
+        }
         sample->rotary = rotary_tensor(rng, MAX_PATH_CHUNKS * CHUNK_TOKENS + SAMPLE_MAX_PLACE, test->rotary_size);
         return;
     }
@@ -102,13 +123,17 @@ static bool mixer_sample_create(struct mixer_sample *sample, size_t index, struc
     *sample = (struct mixer_sample){
         .name = test->name,
         .sees_whole_path = test->form == WHOLE_PATH,
+        .has_sharer = test->form == SHARED_KV,
         .spec = {.kind = test->kind,
                  .heads = test->heads,
                  .key_heads = test->key_heads,
                  .head_size = test->head_size,
                  .epsilon = 1e-6F,
-                 .is_ungated = test->form == UNGATED,
-                 .head_norm = test->form == UNGATED ? NORM_RMS : NORM_RMS_PLUS_ONE,
+                 .is_ungated = test->form >= UNGATED,
+                 .normalizes_values = test->form >= SLIDING,
+                 .score_scale = test->form >= SLIDING ? 0.07F : 0,
+                 .window = test->form == NARROW ? 9 : test->form >= SLIDING ? 75 : 0,
+                 .head_norm = test->form >= UNGATED ? NORM_RMS : NORM_RMS_PLUS_ONE,
                  .row_pairs = test->rotary_size / 5,
                  .column_pairs = test->rotary_size / 7,
                  .rotary_size = test->rotary_size,
@@ -144,6 +169,9 @@ struct mixer_fixture {
     struct buffer *in;
     struct buffer *out;
     struct mixer *mixer;
+    struct mixer *sharer; // or NULL. Its queries are the read rows of `out`
+    struct buffer *sharer_in;
+    struct buffer *sharer_out;
 };
 
 struct mixer_trial {
@@ -173,13 +201,43 @@ static bool load_fixture(struct mixer_fixture *fixture, struct backend *backend,
     buffer.width = trial->out_width;
     fixture->out = fixture->in ? ops->create_buffer(backend, buffer, error) : NULL;
     fixture->mixer = fixture->out ? ops->create_mixer(backend, &spec, error) : NULL;
-    return fixture->mixer != NULL;
+    if (!fixture->mixer || !trial->sample.has_sharer) {
+        return fixture->mixer != NULL;
+    }
+    spec.shares_kv = true;
+    spec.kv_source = fixture->mixer;
+    spec.key_norm = NULL;
+    buffer.rows = ROWS_READS;
+    fixture->sharer_in = ops->create_buffer(backend, buffer, error);
+    fixture->sharer_out = fixture->sharer_in ? ops->create_buffer(backend, buffer, error) : NULL;
+    fixture->sharer = fixture->sharer_out ? ops->create_mixer(backend, &spec, error) : NULL;
+    return fixture->sharer != NULL;
 }
 
 static void forward(const void *net, struct backend *backend, const struct pass *pass) {
     (void)pass;
     const struct mixer_fixture *fixture = net;
     backend->ops->mix(backend, fixture->out, fixture->in, fixture->mixer);
+    if (fixture->sharer) {
+        backend->ops->gather(backend, fixture->sharer_in, fixture->out);
+        backend->ops->mix(backend, fixture->sharer_out, fixture->sharer_in, fixture->sharer);
+    }
+}
+
+// Replaces the read tokens' rows of trial->out by the sharer's results. They pass through trial->in, which is wider.
+static bool take_sharer_rows(struct mixer_trial *trial, const struct mixer_fixture *fixture, struct error *error) {
+    const struct batch *batch = &trial->batch;
+    if (batch->size.reads == 0) {
+        return true;
+    }
+    if (!fixture->backend->ops->read_buffer(fixture->backend, trial->in, fixture->sharer_out, batch->size.reads, error)) {
+        return false;
+    }
+    for (size_t read = 0; read < batch->size.reads; read++) {
+        memcpy(trial->out + batch->reads[read] * trial->out_width, trial->in + read * trial->out_width,
+               trial->out_width * sizeof(float));
+    }
+    return true;
 }
 
 // Runs the cursor's latest pass, and leaves the output rows in trial->out.
@@ -199,6 +257,9 @@ static bool run_pass(struct mixer_trial *trial, const struct mixer_fixture *fixt
     const size_t rows = trial->batch.size.tokens;
     for (size_t row = 0; row < rows; row++) {
         trial->batch.places[row] = mixer_sample_place(trial->batch.positions[row]);
+        if (fixture->sharer && trial->batch.positions[row] % 21 == 0) {
+            trial->batch.reads[trial->batch.size.reads++] = (uint32_t)row;
+        }
     }
     float *guards = trial->out + rows * trial->out_width;
     fill_floats(trial->out, NAN, rows * trial->out_width);
@@ -211,7 +272,8 @@ static bool run_pass(struct mixer_trial *trial, const struct mixer_fixture *fixt
                     ops->write_buffer(backend, fixture->out, trial->out, rows + GUARD_ROWS, error) &&
                     ops->write_buffer(backend, fixture->in, trial->in, rows, error) &&
                     ops->start(backend, &pass, error) && ops->finish(backend, trial->out, error) &&
-                    ops->read_buffer(backend, trial->out, fixture->out, rows + GUARD_ROWS, error);
+                    ops->read_buffer(backend, trial->out, fixture->out, rows + GUARD_ROWS, error) &&
+                    take_sharer_rows(trial, fixture, error);
     note_fault(&trial->result, !are_guards(guards, GUARD_ROWS * trial->out_width), "it wrote to rows past the batch");
     return ok;
 }

@@ -24,6 +24,12 @@
         .flags = (options) | TO_OPERAND, .in_width = 45, .out_width = (heads) * (size), .kind = LINEAR_QKV,            \
         .attention.head_size = (size), .attention.window = (window_size)                                               \
     }
+// An operation that changes its output in place, from a decoder's operand and with an RMS norm.
+#define UPDATE(title, what, segments, type, inputs, outputs, options) \
+    { \
+        .name = (title), .operation = CHECK_##what, .batch = BATCH_##segments, .dtype = DTYPE_##type, \
+        .flags = (options) | RMS_NORM | FROM_OPERAND, .in_width = (inputs), .out_width = (outputs), .kind = LINEAR_ADD \
+    }
 
 enum { FULL_NORM = WITH_NORM | WITH_NORM_BIAS, RMS_NORM = WITH_NORM | OF_DECODER, LORA_PARTS = IN_PARTS | WITH_LORA };
 
@@ -110,6 +116,14 @@ static const struct op_case cases[] = {
     ROWWISE("embed, positions, token types", EMBED, TILE_BORDERS, F32, 384, FULL_NORM | WITH_POSITIONS | WITH_TAGS),
     ROWWISE("embed F16, positions", EMBED, LONG, F16, 77, FULL_NORM | WITH_POSITIONS),
     ATTEND("attention, heads of 32", TILE_BORDERS, F32, 4, 32, ATTENTION_GLOBAL, WITH_BIAS | IN_PARTS),
+
+    ROWWISE("embed, scaled", EMBED, SHORT, BF16, 200, OF_DECODER | WITH_SCALE),
+    GEMM("gated tanh GELU, RMS", GATED, GELU_TANH, SHORT, BF16, 128, 136, RMS_NORM | IN_PARTS | TO_OPERAND),
+    ROWWISE("read out, soft cap", READ_OUT, SHORT, BF16, 320, OF_DECODER | ON_READS | WITH_CAP),
+    UPDATE("add normalized, outliers", ADD_NORMALIZED, TILE_BORDERS, BF16, 320, 320, WITH_OUTLIERS),
+    UPDATE("add normalized, wide reads", ADD_NORMALIZED, SHORT, F32, 5376, 5376, ON_READS),
+    UPDATE("per-layer input", LAYER_INPUT, TILE_BORDERS, BF16, 768, 256, TO_OPERAND),
+    UPDATE("per-layer input, reads", LAYER_INPUT, MANY, F32, 192, 64, TO_OPERAND | TO_READS),
 };
 
 size_t op_case_count(void) {
@@ -156,7 +170,10 @@ double op_case_tolerance(const struct op_case *test, enum precision precision) {
     case CHECK_EMBED:
     case CHECK_NORMALIZE:
     case CHECK_COPY_OUT:
+    case CHECK_ADD_NORMALIZED:
         return 1e-6;
+    case CHECK_LAYER_INPUT:
+        return exact ? 1e-6 : 8e-3; // a GPU rounds the gates to BF16 before and after
     case CHECK_READ_OUT:
     case CHECK_AVERAGE:
         return 2e-6;
@@ -189,6 +206,7 @@ static size_t weight_rows(const struct op_case *test) {
     switch (test->operation) {
     case CHECK_EMBED:
     case CHECK_READ_OUT:
+    case CHECK_LAYER_INPUT:
         return TABLE_ROWS;
     case CHECK_NORMALIZE:
         return test->flags & WITH_TAGS ? TAG_COUNT : 0;
@@ -199,6 +217,7 @@ static size_t weight_rows(const struct op_case *test) {
     case CHECK_GATHER:
     case CHECK_AVERAGE:
     case CHECK_COPY_OUT:
+    case CHECK_ADD_NORMALIZED:
         break;
     }
     return 0;
@@ -233,7 +252,8 @@ static void make_weights(struct sample *sample, struct rng *rng) {
     if (test->flags & WITH_NORM) {
         const bool is_rms = test->flags & OF_DECODER;
         sample->norm.kind = is_rms ? NORM_RMS_PLUS_ONE : NORM_LAYER;
-        sample->norm.weight = random_tensor(rng, test->dtype, test->in_width, 0, is_rms ? 0 : 1, 0.25F);
+        const size_t width = test->operation == CHECK_LAYER_INPUT ? test->out_width : test->in_width;
+        sample->norm.weight = random_tensor(rng, test->dtype, width, 0, is_rms ? 0 : 1, 0.25F);
         sample->norm.epsilon = 1e-5F;
     }
     if (test->flags & WITH_NORM_BIAS) {

@@ -12,7 +12,9 @@ enum op_kind {
     CHECK_LINEAR,
     CHECK_ATTENTION,
     CHECK_AVERAGE,
-    CHECK_COPY_OUT
+    CHECK_COPY_OUT,
+    CHECK_ADD_NORMALIZED,
+    CHECK_LAYER_INPUT
 };
 
 enum op_flag {
@@ -34,6 +36,9 @@ enum op_flag {
     UNMERGED = 1 << 15,     // the LoRA runs beside the weights, through create_lora_linear
     LESS_LOG_SUM = 1 << 16, // the readout subtracts its input row's logsumexp, made in two steps
     WITH_POSITIONS = 1 << 17,
+    WITH_CAP = 1 << 18,
+    TO_READS = 1 << 19, // the input is over tokens, and the output over reads
+    WITH_SCALE = 1 << 20,
 };
 
 enum batch_shape { BATCH_SHORT, BATCH_TILE_BORDERS, BATCH_LONG, BATCH_MANY };
@@ -62,7 +67,7 @@ static inline enum buffer_rows op_case_in_rows(const struct op_case *test) {
 }
 
 static inline enum buffer_rows op_case_out_rows(const struct op_case *test) {
-    return test->operation == CHECK_GATHER    ? ROWS_READS
+    return test->operation == CHECK_GATHER || test->flags & TO_READS ? ROWS_READS
            : test->operation == CHECK_AVERAGE ? ROWS_RANGES
                                               : op_case_in_rows(test);
 }
@@ -82,7 +87,7 @@ struct sample_segment {
     size_t in_rows;
     size_t out_rows;
     const float *in;     // [in_rows, in_width]
-    const float *before; // [out_rows, out_width], what LINEAR_ADD adds to
+    const float *before; // [out_rows, out_width], the output before a case of kind LINEAR_ADD changes it
 };
 
 // The seeded weights, segments and inputs of one case. A tensor that the case does not use is NULL.

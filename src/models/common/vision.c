@@ -79,6 +79,10 @@ static bool read_vision_config(struct layout *layout, struct source *source, con
     if (!settings_has(config, "vision_config")) {
         return true;
     }
+    if (!layout->net.backbone.ops->vision) {
+        layout->why_text_only = ", since onepass runs only its text model";
+        return true;
+    }
     if (!read_preprocessor(&preprocessor, source, folder, settings)) {
         return false;
     }

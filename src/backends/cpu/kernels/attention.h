@@ -93,7 +93,7 @@ static void attend(const void *argument, size_t task, void *scratch) {
     size_t end = 0;
     for (size_t i = 0; i < block_count; i++) {
         blocks[i] = place_block(scratch, stride, query_tile.first_query, i, head.length);
-        begin_block(&blocks[i], queries + blocks[i].first * stride, size);
+        begin_block(&blocks[i], queries + blocks[i].first * stride, size, 1 / sqrt((double)size));
         end = end_of_visible(&head, &blocks[i]);
     }
     for (size_t key = first_visible(&head, query_tile.first_query) / KEY_TILE * KEY_TILE; key < end; key += KEY_TILE) {

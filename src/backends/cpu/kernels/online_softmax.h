@@ -50,9 +50,9 @@ INLINE struct query_block place_block(floats *scratch, size_t size, size_t first
 }
 
 // Starts a block: loads, scales and transposes queries: [block->count, head_stride(head_size)], and zeroes the sums.
-static void begin_block(struct query_block *block, const float *queries, size_t head_size) {
+static void begin_block(struct query_block *block, const float *queries, size_t head_size, double score_scale) {
     const size_t size = head_stride(head_size);
-    const float scale = (float)(M_LOG2E / sqrt((double)head_size));
+    const float scale = (float)(M_LOG2E * score_scale);
     for (size_t side = 0; side < 2; side++) {
         block->running_max[side] = splat(-FLT_MAX); // finite, because a whole tile of keys may be masked for a query
         block->running_sum[side] = splat(0);

@@ -1,7 +1,7 @@
 // Paged attention for decoders: [tokens, mixer_inputs] in, [tokens, heads * head_size] out. write_kv_block() first adds
 // the batch's keys and values to the KV cache, and paged_attention() then reads them through the block table. A query
 // takes its prompt one KV block at a time, and masked keys add exact zeros, so the result has the same bits however the
-// prefill was chunked.
+// prefill was chunked. Blocks that lie before a sliding window are skipped.
 #pragma once
 
 #include "backends/cpu/kernels/online_softmax.h"
@@ -18,23 +18,54 @@ INLINE size_t value_offset(size_t size, size_t token, size_t column) {
     return CHUNK_TOKENS * (size + column - column % MAX_LANES) + token * MAX_LANES + column % MAX_LANES;
 }
 
-// Applies the norm and RoPE to one query or key head, [head_size], of batch row `row`. `padded` is scratch for one row.
+// Rotates the pairs (in[j], in[j + half]) by one row of the RoPE table. `half` is a multiple of LANES.
+static void rotate_pairs(float *out, const float *in, const float *cos_sin, size_t half) {
+    for (size_t j = 0; j < half; j += LANES) {
+        floats cosines = load(cos_sin + 2 * j);
+        floats sines = load(cos_sin + 2 * j + LANES);
+        UNROLLED for (size_t left = LANES; left > 1; left /= 2) { // this many zips undo one
+            const floats low = zip_low(cosines, sines);
+            sines = zip_high(cosines, sines);
+            cosines = low;
+        }
+        store(out + j, load(in + j) * cosines - load(in + j + half) * sines);
+        store(out + j + half, load(in + j + half) * cosines + load(in + j) * sines);
+    }
+}
+
+// Applies the norm, if any, and RoPE to one query or key head, [head_size], of the batch's `token`. `padded` is scratch
+// for one row.
 static void norm_and_rotate(float *out, float *padded, const float *in, const struct norm *norm,
-                            const struct mix_job *job, size_t row) {
+                            const struct mix_job *job, size_t token) {
     const struct mixer *mixer = job->mixer;
-    const struct grid_place place = job->batch->places[row];
+    load_row(padded, in, DTYPE_F32, mixer->head_size);
+    if (norm) {
+        normalize_row(padded, norm);
+    }
+    const size_t half = mixer->rotary_size / 2;
+    memcpy(out + 2 * half, padded + 2 * half, (mixer->head_size - 2 * half) * sizeof *out);
+    const float *table = (const float *)mixer->rotary->bytes + 2 * half * (size_t)job->batch->positions[token];
+    const struct grid_place place = job->batch->places[token];
+    if (place.row == 0 && place.column == 0 && half % LANES == 0) {
+        rotate_pairs(out, padded, table, half);
+        return;
+    }
     const size_t offsets[3] = {0, place.row, place.column};
     const size_t ends[3] = {0, 3 * mixer->row_pairs, 3 * mixer->column_pairs};
-    load_row(padded, in, DTYPE_F32, mixer->head_size);
-    normalize_row(padded, norm);
-    memcpy(out, padded, mixer->head_size * sizeof *out);
-    const size_t half = mixer->rotary_size / 2;
     for (size_t j = 0; j < half; j++) {
-        const size_t position = (size_t)job->batch->positions[row] + (j < ends[j % 3] ? offsets[j % 3] : 0);
-        const float *cos_sin = (const float *)mixer->rotary->bytes + 2 * (position * half + j);
+        const float *cos_sin = table + 2 * ((j < ends[j % 3] ? offsets[j % 3] : 0) * half + j);
         out[j] = padded[j] * cos_sin[0] - padded[j + half] * cos_sin[1];
         out[j + half] = padded[j + half] * cos_sin[0] + padded[j] * cos_sin[1];
     }
+}
+
+// Returns the factor on one head's values. `padded` is scratch for one row.
+static float value_scale(float *padded, const float *values, const struct mixer *mixer) {
+    if (!mixer->normalizes_values) {
+        return 1;
+    }
+    load_row(padded, values, DTYPE_F32, mixer->head_size);
+    return 1 / sqrtf(row_squares(padded, 1, 0, mixer->head_size) / (float)mixer->head_size + mixer->epsilon);
 }
 
 // Fills one key head of one chunk's KV block, copying the tokens that an earlier pass computed from block_in.
@@ -60,9 +91,11 @@ static void write_kv_block(const void *argument, size_t task, void *scratch) {
 
         // A masked value that is not finite would still spoil the sum, as 0 * NaN is NaN. So such a value is stored as
         // 0, and its key becomes NaN instead: the mask does hide a key.
+        const float *values = key + mixer->key_heads * size;
+        const float scale = value_scale(scratch, values, mixer);
         floats faults = splat(0);
         for (size_t i = 0; i < size; i += LANES) {
-            const floats value = load(key + mixer->key_heads * size + i);
+            const floats value = load(values + i) * scale;
             store(kv_block + value_offset(size, token, i), blend(magnitude(value) < INFINITY, value, splat(0)));
             faults += value * 0;
         }
@@ -73,7 +106,7 @@ static void write_kv_block(const void *argument, size_t task, void *scratch) {
 // The queries of one chunk that share one key head (grouped-query attention).
 struct query_group {
     const struct mix_job *job;
-    const struct chunk *chunk;
+    const struct chunk *chunk; // its first_token is a row of the job's buffers
     size_t key_head;
     size_t heads; // query heads in the group
 };
@@ -94,9 +127,10 @@ static void begin_queries(struct query_block *block, float *staged, const struct
         const size_t row = row_of_query(group, block->first + i);
         const float *query =
             buffer_row(job->in, row) + job->mixer->query_step * head_of_query(group, block->first + i) * size;
-        norm_and_rotate(staged + i * size, staged + BLOCK_QUERIES * size, query, job->mixer->query_norm, job, row);
+        norm_and_rotate(staged + i * size, staged + BLOCK_QUERIES * size, query, job->mixer->query_norm, job,
+                        job->mixer->shares_kv ? job->batch->reads[row] : row);
     }
-    begin_block(block, staged, size);
+    begin_block(block, staged, size, job->mixer->score_scale);
 }
 
 // Writes a block's output rows, times sigmoid(gate) if the layer is gated.
@@ -128,6 +162,29 @@ static void mask_causal(floats *scores, const struct query_block *block, const s
     }
 }
 
+// Returns the index in the path of the first token that a query sees.
+static size_t first_seen(const struct query_group *group, size_t query) {
+    const size_t window = group->job->mixer->window;
+    const size_t end = (size_t)group->chunk->index * CHUNK_TOKENS + group->chunk->lead + query / group->heads + 1;
+    return window && end > window ? end - window : 0;
+}
+
+// Applies the sliding window's mask to the scores [count, 2] of the path's KV block number `index`.
+static void mask_window(floats *scores, const struct query_block *block, const struct query_group *group, size_t index,
+                        size_t count) {
+    const size_t first_key = index * CHUNK_TOKENS;
+    const size_t end = first_seen(group, block->first + block->count - 1);
+    const ptrdiff_t first_token = (ptrdiff_t)group->chunk->index * CHUNK_TOKENS + group->chunk->lead;
+    for (size_t key = 0; key < count && first_key + key < end; key++) {
+        const ptrdiff_t tokens_seeing = (ptrdiff_t)(first_key + key + group->job->mixer->window) - first_token;
+        const int32_t first_blind = (int32_t)(tokens_seeing * (ptrdiff_t)group->heads - (ptrdiff_t)block->first);
+        UNROLLED for (size_t side = 0; side < 2; side++) {
+            const ints masked = lane_numbers() + (int32_t)(side * LANES) >= first_blind;
+            scores[2 * key + side] = blend(masked, splat(-INFINITY), scores[2 * key + side]);
+        }
+    }
+}
+
 // Adds the keys and values of the prompt's KV block number `index` to a block of queries.
 static void attend_kv_block(struct query_block *block, floats *scores, const struct query_group *group, size_t index) {
     const struct chunk *chunk = group->chunk;
@@ -144,6 +201,7 @@ static void attend_kv_block(struct query_block *block, floats *scores, const str
     if (is_own) {
         mask_causal(scores, block, group, count);
     }
+    mask_window(scores, block, group, index, count);
     floats rescale[2];
     update_softmax(rescale, scores, block, count);
     for (size_t column = 0; column < size; column += KEY_GROUP) {
@@ -152,14 +210,28 @@ static void attend_kv_block(struct query_block *block, floats *scores, const str
     }
 }
 
+// Describes a read token as a chunk of its own, whose first_token is the read's row.
+static struct chunk chunk_of_read(const struct batch *batch, size_t read) {
+    const struct chunk *owner = batch->chunks;
+    while (batch->reads[read] >= owner->first_token + owner->count) {
+        owner++;
+    }
+    struct chunk chunk = *owner;
+    chunk.lead += batch->reads[read] - owner->first_token;
+    chunk.count = 1;
+    chunk.first_token = (uint32_t)read;
+    return chunk;
+}
+
 static void paged_attention(const void *argument, size_t task, void *scratch) {
     const struct mix_job *job = argument;
     const struct mixer *mixer = job->mixer;
     const size_t size = mixer->head_size;
     const size_t query_tiles = query_tiles_per_chunk(mixer);
-    const size_t chunks = job->batch->size.chunks;
-    const struct query_group group = {job, &job->batch->chunks[task / query_tiles % chunks],
-                                      task / query_tiles / chunks, mixer->heads / mixer->key_heads};
+    const size_t chunks = count_query_chunks(job);
+    const size_t number = task / query_tiles % chunks;
+    const struct chunk chunk = mixer->shares_kv ? chunk_of_read(job->batch, number) : job->batch->chunks[number];
+    const struct query_group group = {job, &chunk, task / query_tiles / chunks, mixer->heads / mixer->key_heads};
     const size_t first = task % query_tiles * QUERY_TILE;
     const size_t queries = group.chunk->count * group.heads;
     const size_t block_count =
@@ -172,7 +244,7 @@ static void paged_attention(const void *argument, size_t task, void *scratch) {
         blocks[i] = place_block(scratch, size, first, i, queries);
         begin_queries(&blocks[i], staged, &group);
     }
-    for (size_t index = 0; index <= chunk_last_block(group.chunk); index++) {
+    for (size_t index = first_seen(&group, first) / CHUNK_TOKENS; index <= chunk_last_block(group.chunk); index++) {
         for (size_t i = 0; i < block_count; i++) {
             attend_kv_block(&blocks[i], scores, &group, index);
         }

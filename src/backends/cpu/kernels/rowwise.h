@@ -20,7 +20,7 @@ static void add_table_row(float *row, float *added, const struct table *table, s
     }
 }
 
-// out[tokens, width] = norm(tokens[ids] + types[tags] + positions[positions]). Only the first table is required.
+// out[tokens, width] = norm(scale * tokens[ids] + types[tags] + positions[positions]). Only the first table is required.
 static void embed(const void *argument, size_t task, void *scratch) {
     const struct rows_job *job = argument;
     const struct embedding *embedding = &job->embedding;
@@ -28,6 +28,9 @@ static void embed(const void *argument, size_t task, void *scratch) {
     for (size_t token = task * ROWS_PER_TASK; token < end_of_task(job, task); token++) {
         float *row = buffer_row(job->out, token);
         load_table_row(row, embedding->tokens, (size_t)batch->ids[token]);
+        for (size_t i = 0; embedding->scale > 0 && i < embedding->tokens->width; i += LANES) {
+            store(row + i, load(row + i) * embedding->scale);
+        }
         if (embedding->types) {
             add_table_row(row, scratch, embedding->types, (size_t)batch->tags[token]);
         }
@@ -58,6 +61,43 @@ static void normalize(const void *argument, size_t task, void *scratch) {
     }
 }
 
+// out[rows, width] = (out + norm(in)) * scale.
+static void add_normalized(const void *argument, size_t task, void *scratch) {
+    const struct rows_job *job = argument;
+    const size_t width = job->norm->width;
+    float *row = scratch;
+    for (size_t index = task * ROWS_PER_TASK; index < end_of_task(job, task); index++) {
+        load_row(row, buffer_row(job->in, index), DTYPE_F32, width);
+        normalize_row(row, job->norm);
+        float *out = buffer_row(job->out, index);
+        for (size_t i = 0; i < width; i += LANES) {
+            store(out + i, (load(out + i) + load(row + i)) * job->scale);
+        }
+    }
+}
+
+// out[rows, width] *= (norm(in) + sqrt(width) * table[ids]) / sqrt(2), in the columns of layer `size`.
+static void apply_layer_input(const void *argument, size_t task, void *scratch) {
+    const struct rows_job *job = argument;
+    const size_t width = job->norm->width;
+    const size_t first = job->size * width;
+    const enum dtype dtype = job->table->dtype;
+    const floats gain = splat(sqrtf((float)width));
+    float *context = scratch;
+    float *embedded = context + row_stride(width);
+    for (size_t index = task * ROWS_PER_TASK; index < end_of_task(job, task); index++) {
+        const size_t token = job->out->spec.rows == ROWS_READS ? job->batch->reads[index] : index;
+        load_row(context, buffer_row(job->in, token) + first, DTYPE_F32, width);
+        normalize_row(context, job->norm);
+        load_row(embedded, table_row(job->table, (size_t)job->batch->ids[token]) + first * dtype_size(dtype), dtype,
+                 width);
+        float *out = buffer_row(job->out, index);
+        for (size_t i = 0; i < width; i += LANES) {
+            store(out + i, load(out + i) * multiply_add(load(embedded + i), gain, load(context + i)) * (float)M_SQRT1_2);
+        }
+    }
+}
+
 // results[pick] = in[pick.read] . table[pick.table_row], plus the bias and minus `less` if they are given.
 static void read_out(const void *argument, size_t task, void *scratch) {
     const struct rows_job *job = argument;
@@ -77,7 +117,8 @@ static void read_out(const void *argument, size_t task, void *scratch) {
             load_table_row(weights, readout.bias, pick.table_row - readout.first_row);
             logit += weights[0];
         }
-        job->results[index * job->pick_size] = readout.less ? logit - *buffer_row(readout.less, pick.read) : logit;
+        logit = readout.less ? logit - *buffer_row(readout.less, pick.read) : logit;
+        job->results[index * job->pick_size] = readout.cap > 0 ? readout.cap * tanhf(logit / readout.cap) : logit;
     }
 }
 

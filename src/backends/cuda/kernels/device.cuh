@@ -164,16 +164,21 @@ __device__ inline octet load_octet(const activations &in, uint32_t row, uint32_t
     return in.values ? load_residual(in, row, column) : widen(__ldcg(piece_at(in, row, column)), dtype_of(in.operands));
 }
 
-// Loads a lane's octet of BF16 values as FP16, in the order of exchange_in_group, which attention's V has. `group` is a
+// Loads a lane's octet of BF16 values, in the order of exchange_in_group, which attention's V has. `group` is a
 // group's first column, and pairs from `end` on are zeros.
-__device__ inline uint4 load_exchanged(const activations &in, uint32_t row, uint32_t group, uint32_t end) {
+__device__ inline octet load_exchanged_octet(const activations &in, uint32_t row, uint32_t group, uint32_t end) {
     uint32_t pairs[4];
 #pragma unroll
     for (uint32_t i = 0; i < 4; i++) {
         pairs[i] =
             group + 8 * i < end ? __ldcg((const uint32_t *)piece_at(in, row, group + 8 * i) + threadIdx.x % 4) : 0;
     }
-    return pack_octet(widen(make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]), DTYPE_BF16), OPERANDS_FP16);
+    return widen(make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]), DTYPE_BF16);
+}
+
+// Returns the same octet in FP16.
+__device__ inline uint4 load_exchanged(const activations &in, uint32_t row, uint32_t group, uint32_t end) {
+    return pack_octet(load_exchanged_octet(in, row, group, end), OPERANDS_FP16);
 }
 
 __device__ inline octet load_constants(const float *source) {

@@ -265,7 +265,7 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
             rotate(p, first_column);
         } else if (p.linear.activation == ACTIVATION_SILU) {
             change_values([](float x) { return silu(x); });
-        } else if (TYPE != OPERANDS_FP16 && EPILOGUE == EPILOGUE_OPERAND &&
+        } else if (TYPE != OPERANDS_FP16 && EPILOGUE != EPILOGUE_RESIDUAL &&
                    p.linear.activation == ACTIVATION_GELU_TANH) {
             change_values([](float x) { return gelu_tanh(x); });
         } else if ((TYPE == OPERANDS_FP16 || EPILOGUE == EPILOGUE_OPERAND) && p.linear.activation == ACTIVATION_GELU) {

@@ -17,8 +17,8 @@ enum {
     GROUP_COLUMNS = 32, // what four neighbouring threads hold of a row
     HEAD_SIZE = 64,
     MAX_PATCH_HEAD_SIZE = 80,
-    PAGED_HEAD_SIZE = 256, // gated; an ungated head has HEAD_SIZE
-    PAGED_ROTARY_SIZE = 64,
+    GATED_HEAD_SIZE = 256, // of a decoder's attention
+    GATED_ROTARY_SIZE = 64,
     DELTA_HEAD_SIZE = 128,
     QUERY_TILE_ROWS = 64,
     ROW_PADDING = 256, // of activations and of weights, so that a whole tile can always be read
@@ -64,6 +64,7 @@ struct device_embedding {
     struct device_table positions;
     uint32_t first_position;
     struct device_norm norm;
+    float scale;
 };
 
 // Up to 64 queries of one segment.
@@ -147,6 +148,14 @@ struct device_readout {
     struct device_table bias;
     struct activations less; // none if its values are NULL
     uint32_t first_row;
+    float cap;
+};
+
+struct device_layer_input {
+    struct activations context;
+    struct device_table table;
+    struct device_norm norm;
+    uint32_t layer;
 };
 
 struct copied_buffers {
@@ -154,6 +163,11 @@ struct copied_buffers {
     uint32_t count;
 };
 
+cudaError_t launch_add_normalized(struct activations out, struct activations in, struct device_norm norm, float scale,
+                                  struct launch launch);
+// `reads` is NULL if the gates are over tokens.
+cudaError_t launch_apply_layer_input(struct activations gates, struct device_layer_input input, const int32_t *ids,
+                                     const uint32_t *reads, struct launch launch);
 cudaError_t launch_read_out(struct activations in, struct device_readout readout, struct device_batch batch,
                             struct launch launch);
 cudaError_t launch_log_sum(struct activations out, struct activations in, uint32_t count, bool adds,
@@ -206,6 +220,11 @@ struct device_mixer {
     uint32_t head_size;
     uint32_t row_pairs;
     uint32_t column_pairs;
+    bool is_gated;
+    bool normalizes_values;
+    bool shares_kv;
+    uint32_t window;
+    float score_scale; // never 0
     enum norm_kind head_norm;
     float epsilon;
     void *pool;
@@ -342,7 +361,7 @@ struct tiling_set {
 };
 
 // FP16 is for encoders, and lacks the tanh GELU. BF16 is for decoders and their vision encoders: it has no EPILOGUE_QKV
-// and no ReLU, and has the two GELUs only in EPILOGUE_OPERAND.
+// and no ReLU, and has the erf GELU only in EPILOGUE_OPERAND and the tanh GELU only there and in EPILOGUE_GATED.
 struct tiling_set hopper_fp16_tilings(void);
 struct tiling_set hopper_bf16_tilings(void);
 struct tiling_set hopper_fp8_tilings(void); // as BF16, which it also writes

@@ -3,7 +3,7 @@
 
 namespace {
 
-// out [tokens, width] = norm(tokens[ids] + types[tags] + positions[positions]).
+// out [tokens, width] = norm(scale * tokens[ids] + types[tags] + positions[positions]).
 __global__ void embed(activations out, const __grid_constant__ device_embedding e,
                       const __grid_constant__ device_batch batch) {
     const device_norm &norm = e.norm;
@@ -13,6 +13,7 @@ __global__ void embed(activations out, const __grid_constant__ device_embedding 
         const size_t position = e.positions.data ? (size_t)(e.first_position + batch.positions[row]) * out.width : 0;
         const auto load = [&](uint32_t column) {
             octet x = table_octet(e.tokens, token + column);
+            x = e.scale > 0 ? add_weighted({}, x, e.scale) : x;
             x = e.types.data ? add_weighted(x, table_octet(e.types, type + column)) : x;
             return e.positions.data ? add_weighted(x, table_octet(e.positions, position + column)) : x;
         };
@@ -35,6 +36,56 @@ __global__ void normalize(activations out, activations in, device_norm norm, dev
             const octet x = fitted.apply(norm, load(column), column);
             return by_tag.data ? add_weighted(x, table_octet(by_tag, start + column)) : x;
         });
+    });
+}
+
+// out [rows, width] = (out + norm(in)) * scale. A thread block takes a row, so that many loads are under way at once.
+__global__ void add_normalized(activations out, activations in, device_norm norm, float scale) {
+    let_next_kernel_start();
+    const uint32_t rows = __ldg(out.row_count);
+    float *partial_sums = (float *)block_memory();
+    await_previous_kernel();
+    for (uint32_t row = blockIdx.x; row < rows; row += gridDim.x) {
+        float squares = 0;
+#pragma unroll 4
+        for (uint32_t column = threadIdx.x * 8; column < out.width; column += ROW_WARPS * WARP_SPAN) {
+            squares += sum_and_squares(load_octet(in, row, column)).y;
+        }
+        squares = sum_over_warp(squares);
+        __syncthreads();
+        if (threadIdx.x % 32 == 0) {
+            partial_sums[threadIdx.x / 32] = squares;
+        }
+        __syncthreads();
+        const row_norm fitted(norm, sum_over_lanes<ROW_WARPS>(partial_sums[threadIdx.x % ROW_WARPS]), out.width);
+        for (uint32_t first = threadIdx.x / 32 * WARP_SPAN; first < out.width; first += ROW_WARPS * WARP_SPAN) {
+            const uint32_t column = min(first + my_first_column(), out.width - 8);
+            const octet added = fitted.apply(norm, load_octet(in, row, column), column);
+            const octet x = add_weighted({}, add_weighted(load_residual(out, row, column), added), scale);
+            store_residual(out, row, column, x, first + my_first_column() < out.width);
+        }
+    }
+}
+
+// gates [rows, width] *= (norm(context) + sqrt(width) * table[ids]) / sqrt(2), in the layer's columns.
+__global__ void apply_layer_input(activations gates, const __grid_constant__ device_layer_input input,
+                                  const int32_t *ids, const uint32_t *reads) {
+    const uint32_t first = input.layer * gates.width;
+    for_my_rows(gates.row_count, [&](uint32_t row) {
+        const uint32_t token = reads ? reads[row] : row;
+        const size_t start = (size_t)ids[token] * input.context.width + first;
+        const auto load = [&](uint32_t column) { return load_octet(input.context, token, first + column); };
+        const row_norm fitted(input.norm, gates.width, load);
+        for (uint32_t column = my_first_column(); column < gates.width; column += WARP_SPAN) {
+            const octet sum = add_weighted(fitted.apply(input.norm, load(column), column),
+                                           table_octet(input.table, start + column), sqrtf((float)gates.width));
+            octet x = load_octet(gates, row, column);
+#pragma unroll
+            for (int i = 0; i < 8; i++) {
+                x.at[i] *= sum.at[i] * (float)M_SQRT1_2;
+            }
+            store_operand(gates, row, column, x);
+        }
     });
 }
 
@@ -95,8 +146,8 @@ __global__ void read_out(activations in, const __grid_constant__ device_readout 
         }
         total = sum_over_warp(total) + (readout.bias.data ? table_value(readout.bias, row) : 0);
         if (threadIdx.x % 32 == 0) {
-            logits[(size_t)index * pick_size] =
-                readout.less.values ? total - load_residual(readout.less, chosen.read, 0).at[0] : total;
+            total = readout.less.values ? total - load_residual(readout.less, chosen.read, 0).at[0] : total;
+            logits[(size_t)index * pick_size] = readout.cap > 0 ? readout.cap * tanhf(total / readout.cap) : total;
         }
     });
 }
@@ -153,7 +204,8 @@ __global__ void copy_parts(const __grid_constant__ upload job) {
 } // namespace
 
 cudaError_t rows_init() {
-    return load_row_kernels(embed, normalize, gather, average, read_out, log_sum, copy_out, copy_parts);
+    const cudaError_t status = allow_shared_memory(add_normalized, ROW_WARPS * sizeof(float));
+    return status != cudaSuccess ? status : load_row_kernels(embed, normalize, apply_layer_input, gather, average, read_out, log_sum, copy_out, copy_parts);
 }
 
 cudaError_t launch_upload(upload job, cudaStream_t stream) {
@@ -168,6 +220,16 @@ cudaError_t launch_embed(activations out, device_embedding embedding, device_bat
 cudaError_t launch_normalize(activations out, activations in, device_norm norm, device_table by_tag,
                              const int32_t *tags, struct launch launch) {
     return launch_rows(normalize, launch, out, in, norm, by_tag, tags);
+}
+
+cudaError_t launch_add_normalized(activations out, activations in, device_norm norm, float scale, struct launch launch) {
+    const dim3 grid(min((unsigned)launch.rows, 16 * launch.multiprocessors));
+    return launch_kernel(add_normalized, grid, ROW_WARPS * 32, ROW_WARPS * sizeof(float), 1, launch, out, in, norm, scale);
+}
+
+cudaError_t launch_apply_layer_input(activations gates, device_layer_input input, const int32_t *ids,
+                                     const uint32_t *reads, struct launch launch) {
+    return launch_rows(apply_layer_input, launch, gates, input, ids, reads);
 }
 
 cudaError_t launch_gather(activations out, activations in, const uint32_t *reads, struct launch launch) {

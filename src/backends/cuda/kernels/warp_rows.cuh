@@ -59,8 +59,13 @@ struct row_norm {
                 squares = fmaf(value - mean, value - mean, squares);
             }
         }
-        // A row too large to square is NaN, and not the zeros that dividing by infinity would give.
-        const float variance = sum_over_warp(squares) / (float)width;
+        scale = row_norm(norm, sum_over_warp(squares), width).scale;
+    }
+
+    // Fits an RMS norm to a row's sum of squares. A row too large to square is NaN, and not the zeros that dividing by
+    // infinity would give.
+    __device__ row_norm(const device_norm &norm, float squares, uint32_t width) : mean(0) {
+        const float variance = squares / (float)width;
         scale = isinf(variance) ? NAN : 1 / sqrtf(variance + norm.epsilon);
     }
 
