@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from checkpoints import laya, lfm2, modernbert, qwen35, qwen_multimodal, qwen_tunings, scorers, vela
+from checkpoints import dense, laya, lfm2, modernbert, qwen35, qwen_multimodal, qwen_tunings, scorers, vela
 from checkpoints.recipe import Recipe
 
 WRITERS: dict[str, Callable[[Path, Recipe], None]] = {
@@ -32,6 +32,7 @@ WRITERS: dict[str, Callable[[Path, Recipe], None]] = {
     "vela-0.3b": vela.write_encoder,
     **{f"vela-{size}": partial(vela.write_decoder, size) for size in vela.SHARDS},
     **{f"qwen3.5-{size}": partial(qwen35.write, size) for size in qwen35.SHAPES},
+    **{name: partial(dense.write, model) for name, model in dense.MODELS.items()},
 }
 
 

@@ -44,7 +44,7 @@ struct backbone_ops {
     size_t config_size; // of config->own, which `read_config` gets zeroed
     size_t size;        // of the struct that `load` gets zeroed, and `forward` and `work` read
     bool is_decoder;
-    const char *const *model_types; // a decoder's, in config.json. Ends with NULL
+    const char *const *model_types;  // a decoder's, in config.json. Ends with NULL
     const struct vision_ops *vision; // NULL if the backbone reads only text
     // Prefixes of tensors that are never read, without and with the vision encoder. Each list ends with NULL, or is
     // NULL.

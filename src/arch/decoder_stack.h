@@ -4,7 +4,8 @@
 
 #include "arch/head.h"
 
-// A decoder has up to two types of layer: full attention, and a local mixer, which is recurrent or has a sliding window.
+// A decoder has up to two types of layer: full attention, and a local mixer, which is recurrent or has a sliding
+// window.
 enum layer_type { LAYER_FULL, LAYER_LOCAL, LAYER_TYPES };
 
 // The private config of a decoder's backbone.

@@ -103,8 +103,9 @@ static bool is_filled(struct settings_scope scope) {
 static struct rope read_rope(const struct backbone_config *config, struct settings_scope scope,
                              struct settings_scope theta, struct settings_scope scaling, const char *old_key,
                              double fallback) {
-    struct rope rotation = {.theta = settings_has(theta, "rope_theta") ? settings_positive(theta, "rope_theta", fallback)
-                                                                       : settings_positive(scope, old_key, fallback)};
+    struct rope rotation = {.theta = settings_has(theta, "rope_theta")
+                                         ? settings_positive(theta, "rope_theta", fallback)
+                                         : settings_positive(scope, old_key, fallback)};
     rope_read_any_scaling(&rotation, scaling, config->max_positions);
     if (settings_has(scope, "partial_rotary_factor") && settings_positive(scope, "partial_rotary_factor", 1) != 1) {
         settings_refuse(scope, "partial_rotary_factor", "which onepass cannot run (supported: 1)");
@@ -144,7 +145,8 @@ static void read_llama_or_qwen(struct backbone_config *config, struct settings_s
     own->ropes[LAYER_FULL] = own->ropes[LAYER_LOCAL] = read_rope(config, scope, rope, rope, "rope_theta", 10000);
 }
 
-// Gemma 3's older configs have the full layers' scaling in rope_scaling. Gemma 4 rotates a quarter of a full layer's pairs.
+// Gemma 3's older configs have the full layers' scaling in rope_scaling. Gemma 4 rotates a quarter of a full layer's
+// pairs.
 static void read_gemma_ropes(struct backbone_config *config, struct settings_scope scope, enum form form) {
     struct decoder_config *own = config->own;
     const struct settings_scope parameters = settings_child(scope, "rope_parameters");
@@ -174,7 +176,8 @@ static void read_gemma(struct backbone_config *config, struct settings_scope sco
     if (settings_has(scope, "final_logit_softcapping")) {
         const double cap = settings_positive(scope, "final_logit_softcapping", 1);
         if (cap < 1.0 / MAX_LOGIT_CAP || cap > MAX_LOGIT_CAP) {
-            settings_refuse(scope, "final_logit_softcapping", "but must be from 1/%d to %d", MAX_LOGIT_CAP, MAX_LOGIT_CAP);
+            settings_refuse(scope, "final_logit_softcapping", "but must be from 1/%d to %d", MAX_LOGIT_CAP,
+                            MAX_LOGIT_CAP);
         }
         own->logit_cap = (float)fmin(cap, MAX_LOGIT_CAP);
     }

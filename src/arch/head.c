@@ -302,7 +302,8 @@ void head_forward(const struct head *head, struct backend *backend, const struct
             ops->linear(backend, rows, input, operation.linear);
         }
     }
-    ops->read_out(backend, rows, (struct readout){.table = head->table, .bias = head->table_bias, .cap = head->logit_cap});
+    ops->read_out(backend, rows,
+                  (struct readout){.table = head->table, .bias = head->table_bias, .cap = head->logit_cap});
 }
 
 double head_work(const struct head *head, size_t length) {

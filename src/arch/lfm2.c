@@ -59,8 +59,7 @@ static void read_attention(struct backbone_config *config, struct settings_scope
         .kind = MIXER_ATTENTION, .epsilon = config->norm_epsilon, .is_ungated = true, .head_norm = NORM_RMS};
     attention->heads = settings_size(scope, "num_attention_heads", 32, 1, MAX_HEADS);
     attention->key_heads = settings_size(scope, "num_key_value_heads", 8, 1, MAX_HEADS);
-    attention->head_size =
-        settings_size(scope, "head_dim", (int64_t)(config->width / attention->heads), 1, MAX_WIDTH);
+    attention->head_size = settings_size(scope, "head_dim", (int64_t)(config->width / attention->heads), 1, MAX_WIDTH);
     attention->rotary_size = attention->head_size;
     if (attention->heads % attention->key_heads != 0) {
         settings_refuse(scope, "num_key_value_heads", "but must divide num_attention_heads, %zu", attention->heads);
@@ -68,7 +67,8 @@ static void read_attention(struct backbone_config *config, struct settings_scope
     const struct settings_scope rope = settings_child(scope, "rope_parameters");
     settings_require_plain_rope(rope);
     settings_require_plain_rope(settings_child(scope, "rope_scaling"));
-    own->ropes[LAYER_FULL].theta = settings_positive(settings_has(rope, "rope_theta") ? rope : scope, "rope_theta", 1e6);
+    own->ropes[LAYER_FULL].theta =
+        settings_positive(settings_has(rope, "rope_theta") ? rope : scope, "rope_theta", 1e6);
 }
 
 // The defaults, and which of two spellings wins, are those of Transformers' Lfm2Config.

@@ -217,7 +217,8 @@ void loader_refuse_unexpected(struct loader *loader, const char *const *unused, 
     for (size_t i = 0; i < weights_count(loader->weights) && !loader->failed; i++) {
         const struct tensor *tensor = weights_at(loader->weights, i);
         const struct str name = str_of(tensor->name);
-        if (!loader->uses[i].is_read && !loader->uses[i].is_ignored && !starts_with_any(name, unused) && !starts_with_any(name, skipped)) {
+        if (!loader->uses[i].is_read && !loader->uses[i].is_ignored && !starts_with_any(name, unused) &&
+            !starts_with_any(name, skipped)) {
             LOADER_FAIL(loader, ERROR_FILE,
                         "%s: tensor %s has no place in the network that the config describes; " OTHER_CONFIG,
                         tensor->file, tensor->name);
@@ -366,7 +367,8 @@ static struct source_tensors sources_of(const struct linear_spec *spec, const st
 }
 
 // A LINEAR_QKV is never shared, because it refers to its own network's RoPE table.
-static struct linear *load_merged(struct loader *loader, const struct linear_spec *spec, const struct tensor *const *biases) {
+static struct linear *load_merged(struct loader *loader, const struct linear_spec *spec,
+                                  const struct tensor *const *biases) {
     const struct source_tensors sources = sources_of(spec, biases);
     bytes_clear(&loader->key);
     bytes_printf(&loader->key, "linear %d %d %d %a", spec->kind, spec->activation, spec->operands, spec->norm.epsilon);
@@ -426,7 +428,8 @@ struct linear *loader_stacked_linear(struct loader *loader, struct linear_spec s
         LOADER_FAIL(loader, ERROR_MEMORY, "out of memory");
         return NULL;
     }
-    for (size_t i = 0, first = 0; loader_creates(loader) && i < spec.weight.part_count; first += tensor_count(biases[i++])) {
+    for (size_t i = 0, first = 0; loader_creates(loader) && i < spec.weight.part_count;
+         first += tensor_count(biases[i++])) {
         tensor_read(values + first, biases[i], 0, tensor_count(biases[i]));
     }
     const struct tensor bias = {biases[0]->name, biases[0]->file, DTYPE_F32, 1, {rows}, values, rows * sizeof *values};

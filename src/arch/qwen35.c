@@ -68,7 +68,8 @@ static void read_rope(struct decoder_config *own, struct settings_scope scope) {
         scaling.object && scaling.object->count ? scaling : settings_child(scope, "rope_parameters");
     settings_require_plain_rope(rope);
     read_sections(own, rope);
-    own->ropes[LAYER_FULL].theta = settings_positive(settings_has(rope, "rope_theta") ? rope : scope, "rope_theta", 10000);
+    own->ropes[LAYER_FULL].theta =
+        settings_positive(settings_has(rope, "rope_theta") ? rope : scope, "rope_theta", 10000);
 
     const char *share_key = "partial_rotary_factor";
     const struct settings_scope share_scope = settings_has(rope, share_key) ? rope : scope;
@@ -94,8 +95,7 @@ static void read_mixers(struct backbone_config *config, struct settings_scope sc
     struct mixer_spec *recurrent = &own->mixers[LAYER_LOCAL];
     own->norm = NORM_RMS_PLUS_ONE;
     own->activation = ACTIVATION_SILU;
-    *attention =
-        (struct mixer_spec){.kind = MIXER_ATTENTION, .epsilon = config->norm_epsilon, .head_norm = own->norm};
+    *attention = (struct mixer_spec){.kind = MIXER_ATTENTION, .epsilon = config->norm_epsilon, .head_norm = own->norm};
     attention->heads = settings_size(scope, "num_attention_heads", 16, 1, MAX_HEADS);
     attention->key_heads = read_key_heads(scope, "num_key_value_heads", 4, attention->heads);
     attention->head_size = settings_size(scope, "head_dim", 256, 2, MAX_HEAD_SIZE);
@@ -144,7 +144,8 @@ static const char *const language_prefixes[] = {
 static const char *const skipped_prefixes[] = {"mtp.", "model.visual.", "visual.", NULL};
 static const char *const skipped_with_vision[] = {"mtp.", NULL};
 
-static void find_attention(struct decoder_projection *projections, struct mixer_spec *mixer, struct decoder_place place) {
+static void find_attention(struct decoder_projection *projections, struct mixer_spec *mixer,
+                           struct decoder_place place) {
     const size_t keys = mixer->key_heads * mixer->head_size;
     decoder_append_rows(projections, place, "self_attn.q_proj", 2 * mixer->heads * mixer->head_size);
     decoder_append_rows(projections, place, "self_attn.k_proj", keys);
@@ -185,7 +186,8 @@ static struct backbone_output load(void *backbone, struct loader *loader, const 
     static const struct decoder_format format = {
         .prefixes = language_prefixes,
         .final_norm = "norm.weight",
-        .fields = {"num_attention_heads, num_key_value_heads, head_dim and partial_rotary_factor", "linear_num_value_heads, linear_num_key_heads and linear_key_head_dim"},
+        .fields = {"num_attention_heads, num_key_value_heads, head_dim and partial_rotary_factor",
+                   "linear_num_value_heads, linear_num_key_heads and linear_key_head_dim"},
         .load_layer = load_layer,
     };
     return decoder_stack_load(backbone, loader, spec, &format);

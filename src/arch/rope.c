@@ -80,9 +80,10 @@ void rope_read_any_scaling(struct rope *rotation, struct settings_scope scope, s
 }
 
 bool rope_equals(const struct rope *left, const struct rope *right) {
-    return left->theta == right->theta && left->kind == right->kind && left->rotated_share == right->rotated_share && left->factor == right->factor &&
-           left->original_positions == right->original_positions && left->beta_fast == right->beta_fast &&
-           left->beta_slow == right->beta_slow && left->gain == right->gain && left->truncates == right->truncates;
+    return left->theta == right->theta && left->kind == right->kind && left->rotated_share == right->rotated_share &&
+           left->factor == right->factor && left->original_positions == right->original_positions &&
+           left->beta_fast == right->beta_fast && left->beta_slow == right->beta_slow && left->gain == right->gain &&
+           left->truncates == right->truncates;
 }
 
 // Returns the fractional index of the pair that makes this many turns over the original positions.
@@ -95,7 +96,8 @@ static float llama3_frequency(const struct rope *rotation, float plain) {
     if (turns >= rotation->beta_fast || turns <= rotation->beta_slow) {
         return turns >= rotation->beta_fast ? plain : plain / (float)rotation->factor;
     }
-    const float unscaled_share = (turns - (float)rotation->beta_slow) / (float)(rotation->beta_fast - rotation->beta_slow);
+    const float unscaled_share =
+        (turns - (float)rotation->beta_slow) / (float)(rotation->beta_fast - rotation->beta_slow);
     return (1 - unscaled_share) * plain / (float)rotation->factor + unscaled_share * plain;
 }
 
@@ -105,7 +107,8 @@ float rope_frequency(const struct rope *rotation, size_t pair, size_t size) {
         return 1.0F / period;
     }
     if (rotation->kind == ROPE_LINEAR) {
-        return pair < (size_t)(rotation->rotated_share * (double)size / 2) ? 1.0F / period / (float)rotation->factor : 0;
+        return pair < (size_t)(rotation->rotated_share * (double)size / 2) ? 1.0F / period / (float)rotation->factor
+                                                                           : 0;
     }
     if (rotation->kind == ROPE_LLAMA3) {
         return llama3_frequency(rotation, 1.0F / period);

@@ -78,8 +78,8 @@ struct norm_spec {
     enum norm_kind kind;
 };
 
-// Token t's row is norm(scale * tokens[ids[t]] + types[tags[t]] + positions[first_position + positions[t]]). All but `tokens`
-// may be NULL.
+// Token t's row is norm(scale * tokens[ids[t]] + types[tags[t]] + positions[first_position + positions[t]]). All but
+// `tokens` may be NULL.
 struct embedding {
     const struct table *tokens;
     const struct table *types;

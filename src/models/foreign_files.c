@@ -182,6 +182,14 @@ static struct str read_text(struct source *source, const char *file, const char 
     return is_printable(text) ? text : STR("");
 }
 
+static bool has_experts(struct source *source, struct arena *arena) {
+    struct error ignored;
+    struct settings settings = {.arena = arena, .error = &ignored};
+    struct settings_scope config = {0};
+    files_read_config(&config, source, "config.json", &settings);
+    return decoder_experts_key(config.object) || decoder_experts_key(json_get(config.object, "text_config"));
+}
+
 void foreign_files_explain(struct error *error, const struct file_list *list, struct source *source) {
     if (!foreign_files_check_format(list, error)) {
         return;
@@ -214,6 +222,9 @@ void foreign_files_explain(struct error *error, const struct file_list *list, st
         error_set(error, ERROR_FILE,
                   NOT_OURS "it is a %.*s encoder, but neither a sequence classifier nor a sentence-transformers model; "
                            "to use it, train a model on it with labelled rows",
+                  STR_SHOWN(type));
+    } else if (type.size > 0 && has_experts(source, &arena)) {
+        error_set(error, ERROR_FILE, NOT_OURS "config.json has the model_type \"%.*s\", a mixture of experts",
                   STR_SHOWN(type));
     } else if (type.size > 0) {
         error_set(error, ERROR_FILE, NOT_OURS "config.json has the model_type \"%.*s\", an unknown architecture",

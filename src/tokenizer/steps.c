@@ -153,6 +153,19 @@ static bool read_bert_pre_tokenizer(struct steps *steps, const struct json *conf
            add_step(steps, (struct step){.kind = STEP_SPLIT, .pattern.is_in_class = bert_is_punctuation}, error);
 }
 
+static bool is_number(uint32_t code_point) {
+    return unicode_class(code_point) == CLASS_NUMBER;
+}
+
+static bool read_digits(struct steps *steps, const struct json *config, struct error *error) {
+    bool is_individual = false;
+    const bool ok = field_flag(&is_individual, config, "individual_digits", error);
+    const enum split_behavior behavior = is_individual ? SPLIT_ISOLATED : SPLIT_CONTIGUOUS;
+    return ok &&
+           add_step(steps, (struct step){.kind = STEP_SPLIT, .pattern.is_in_class = is_number, .behavior = behavior},
+                    error);
+}
+
 static bool read_byte_level(struct steps *steps, const struct json *config, struct error *error) {
     const struct step prefix = {.kind = STEP_PREPEND, .text = STR(" "), .unless_present = true};
     const struct step split = {.kind = STEP_SPLIT, .pattern.scanner = word_scanner_for(STR(GPT2_PATTERN))};
@@ -243,6 +256,7 @@ bool steps_read_pre_tokenizer(struct steps *out, const struct json *config, stru
         {"ByteLevel", read_byte_level},
         {"Metaspace", read_metaspace},
         {"Split", read_split},
+        {"Digits", read_digits},
         {"WhitespaceSplit", read_whitespace_split},
         {"BertPreTokenizer", read_bert_pre_tokenizer},
         {0},

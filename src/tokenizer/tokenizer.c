@@ -36,18 +36,52 @@ struct pipeline {
     const struct json *added_tokens;
 };
 
-static bool use_qwen_pipeline(struct pipeline *parts, struct str pattern, struct arena *arena, struct error *error) {
+static bool is_byte_level(const struct json *pre_tokenizer) {
+    const struct json *parts = json_get(pre_tokenizer, "pretokenizers");
+    const bool is_sequence = json_is(parts, JSON_ARRAY) && parts->count > 0;
+    return str_is(json_string(json_get(is_sequence ? &parts->items[parts->count - 1] : pre_tokenizer, "type")),
+                  "ByteLevel");
+}
+
+// Prints a class's normalizer and pre-tokenizer as tokenizer.json would hold them, in a list of two.
+static void print_class_pipeline(struct bytes *text, struct tokenizer_options options) {
+    const struct json *prefix_space = json_get(options.class_settings, "add_prefix_space");
+    if (options.split == TOKENIZER_SPLIT_GPT2) {
+        bytes_printf(text, "[null, {\"type\": \"ByteLevel\", \"add_prefix_space\": %s}]",
+                     json_is(prefix_space, JSON_TRUE) ? "true" : "false");
+    } else if (options.split == TOKENIZER_SPLIT_GEMMA) {
+        bytes_append(
+            text, STR("[{\"type\": \"Replace\", \"pattern\": {\"String\": \" \"}, \"content\": \"\\u2581\"}, null]"));
+    } else if (options.split == TOKENIZER_SPLIT_LLAMA) {
+        const bool is_legacy = json_is(json_get(options.class_settings, "legacy"), JSON_TRUE);
+        bytes_printf(text,
+                     "[null, {\"type\": \"Metaspace\", \"replacement\": \"\\u2581\", \"split\": false, "
+                     "\"prepend_scheme\": \"%s\"}]",
+                     json_is(prefix_space, JSON_FALSE) ? "never"
+                     : is_legacy                       ? "always"
+                                                       : "first");
+    } else {
+        bytes_append(text, STR("[{\"type\": \"NFC\"}, {\"type\": \"Sequence\", \"pretokenizers\": ["
+                               "{\"type\": \"Split\", \"behavior\": \"Isolated\", \"pattern\": {\"Regex\": "));
+        json_print_string(text, options.split == TOKENIZER_SPLIT_QWEN2 ? STR(QWEN2_PATTERN) : STR(QWEN35_PATTERN));
+        bytes_append(text, STR("}}, {\"type\": \"ByteLevel\", \"add_prefix_space\": false, \"use_regex\": false}]}]"));
+    }
+}
+
+static bool use_class_pipeline(struct pipeline *parts, struct tokenizer_options options, struct arena *arena,
+                               struct error *error) {
+    if (options.split == TOKENIZER_SPLIT_AS_FILE ||
+        (options.split == TOKENIZER_SPLIT_LLAMA && is_byte_level(parts->pre_tokenizer))) {
+        return true;
+    }
     struct bytes text = {0};
-    bytes_append(&text, STR("[{\"type\": \"NFC\"}, {\"type\": \"Sequence\", \"pretokenizers\": ["
-                            "{\"type\": \"Split\", \"behavior\": \"Isolated\", \"pattern\": {\"Regex\": "));
-    json_print_string(&text, pattern);
-    bytes_append(&text, STR("}}, {\"type\": \"ByteLevel\", \"add_prefix_space\": false, \"use_regex\": false}]}]"));
+    print_class_pipeline(&text, options);
     const char *kept = bytes_move_to_arena(&text, arena).data;
     const struct json *both =
         kept || FAIL_MEMORY(error) ? json_parse(str_of(kept), (struct json_rules){0}, arena, error) : NULL;
     if (both) {
-        parts->normalizer = &both->items[0];
-        parts->pre_tokenizer = &both->items[1];
+        parts->normalizer = both->items[0].type == JSON_NULL ? NULL : &both->items[0];
+        parts->pre_tokenizer = both->items[1].type == JSON_NULL ? NULL : &both->items[1];
     }
     return both != NULL;
 }
@@ -151,8 +185,7 @@ static bool leave_out(struct pipeline *parts, const struct json *names, struct a
 // Applies to tokenizer.json's tree what Transformers' tokenizer classes change in it.
 static bool apply_options(struct pipeline *parts, struct tokenizer_options options, struct arena *arena,
                           struct error *error) {
-    const struct str pattern = options.split == TOKENIZER_SPLIT_QWEN2 ? STR(QWEN2_PATTERN) : STR(QWEN35_PATTERN);
-    return (options.split == TOKENIZER_SPLIT_AS_FILE || use_qwen_pipeline(parts, pattern, arena, error)) &&
+    return use_class_pipeline(parts, options, arena, error) &&
            (!options.added_tokens_decoder || join_added_tokens(parts, options.added_tokens_decoder, arena, error)) &&
            (!options.left_out || leave_out(parts, options.left_out, arena, error));
 }

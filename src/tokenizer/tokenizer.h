@@ -19,15 +19,20 @@ static inline struct encode_options encode_all_trusted(void) {
     return (struct encode_options){.trusted = &all, .trusted_count = 1};
 }
 
-// Transformers' Qwen classes keep only the file's vocabulary, and bring their own NFC and split pattern.
+// Some of Transformers' classes keep only the file's vocabulary, and bring their own normalizer and pre-tokenizer.
 enum tokenizer_split {
     TOKENIZER_SPLIT_AS_FILE,
     TOKENIZER_SPLIT_QWEN35, // Qwen3_5Tokenizer's, which keeps combining marks in their words
     TOKENIZER_SPLIT_QWEN2,  // Qwen2Tokenizer's
+    TOKENIZER_SPLIT_GPT2,
+    TOKENIZER_SPLIT_GEMMA,
+    TOKENIZER_SPLIT_LLAMA, // LlamaTokenizer's, unless the file is byte-level
 };
 
 struct tokenizer_options {
     enum tokenizer_split split;
+    const struct json
+        *class_settings; // tokenizer_config.json, for that class's add_prefix_space and legacy; may be NULL
     const struct json *added_tokens_decoder; // tokenizer_config.json's, to join the file's added tokens; may be NULL
     const struct json *left_out;             // an object whose members' names stop being added tokens; may be NULL
     bool tags_are_control; // added tokens of the form <...>, such as <think>, whether or not they are flagged special

@@ -113,12 +113,24 @@ static size_t scan_qwen35(struct str text, size_t at) {
     return scan_qwen(text, at, LETTERS | MARKS);
 }
 
+// Llama 3 splits as Qwen2 does, but keeps up to three digits together.
+static size_t scan_llama3(struct str text, size_t at) {
+    size_t end = at;
+    for (size_t digits = 0; digits < 3 && character_at(text, end).class & NUMBERS; digits++) {
+        end = character_at(text, end).end;
+    }
+    return end > at ? end : scan_qwen2(text, at);
+}
+
 word_scanner *word_scanner_for(struct str pattern) {
     if (str_is(pattern, GPT2_PATTERN)) {
         return scan_gpt2;
     }
     if (str_is(pattern, QWEN2_PATTERN)) {
         return scan_qwen2;
+    }
+    if (str_is(pattern, LLAMA3_PATTERN)) {
+        return scan_llama3;
     }
     return str_is(pattern, QWEN35_PATTERN) ? scan_qwen35 : NULL;
 }

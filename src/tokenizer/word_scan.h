@@ -1,4 +1,4 @@
-// The split patterns of GPT-2 and Qwen, written out as scanners: linear, and several times as fast as a regex.
+// The split patterns of GPT-2, Qwen and Llama 3, written out as scanners: linear, and several times as fast as a regex.
 #pragma once
 
 #include "base/str.h"
@@ -7,11 +7,12 @@
 typedef size_t word_scanner(struct str text, size_t at);
 
 #define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
-#define QWEN_PATTERN(word, not_symbol)                                                                                 \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?" word "+|\\p{N}| ?[^\\s" not_symbol                           \
+#define QWEN_PATTERN(word, number, not_symbol)                                                                         \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?" word "+|" number "| ?[^\\s" not_symbol                       \
     "\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-#define QWEN2_PATTERN QWEN_PATTERN("\\p{L}", "\\p{L}")
-#define QWEN35_PATTERN QWEN_PATTERN("[\\p{L}\\p{M}]", "\\p{L}\\p{M}")
+#define QWEN2_PATTERN QWEN_PATTERN("\\p{L}", "\\p{N}", "\\p{L}")
+#define LLAMA3_PATTERN QWEN_PATTERN("\\p{L}", "\\p{N}{1,3}", "\\p{L}")
+#define QWEN35_PATTERN QWEN_PATTERN("[\\p{L}\\p{M}]", "\\p{N}", "\\p{L}\\p{M}")
 
 // Returns NULL unless `pattern` is spelled exactly like a known one.
 word_scanner *word_scanner_for(struct str pattern);

@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
+from .dense_vocabulary import LLAMA3_PATTERN as PATTERN
 from .qwen35 import LOGIT_DEVIATION, norm
-from .qwen_vocabulary import QWEN2_PATTERN
 from .recipe import Json, Recipe, read_json, write_json
 from .streaming import Tensor, linear, write_files
 from .vocabulary import added_token, assemble, embedding_rows, split_bytes, train_on_split_bytes
 
 HEAD = 64
 SPECIAL = ["<|pad|>", "<|startoftext|>", "<|endoftext|>", "<|im_start|>", "<|im_end|>"]
-PATTERN = QWEN2_PATTERN.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
 
 
 def train_tokenizer() -> Json:

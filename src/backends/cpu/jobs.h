@@ -265,20 +265,20 @@ struct gemm_kernels {
 
 // One instruction set's kernels for everything but GEMMs.
 struct kernels {
-    kernel_function *embed;           // rows_job
-    kernel_function *normalize;       // rows_job
-    kernel_function *read_out;        // rows_job
-    kernel_function *average;         // rows_job
-    kernel_function *log_sum;         // rows_job
-    kernel_function *embed_places;    // rows_job
-    kernel_function *join_patches;    // rows_job
-    kernel_function *add_normalized; // rows_job
+    kernel_function *embed;             // rows_job
+    kernel_function *normalize;         // rows_job
+    kernel_function *read_out;          // rows_job
+    kernel_function *average;           // rows_job
+    kernel_function *log_sum;           // rows_job
+    kernel_function *embed_places;      // rows_job
+    kernel_function *join_patches;      // rows_job
+    kernel_function *add_normalized;    // rows_job
     kernel_function *apply_layer_input; // rows_job
-    kernel_function *attend;          // attention_job
-    kernel_function *write_kv_block;  // mix_job
-    kernel_function *paged_attention; // mix_job
-    kernel_function *deltanet;        // mix_job
-    kernel_function *convolve;        // mix_job
+    kernel_function *attend;            // attention_job
+    kernel_function *write_kv_block;    // mix_job
+    kernel_function *paged_attention;   // mix_job
+    kernel_function *deltanet;          // mix_job
+    kernel_function *convolve;          // mix_job
 };
 
 // The files in isa/ define these tables, and isa.c chooses among them.

@@ -114,5 +114,6 @@ void cpu_mix(struct backend *backend, struct buffer *out, const struct buffer *i
     if (!mixer->shares_kv) {
         cpu_run(cpu, cpu->kernels->write_kv_block, &job, mixer->key_heads * size.chunks);
     }
-    cpu_run(cpu, cpu->kernels->paged_attention, &job, mixer->key_heads * count_query_chunks(&job) * query_tiles_per_chunk(mixer));
+    cpu_run(cpu, cpu->kernels->paged_attention, &job,
+            mixer->key_heads * count_query_chunks(&job) * query_tiles_per_chunk(mixer));
 }

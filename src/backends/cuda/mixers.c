@@ -17,9 +17,9 @@ static bool mixer_size(struct mixer_size *size, const struct backend *backend, c
     }
     const size_t head = spec->head_size;
     *size = (struct mixer_size){.each_in_pool = spec->shares_kv ? 0 : kv_block_size(spec->key_heads, head)};
-    const bool is_supported = spec->is_ungated
-                                  ? spec->rotary_size == head && (head == 64 || head == 128 || head == 256 || head == 512)
-                                  : head == GATED_HEAD_SIZE && spec->rotary_size == GATED_ROTARY_SIZE;
+    const bool is_supported =
+        spec->is_ungated ? spec->rotary_size == head && (head == 64 || head == 128 || head == 256 || head == 512)
+                         : head == GATED_HEAD_SIZE && spec->rotary_size == GATED_ROTARY_SIZE;
     return is_supported ||
            FAIL(error, ERROR_FILE,
                 "%s cannot run attention heads of %zu with %zu values rotated (supported: %s); use the CPU",
@@ -50,7 +50,8 @@ static struct mixer *create_mixer(struct backend *backend, const struct mixer_sp
         .score_scale = spec->score_scale > 0 ? spec->score_scale : 1 / sqrtf((float)spec->head_size),
         .head_norm = spec->head_norm,
         .epsilon = spec->epsilon,
-        .pool = spec->shares_kv ? spec->kv_source->view.pool : gpu_allocate(gpu, spec->pool_size * size.each_in_pool, false, error),
+        .pool = spec->shares_kv ? spec->kv_source->view.pool
+                                : gpu_allocate(gpu, spec->pool_size * size.each_in_pool, false, error),
         .rotary = spec->rotary ? spec->rotary->view.data : NULL,
         .scratch = gpu->mixer_scratch.memory,
         .chunk_capacity = backend->capacity.chunks,

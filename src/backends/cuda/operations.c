@@ -33,9 +33,12 @@ static struct device_table view_of(const struct table *table) {
 
 static void embed(struct backend *backend, struct buffer *out, struct embedding embedding) {
     struct gpu *gpu = gpu_of(backend);
-    const struct device_embedding view = {embedding.tokens->view, view_of(embedding.types),
-                                          view_of(embedding.positions), embedding.first_position,
-                                          embedding.norm ? embedding.norm->view : (struct device_norm){0}, embedding.scale};
+    const struct device_embedding view = {embedding.tokens->view,
+                                          view_of(embedding.types),
+                                          view_of(embedding.positions),
+                                          embedding.first_position,
+                                          embedding.norm ? embedding.norm->view : (struct device_norm){0},
+                                          embedding.scale};
     QUEUE(gpu, "an embedding", launch_embed(out->view, view, gpu->batch, next_launch(gpu, out)));
 }
 
@@ -155,7 +158,8 @@ static struct launch launch_for_picks(struct gpu *gpu, const struct buffer *in) 
 static void read_out(struct backend *backend, const struct buffer *in, struct readout readout) {
     struct gpu *gpu = gpu_of(backend);
     const struct device_readout view = {readout.table->view, view_of(readout.bias),
-                                        readout.less ? readout.less->view : (struct activations){0}, readout.first_row, readout.cap};
+                                        readout.less ? readout.less->view : (struct activations){0}, readout.first_row,
+                                        readout.cap};
     QUEUE(gpu, "a readout", launch_read_out(in->view, view, gpu->batch, launch_for_picks(gpu, in)));
 }
 

@@ -49,7 +49,9 @@ static bool load_attention(struct mixer *mixer, struct backend *backend, const s
     mixer->query_norm = norm.weight ? reference_create_norm(backend, norm, error) : NULL;
     norm.weight = spec->key_norm;
     mixer->key_norm = norm.weight ? reference_create_norm(backend, norm, error) : NULL;
-    mixer->kv_cache = spec->shares_kv ? spec->kv_source->kv_cache : allocate(backend, spec->pool_size, CHUNK_TOKENS * kv_row_width(spec) * sizeof(float), error);
+    mixer->kv_cache =
+        spec->shares_kv ? spec->kv_source->kv_cache
+                        : allocate(backend, spec->pool_size, CHUNK_TOKENS * kv_row_width(spec) * sizeof(float), error);
     return (mixer->query_norm || !spec->query_norm) && (mixer->key_norm || !spec->key_norm) && mixer->kv_cache;
 }
 

@@ -83,7 +83,8 @@ static void embed(struct backend *backend, struct buffer *out, struct embedding 
         float *row = row_of(out, token);
         const size_t position = embedding.first_position + (size_t)batch->positions[token];
         for (size_t i = 0; i < embedding.tokens->width; i++) {
-            row[i] = table_row(embedding.tokens, (size_t)batch->ids[token])[i] * (embedding.scale > 0 ? embedding.scale : 1);
+            row[i] =
+                table_row(embedding.tokens, (size_t)batch->ids[token])[i] * (embedding.scale > 0 ? embedding.scale : 1);
             row[i] += embedding.types ? table_row(embedding.types, (size_t)batch->tags[token])[i] : 0;
             row[i] += embedding.positions ? table_row(embedding.positions, position)[i] : 0;
         }

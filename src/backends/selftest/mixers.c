@@ -132,7 +132,9 @@ static bool mixer_sample_create(struct mixer_sample *sample, size_t index, struc
                  .is_ungated = test->form >= UNGATED,
                  .normalizes_values = test->form >= SLIDING,
                  .score_scale = test->form >= SLIDING ? 0.07F : 0,
-                 .window = test->form == NARROW ? 9 : test->form >= SLIDING ? 75 : 0,
+                 .window = test->form == NARROW    ? 9
+                           : test->form >= SLIDING ? 75
+                                                   : 0,
                  .head_norm = test->form >= UNGATED ? NORM_RMS : NORM_RMS_PLUS_ONE,
                  .row_pairs = test->rotary_size / 5,
                  .column_pairs = test->rotary_size / 7,
@@ -230,7 +232,8 @@ static bool take_sharer_rows(struct mixer_trial *trial, const struct mixer_fixtu
     if (batch->size.reads == 0) {
         return true;
     }
-    if (!fixture->backend->ops->read_buffer(fixture->backend, trial->in, fixture->sharer_out, batch->size.reads, error)) {
+    if (!fixture->backend->ops->read_buffer(fixture->backend, trial->in, fixture->sharer_out, batch->size.reads,
+                                            error)) {
         return false;
     }
     for (size_t read = 0; read < batch->size.reads; read++) {

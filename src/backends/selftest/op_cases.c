@@ -25,9 +25,9 @@
         .attention.head_size = (size), .attention.window = (window_size)                                               \
     }
 // An operation that changes its output in place, from a decoder's operand and with an RMS norm.
-#define UPDATE(title, what, segments, type, inputs, outputs, options) \
-    { \
-        .name = (title), .operation = CHECK_##what, .batch = BATCH_##segments, .dtype = DTYPE_##type, \
+#define UPDATE(title, what, segments, type, inputs, outputs, options)                                                  \
+    {                                                                                                                  \
+        .name = (title), .operation = CHECK_##what, .batch = BATCH_##segments, .dtype = DTYPE_##type,                  \
         .flags = (options) | RMS_NORM | FROM_OPERAND, .in_width = (inputs), .out_width = (outputs), .kind = LINEAR_ADD \
     }
 

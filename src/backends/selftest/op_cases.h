@@ -68,8 +68,8 @@ static inline enum buffer_rows op_case_in_rows(const struct op_case *test) {
 
 static inline enum buffer_rows op_case_out_rows(const struct op_case *test) {
     return test->operation == CHECK_GATHER || test->flags & TO_READS ? ROWS_READS
-           : test->operation == CHECK_AVERAGE ? ROWS_RANGES
-                                              : op_case_in_rows(test);
+           : test->operation == CHECK_AVERAGE                        ? ROWS_RANGES
+                                                                     : op_case_in_rows(test);
 }
 
 static inline bool op_case_has_picks(const struct op_case *test) {

@@ -121,7 +121,7 @@ static void forward(const void *net, struct backend *backend, const struct pass 
     case CHECK_EMBED:
         ops->embed(backend, fixture->out,
                    (struct embedding){fixture->table, fixture->types, fixture->positions, SAMPLE_FIRST_POSITION,
-                                      fixture->norm});
+                                      fixture->norm, fixture->sample->test.flags & WITH_SCALE ? 14.1F : 0});
         break;
     case CHECK_NORMALIZE:
         ops->normalize(backend, fixture->out, fixture->in, fixture->norm, fixture->table);
@@ -135,14 +135,17 @@ static void forward(const void *net, struct backend *backend, const struct pass 
             ops->log_sum(backend, fixture->log_sums, fixture->in, 5, true);
         }
         ops->read_out(backend, fixture->in,
-                      (struct readout){.table = fixture->table, .bias = fixture->bias, .less = fixture->log_sums,
-                      .cap = fixture->sample->test.flags & WITH_CAP ? 1.5F : 0});
+                      (struct readout){.table = fixture->table,
+                                       .bias = fixture->bias,
+                                       .less = fixture->log_sums,
+                                       .cap = fixture->sample->test.flags & WITH_CAP ? 1.5F : 0});
         break;
     case CHECK_ADD_NORMALIZED:
         ops->add_normalized(backend, fixture->out, fixture->in, fixture->norm, 0.75F);
         break;
     case CHECK_LAYER_INPUT:
-        ops->apply_layer_input(backend, fixture->out, (struct layer_input){fixture->in, fixture->table, fixture->norm, 2});
+        ops->apply_layer_input(backend, fixture->out,
+                               (struct layer_input){fixture->in, fixture->table, fixture->norm, 2});
         break;
     case CHECK_AVERAGE:
         ops->average(backend, fixture->out, fixture->in);

@@ -3,19 +3,34 @@
 #include "base/numbers.h"
 #include "models/common/files.h"
 
-// The tuned models were trained through the class that the config names, and Qwen's classes override the file's split
-// pattern.
-static enum tokenizer_split read_split(struct settings_scope config) {
-    static const char *const classes[] = {"Qwen3_5Tokenizer",
-                                          "Qwen3_5TokenizerFast",
-                                          "Qwen2Tokenizer",
-                                          "Qwen2TokenizerFast",
-                                          "TokenizersBackend",
-                                          "PreTrainedTokenizerFast",
-                                          NULL};
-    static const enum tokenizer_split splits[] = {TOKENIZER_SPLIT_QWEN35, TOKENIZER_SPLIT_QWEN2,
-                                                  TOKENIZER_SPLIT_AS_FILE};
-    return splits[settings_choice(config, "tokenizer_class", classes) / 2];
+// The tuned models were trained through the class that Transformers picks, and most classes override the file's split.
+// The model's type decides if tokenizer_config.json names no class, and for Qwen2 always.
+static enum tokenizer_split read_split(struct settings_scope config, struct str model_type) {
+    static const char *const classes[] = {
+        "TokenizersBackend",
+        "PreTrainedTokenizerFast",
+        "Qwen3_5Tokenizer",
+        "Qwen3_5TokenizerFast",
+        "Qwen2Tokenizer",
+        "Qwen2TokenizerFast",
+        "GPT2Tokenizer",
+        "GPT2TokenizerFast",
+        "GemmaTokenizer",
+        "GemmaTokenizerFast",
+        "LlamaTokenizer",
+        "LlamaTokenizerFast",
+        NULL,
+    };
+    static const enum tokenizer_split splits[] = {TOKENIZER_SPLIT_AS_FILE, TOKENIZER_SPLIT_QWEN35,
+                                                  TOKENIZER_SPLIT_QWEN2,   TOKENIZER_SPLIT_GPT2,
+                                                  TOKENIZER_SPLIT_GEMMA,   TOKENIZER_SPLIT_LLAMA};
+    if (settings_has(config, "tokenizer_class") && !str_is(model_type, "qwen2")) {
+        return splits[settings_choice(config, "tokenizer_class", classes) / 2];
+    }
+    return model_type.size == 0 || str_starts_with(model_type, "qwen3_5") ? TOKENIZER_SPLIT_QWEN35
+           : str_starts_with(model_type, "qwen")                          ? TOKENIZER_SPLIT_QWEN2
+           : str_starts_with(model_type, "gemma3")                        ? TOKENIZER_SPLIT_GEMMA
+                                                                          : TOKENIZER_SPLIT_AS_FILE;
 }
 
 // Prompts are encoded in parts, which only gives the whole's ids if the tokenizer cuts where Qwen's does.
@@ -41,7 +56,7 @@ static bool check_cuts(const struct layout *layout, struct settings *settings) {
 }
 
 static bool read_tokenizer(struct layout *layout, struct source *source, const struct decoder_style *style,
-                           struct settings *settings) {
+                           struct str model_type, struct settings *settings) {
     const bool is_plain = style->has_plain_tokenizer;
     struct tokenizer_options options = {.tags_are_control = true};
     if (!is_plain) {
@@ -49,18 +64,20 @@ static bool read_tokenizer(struct layout *layout, struct source *source, const s
         if (!files_read_config(&config, source, "tokenizer_config.json", settings)) {
             return false;
         }
-        options.split = style->keeps_file_split ? TOKENIZER_SPLIT_AS_FILE : read_split(config);
+        options.split = style->keeps_file_split ? TOKENIZER_SPLIT_AS_FILE : read_split(config, model_type);
+        options.class_settings = config.object;
         options.added_tokens_decoder = settings_child(config, "added_tokens_decoder").object;
     }
     return !settings->failed &&
            files_open_tokenizer(layout, source, "tokenizer.json", options, layout->net.head.table_rows,
                                 settings->error) &&
-           (is_plain || check_cuts(layout, settings));
+           (is_plain || style->takes_any_split || check_cuts(layout, settings));
 }
 
 // Returns the most tokens that a prompt may have.
-static size_t read_network(struct net_spec *net, struct settings_scope config) {
-    backbone_read_config(&net->backbone, net->backbone.ops ? net->backbone.ops : &qwen35_backbone, config);
+static size_t read_network(struct net_spec *net, struct settings_scope config, struct str model_type) {
+    const struct backbone_ops *ops = net->backbone.ops ? net->backbone.ops : decoder_backbone_for(model_type);
+    backbone_read_config(&net->backbone, ops ? ops : &qwen35_backbone, config);
     net->head = (struct head_spec){.table_rows = net->backbone.vocabulary_size};
     return min_size(net->backbone.max_positions, net->sees_whole_path ? SEGMENT_MAX_TOKENS : SIZE_MAX);
 }
@@ -75,9 +92,10 @@ struct decoder *decoder_open(struct layout *layout, struct source *source, const
     }
     decoder->style = style;
     layout->details = decoder;
-    const size_t positions = read_network(&layout->net, config);
+    const struct str model_type = json_string(json_get(config.object, "model_type"));
+    const size_t positions = read_network(&layout->net, config, model_type);
     if (settings->failed || !window_open_decoder(&decoder->window, options, positions, config, style->max_len) ||
-        !read_tokenizer(layout, style->has_own_tokenizer ? source : base, style, settings) ||
+        !read_tokenizer(layout, style->has_own_tokenizer ? source : base, style, model_type, settings) ||
         !files_encode(&decoder->opening, layout, style->opening, settings) ||
         !files_encode(&decoder->after_state, layout, style->after_state, settings)) {
         return NULL;

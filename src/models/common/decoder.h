@@ -57,6 +57,7 @@ struct decoder_style {
     bool has_own_tokenizer;   // use the adapter's tokenizer, not its base's
     bool has_plain_tokenizer; // tokenizer.json is taken as it is, and not as Transformers' class would amend it
     bool keeps_file_split;    // only tokenizer.json's split pattern is taken as it is
+    bool takes_any_split;     // the prompts' parts do not rely on where Qwen's pre-tokenizer splits
     bool counts_shared_once;  // in usage.input_tokens; otherwise, and with images, each prompt counts whole
 
     void (*write_heading)(struct writer *writer, const struct question *question); // may be NULL
@@ -89,8 +90,8 @@ struct decoder {
 
 // ---- For a family's `open`. Errors go to settings->error.
 
-// Reads the config and the tokenizer, from layout->base if there is one. The network is Qwen3.5 with its own output
-// matrix for a head, unless layout->net.backbone is preset to LFM2.
+// Reads the config and the tokenizer, from layout->base if there is one. The network is the decoder that the config's
+// model_type names, unless layout->net.backbone is preset, and has its own output matrix for a head.
 struct decoder *decoder_open(struct layout *layout, struct source *source, const struct decoder_style *style,
                              struct layout_options options, struct settings *settings);
 

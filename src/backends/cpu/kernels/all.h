@@ -16,5 +16,5 @@ _Static_assert(KEY_GROUP <= MAX_KEY_GROUP, "scratch memory is sized by the limit
         .embed = embed, .normalize = normalize, .read_out = read_out, .average = average, .log_sum = log_sum,          \
         .embed_places = embed_places, .join_patches = join_patches, .attend = attend,                                  \
         .write_kv_block = write_kv_block, .paged_attention = paged_attention, .deltanet = deltanet,                    \
-        .convolve = convolve_chunk, .add_normalized = add_normalized, .apply_layer_input = apply_layer_input,                                                                                    \
+        .convolve = convolve_chunk, .add_normalized = add_normalized, .apply_layer_input = apply_layer_input,          \
     }

@@ -20,7 +20,8 @@ static void add_table_row(float *row, float *added, const struct table *table, s
     }
 }
 
-// out[tokens, width] = norm(scale * tokens[ids] + types[tags] + positions[positions]). Only the first table is required.
+// out[tokens, width] = norm(scale * tokens[ids] + types[tags] + positions[positions]). Only the first table is
+// required.
 static void embed(const void *argument, size_t task, void *scratch) {
     const struct rows_job *job = argument;
     const struct embedding *embedding = &job->embedding;
@@ -93,7 +94,8 @@ static void apply_layer_input(const void *argument, size_t task, void *scratch) 
                  width);
         float *out = buffer_row(job->out, index);
         for (size_t i = 0; i < width; i += LANES) {
-            store(out + i, load(out + i) * multiply_add(load(embedded + i), gain, load(context + i)) * (float)M_SQRT1_2);
+            store(out + i,
+                  load(out + i) * multiply_add(load(embedded + i), gain, load(context + i)) * (float)M_SQRT1_2);
         }
     }
 }

@@ -1,6 +1,6 @@
-// A decoder's attention, gated at head size 256 or ungated at 64, 128, 256 or 512: in [rows, mixer_inputs] to out [rows,
-// heads * HEAD]. One kernel writes each chunk's keys and values to its KV block. Then a thread block takes one chunk's
-// queries of one head through the KV blocks that they see, each of which is one key tile.
+// A decoder's attention, gated at head size 256 or ungated at 64, 128, 256 or 512: in [rows, mixer_inputs] to out
+// [rows, heads * HEAD]. One kernel writes each chunk's keys and values to its KV block. Then a thread block takes one
+// chunk's queries of one head through the KV blocks that they see, each of which is one key tile.
 #include "backends/cuda/kernels/paged_attention.cuh"
 
 namespace {
@@ -12,7 +12,8 @@ constexpr int THREADS = 128;
 template <int HEAD, bool GATED> constexpr int FILL_BLOCKS = CHUNK_TOKENS / FILL_WARPS / head_row<HEAD, GATED>::ROWS;
 
 // Gives this lane's octets of one token's values in FP16. The whole warp calls this.
-template <typename Row> __device__ void load_values(uint4 (&out)[Row::PARTS], const mixing &m, uint32_t row, uint32_t column) {
+template <typename Row>
+__device__ void load_values(uint4 (&out)[Row::PARTS], const mixing &m, uint32_t row, uint32_t column) {
     octet x[Row::PARTS];
 #pragma unroll
     for (int part = 0; part < Row::PARTS; part++) {
@@ -87,7 +88,8 @@ __device__ void add_tile(softmax_state<COLUMNS> &state, tile_scores &scores, con
 }
 
 // Shared memory holds one tile of keys and one of values, and each is refilled while the other is used.
-template <int HEAD, bool GATED> __device__ void attend_to_path(const mixing &m, const query_chunk &piece, char *shared) {
+template <int HEAD, bool GATED>
+__device__ void attend_to_path(const mixing &m, const query_chunk &piece, char *shared) {
     constexpr int BYTES = TILE_BYTES<HEAD>;
     const uint32_t head = blockIdx.x;
     const uint32_t key_head = head / (m.mixer.heads / m.mixer.key_heads);

@@ -1,5 +1,5 @@
-// What the kernels of a decoder's attention share: the KV blocks' layout, and a chunk's queries and results. A gated head
-// rotates its first GATED_ROTARY_SIZE values, and an ungated one all of them.
+// What the kernels of a decoder's attention share: the KV blocks' layout, and a chunk's queries and results. A gated
+// head rotates its first GATED_ROTARY_SIZE values, and an ungated one all of them.
 #pragma once
 
 #include "backends/cuda/kernels/softmax.cuh"
@@ -198,7 +198,8 @@ __device__ void stage_queries(char *queries, const mixing &m, const query_chunk 
 
 // Masks the path's KV block `index`: the keys before each query's window, and those after the query or, if attention
 // goes both ways, after the path's end.
-__device__ inline void hide_unseen_keys(tile_scores &scores, const query_chunk &piece, uint32_t index, uint32_t window) {
+__device__ inline void hide_unseen_keys(tile_scores &scores, const query_chunk &piece, uint32_t index,
+                                        uint32_t window) {
     const uint32_t first_key = index * CHUNK_TOKENS;
     if (index == piece.last_seen() || (window && first_key + window < piece.start + CHUNK_TOKENS)) {
 #pragma unroll
@@ -223,8 +224,9 @@ __device__ void store_results(const mixing &m, const softmax_state<COLUMNS> &sta
         uint4 gates[COLUMNS / GROUP_COLUMNS];
 #pragma unroll
         for (int group = 0; group < COLUMNS / GROUP_COLUMNS; group++) {
-            gates[group] =
-                GATED ? __ldcg(piece_at(m.in, row, (2 * split + 1) * COLUMNS + group * GROUP_COLUMNS + column)) : uint4{};
+            gates[group] = GATED
+                               ? __ldcg(piece_at(m.in, row, (2 * split + 1) * COLUMNS + group * GROUP_COLUMNS + column))
+                               : uint4{};
         }
 #pragma unroll
         for (int group = 0; group < COLUMNS / GROUP_COLUMNS; group++) {
@@ -234,8 +236,8 @@ __device__ void store_results(const mixing &m, const softmax_state<COLUMNS> &sta
             for (int i = 0; i < 8; i++) {
                 x.at[i] *= GATED ? sigmoid(gate.at[i]) : 1;
             }
-            store_halves_if(own < piece.count, piece_at(m.out, row, split * COLUMNS + group * GROUP_COLUMNS + column), x,
-                            OPERANDS_BF16);
+            store_halves_if(own < piece.count, piece_at(m.out, row, split * COLUMNS + group * GROUP_COLUMNS + column),
+                            x, OPERANDS_BF16);
         }
     }
 }

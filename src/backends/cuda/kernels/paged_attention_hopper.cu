@@ -1,6 +1,6 @@
 // The attention of paged_attention.cu on Hopper, with the same shapes. One warpgroup takes one chunk's queries of one
-// head. At head sizes of 256 and 512 that is a whole thread block. At 128, reading the KV blocks from L2 would take longer
-// than multiplying them, so a thread block has two warpgroups, whose heads share a key head and its tiles.
+// head. At head sizes of 256 and 512 that is a whole thread block. At 128, reading the KV blocks from L2 would take
+// longer than multiplying them, so a thread block has two warpgroups, whose heads share a key head and its tiles.
 #include "backends/cuda/kernels/paged_attention.cuh"
 #include "backends/cuda/kernels/wgmma.cuh"
 
@@ -55,7 +55,8 @@ template <int HEAD> struct workspace {
     uint32_t parity;
 
     __device__ explicit workspace(uint32_t base)
-        : queries(base), keys{base + BYTES, base + BARRIERS}, values{base + 2 * BYTES, base + BARRIERS + 8}, parity(0) {}
+        : queries(base), keys{base + BYTES, base + BARRIERS}, values{base + 2 * BYTES, base + BARRIERS + 8}, parity(0) {
+    }
 };
 
 template <int HEAD, bool GATED>
@@ -93,7 +94,8 @@ __device__ void attend_to_path(const mixing &m, const query_chunk &piece, worksp
 }
 
 // Late chunks have the most to read, so they start first.
-template <int HEAD, bool GATED> __global__ __launch_bounds__(WARPGROUP, 2) void attend(const __grid_constant__ mixing m) {
+template <int HEAD, bool GATED>
+__global__ __launch_bounds__(WARPGROUP, 2) void attend(const __grid_constant__ mixing m) {
     let_next_kernel_start();
     workspace<HEAD> work(aligned_block_memory());
     if (threadIdx.x == 0) {

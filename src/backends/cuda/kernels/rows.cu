@@ -205,7 +205,9 @@ __global__ void copy_parts(const __grid_constant__ upload job) {
 
 cudaError_t rows_init() {
     const cudaError_t status = allow_shared_memory(add_normalized, ROW_WARPS * sizeof(float));
-    return status != cudaSuccess ? status : load_row_kernels(embed, normalize, apply_layer_input, gather, average, read_out, log_sum, copy_out, copy_parts);
+    return status != cudaSuccess ? status
+                                 : load_row_kernels(embed, normalize, apply_layer_input, gather, average, read_out,
+                                                    log_sum, copy_out, copy_parts);
 }
 
 cudaError_t launch_upload(upload job, cudaStream_t stream) {
@@ -222,9 +224,11 @@ cudaError_t launch_normalize(activations out, activations in, device_norm norm, 
     return launch_rows(normalize, launch, out, in, norm, by_tag, tags);
 }
 
-cudaError_t launch_add_normalized(activations out, activations in, device_norm norm, float scale, struct launch launch) {
+cudaError_t launch_add_normalized(activations out, activations in, device_norm norm, float scale,
+                                  struct launch launch) {
     const dim3 grid(min((unsigned)launch.rows, 16 * launch.multiprocessors));
-    return launch_kernel(add_normalized, grid, ROW_WARPS * 32, ROW_WARPS * sizeof(float), 1, launch, out, in, norm, scale);
+    return launch_kernel(add_normalized, grid, ROW_WARPS * 32, ROW_WARPS * sizeof(float), 1, launch, out, in, norm,
+                         scale);
 }
 
 cudaError_t launch_apply_layer_input(activations gates, device_layer_input input, const int32_t *ids,
