@@ -177,6 +177,7 @@ static int start_helpers(struct thread_pool *pool, unsigned threads) {
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); // a helper that reads a mapped file may raise it, and base/file.c handles it
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int cause = 0;
     while (cause == 0 && pool->thread_count < threads) {

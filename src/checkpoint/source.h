@@ -21,7 +21,7 @@ struct source *source_open_inside(const struct source *source, const char *folde
 void source_close(struct source *source);
 
 // Finds out whether a file exists, without downloading it. `name` is relative, with '/' between folders. Fails with
-// ERROR_NETWORK if neither the hub nor the cache can tell.
+// ERROR_NETWORK or ERROR_HUB_REFUSED if neither the hub nor the cache can tell.
 bool source_has(bool *exists, struct source *source, const char *name, struct error *error);
 
 // Tells whether the file is on this machine, without asking the hub about it.

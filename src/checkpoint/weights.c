@@ -270,6 +270,17 @@ struct weights *weights_open_import(struct source *source, struct tensor_import 
     return NULL;
 }
 
+bool weights_check_unchanged(const struct weights *weights, struct error *error) {
+    bool ok = true;
+    for (size_t i = 0; ok && weights && i < weights->shard_count; i++) {
+        ok = file_check_unchanged(weights->shards[i].contents, error);
+    }
+    for (size_t i = 0; ok && weights && i < weights->import_mapping_count; i++) {
+        ok = file_check_unchanged(weights->import_mappings[i], error);
+    }
+    return ok;
+}
+
 void weights_close(struct weights *weights) {
     if (!weights) {
         return;

@@ -21,6 +21,9 @@ struct weights *weights_open_import(struct source *source, struct tensor_import 
 // Adds or replaces tensors, before any is used.
 bool weights_import(struct weights *weights, struct source *source, struct tensor_import import, struct error *error);
 
+// Fails if a file has changed since it was opened, in which case the values that were read may be wrong.
+bool weights_check_unchanged(const struct weights *weights, struct error *error);
+
 void weights_close(struct weights *weights);
 
 // Tensors are sorted by name.

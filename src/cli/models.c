@@ -16,7 +16,7 @@ struct entry {
     const char *licence; // or NULL
     const char *base;    // the repository that an adapter also needs, or NULL
     uint64_t bytes;      // to download, with the base's; 0 if unknown
-    uint64_t cached_bytes;
+    struct cache_usage cached;
     bool is_ready;
 };
 
@@ -57,7 +57,7 @@ static void print_json(struct bytes *out, const struct entry *entry) {
     print_json_member(out, "licence", entry->licence);
     print_json_member(out, "description", entry->description);
     bytes_printf(out, "\"bytes\":%llu,\"cached_bytes\":%llu,\"ready\":%s}", (unsigned long long)entry->bytes,
-                 (unsigned long long)entry->cached_bytes, entry->is_ready ? "true" : "false");
+                 (unsigned long long)entry->cached.bytes, entry->is_ready ? "true" : "false");
 }
 
 static void print_cells(struct bytes *out, const char *name, const char *size, const char *cached, const char *licence,
@@ -67,9 +67,9 @@ static void print_cells(struct bytes *out, const char *name, const char *size, c
 
 static void print_line(struct bytes *out, const struct entry *entry) {
     const struct short_text cached =
-        short_text_of("%s%s", size_text(entry->cached_bytes).text, entry->is_ready ? "" : " part");
+        short_text_of("%s%s", size_text(entry->cached.bytes).text, entry->is_ready ? "" : " part");
     print_cells(out, entry->name, entry->bytes ? size_text(entry->bytes).text : "-",
-                entry->cached_bytes ? cached.text : "-", entry->licence ? entry->licence : "unconfirmed",
+                entry->cached.bytes ? cached.text : "-", entry->licence ? entry->licence : "unconfirmed",
                 entry->description);
 }
 
@@ -97,13 +97,13 @@ static bool list_models(struct bytes *out, void (*print)(struct bytes *, const s
                               model->licence,
                               base ? base->repository : NULL,
                               .bytes = download_bytes(model)};
-        if (!cleanup_measure(&entry.cached_bytes, cached_part_of(model), error)) {
+        if (!cleanup_measure(&entry.cached, cached_part_of(model), error)) {
             return false;
         }
-        if (entry.cached_bytes) {
+        if (entry.cached.bytes) {
             try_to_open(&entry.is_ready, model->name);
         }
-        if (entry.cached_bytes || !only_cached) {
+        if (entry.cached.bytes || !only_cached) {
             print(out, &entry);
         }
     }
@@ -114,7 +114,7 @@ static bool list_models(struct bytes *out, void (*print)(struct bytes *, const s
         struct entry entry = {.name = repositories[i], .repository = repositories[i]};
         entry.description = known_in(entry.name) ? NULL : try_to_open(&entry.is_ready, entry.name);
         if (entry.description &&
-            (ok = cleanup_measure(&entry.cached_bytes, (struct cache_selection){.repository = entry.name}, error))) {
+            (ok = cleanup_measure(&entry.cached, (struct cache_selection){.repository = entry.name}, error))) {
             print(out, &entry);
         }
     }

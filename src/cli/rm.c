@@ -8,10 +8,11 @@
 static void say_who_needs(const char *repository) {
     for (size_t i = 0; catalog_at(i); i++) {
         const struct known_model *model = catalog_at(i);
-        uint64_t bytes;
+        struct cache_usage usage;
         struct error ignored;
         if (model->base && strcmp(model->base->repository, repository) == 0 &&
-            cleanup_measure(&bytes, (struct cache_selection){.repository = model->repository}, &ignored) && bytes) {
+            cleanup_measure(&usage, (struct cache_selection){.repository = model->repository}, &ignored) &&
+            usage.bytes) {
             say("%s is built on it, and will download it again", model->name);
         }
     }
@@ -24,20 +25,26 @@ static bool remove_model(const char *name, bool is_dry_run, struct error *error)
                     name);
     }
     const struct cache_selection part = known ? cached_part_of(known) : (struct cache_selection){.repository = name};
-    uint64_t bytes;
-    if (!cleanup_measure(&bytes, part, error) || !(bytes || FAIL(error, ERROR_FILE, "%s is not in the cache", name)) ||
+    struct cache_usage usage;
+    if (!cleanup_measure(&usage, part, error) ||
+        !(usage.bytes || FAIL(error, ERROR_FILE, "%s is not in the cache", name)) ||
         !(is_dry_run || cleanup_remove(part, error))) {
         return false;
     }
 
-    printf("%s %s: %s\n", is_dry_run ? "would remove" : "removed", name, size_text(bytes).text);
+    printf("%s %s: %s\n", is_dry_run ? "would remove" : "removed", name,
+           size_text(usage.bytes - usage.shared_bytes).text);
+    if (usage.shared_bytes) {
+        say("%s stay in the cache's shared store, since other repositories may use them",
+            size_text(usage.shared_bytes).text);
+    }
     if (known && known->base) {
         say("its base stays; onepass rm %s removes that", known->base->repository);
     }
     for (size_t i = 0; known && catalog_at(i); i++) {
         const struct known_model *other = catalog_at(i);
         const bool is_sibling = !is_dry_run && other != known && strcmp(other->repository, known->repository) == 0;
-        if (is_sibling && cleanup_measure(&bytes, cached_part_of(other), error) && bytes) {
+        if (is_sibling && cleanup_measure(&usage, cached_part_of(other), error) && usage.bytes) {
             say("%s, of the same repository, stays", other->name);
         }
     }

@@ -56,7 +56,7 @@ const struct family *catalog_recognise(struct source *source, struct error *erro
             if (matches) {
                 return families[i];
             }
-        } else if (fault.kind != ERROR_NETWORK || !source_is_cache_only(source)) {
+        } else if ((fault.kind != ERROR_NETWORK && fault.kind != ERROR_HUB_REFUSED) || !source_is_cache_only(source)) {
             *error = fault;
             return NULL;
         } else if (doubt.kind == ERROR_NONE) {

@@ -234,6 +234,11 @@ bool model_prepare(struct decision *decision, struct call_images *images, const 
     return model->family->prepare(decision, &model->layout, error);
 }
 
+bool model_check_files(const struct model *model, struct error *error) {
+    return weights_check_unchanged(model->weights, error) &&
+           weights_check_unchanged(model->adapter ? adapter_weights(model->adapter) : NULL, error);
+}
+
 void model_close_files(struct model *model) {
     adapter_close(model->adapter);
     weights_close(model->weights);

@@ -49,6 +49,9 @@ bool model_prepare(struct decision *decision, struct call_images *images, const 
                    const struct request *request, struct attachments attachments, struct arena *arena,
                    struct error *error);
 
+// Fails if a weight file has changed since model_open_weights.
+bool model_check_files(const struct model *model, struct error *error);
+
 // Closes the files once the weights are on a device. The files may then change or be deleted.
 void model_close_files(struct model *model);
 

@@ -155,6 +155,14 @@ static bool load_device(onepass *session, size_t device, const onepass_options *
     return ok;
 }
 
+static bool check_files(const onepass *session, struct error *error) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < session->registry.network_count; i++) {
+        ok = model_check_files(session->registry.networks[i], error);
+    }
+    return ok;
+}
+
 static bool start(onepass *session, const onepass_options *options, struct error *error) {
     session->deadline_seconds = options->deadline_seconds > 0 ? options->deadline_seconds : default_deadline_seconds;
     session->extras = options->extras;
@@ -178,6 +186,9 @@ static bool start(onepass *session, const onepass_options *options, struct error
         }
         devices[device] = (struct engine_device){session->devices.backends[device], session->nets[device]};
     }
+    if (!check_files(session, error)) {
+        return false;
+    }
     for (size_t i = 0; i < session->registry.network_count; i++) {
         model_close_files(session->registry.networks[i]);
     }
@@ -193,6 +204,9 @@ onepass *session_open(const onepass_options *options, struct error *error) {
     onepass *session = calloc(1, sizeof *session);
     if (session ? start(session, options, error) : FAIL_MEMORY(error)) {
         return session;
+    }
+    if (session) {
+        check_files(session, error); // a file that has changed is the likelier cause
     }
     session_close(session);
     return NULL;

@@ -107,6 +107,7 @@ class MockHub:
         self.is_mirror = False
         self.page_size = 1000  # entries of a listing
         self.token = None  # that a gated hub wants
+        self.stale_token = None  # that is refused for every model
         self.front = Host(self, tls)
         self.storage = Host(self, tls)
         self._unheard = socket.socket()
@@ -129,6 +130,8 @@ class MockHub:
 
     def refusal(self, request, repository, revision, name):
         commit = self.revisions.get((repository, revision))
+        if self.stale_token and request.headers["Authorization"] == f"Bearer {self.stale_token}":
+            return 401, {"X-Error-Message": "Invalid credentials in Authorization header"}
         if not any(known == repository for known, _ in self.revisions):
             return 401, {"X-Error-Code": "RepoNotFound", "X-Error-Message": "Invalid username or password."}
         if self.token and request.server is self.front and request.headers["Authorization"] != f"Bearer {self.token}":

@@ -8,8 +8,9 @@ import re
 
 import pytest
 from harness import ROOT, run
-from hub_user import MODERNBERT_REPOSITORY, MODERNBERT_REVISION
+from hub_user import MODERNBERT_REPOSITORY, MODERNBERT_REVISION, read_folder
 from huggingface_hub import scan_cache_dir
+from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store, shared_store_blob_paths
 
 COMMIT = "a" * 40
 
@@ -37,6 +38,12 @@ class Cache:
                 link = folder / "snapshots" / commit / name
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(os.path.relpath(path, link.parent))
+
+    def share(self):
+        """Has huggingface_hub move every blob into the shared store."""
+        for blob in self.root.glob("models--*/blobs/*"):
+            options = {"xet_hash": blob.name[::-1], "cache_dir": self.root, "expected_size": blob.stat().st_size}
+            assert publish_blob_to_shared_store(blob_path=str(blob), **options)
 
     def files(self):
         scan = scan_cache_dir(self.root)
@@ -100,6 +107,32 @@ def test_models_at_two_revisions_go_one_by_one(cache):
     cache.add(repository, {"new": b"v12", "shared": b"both"})
     assert cache.run("rm", "decider-2b-v12").stdout == "removed decider-2b-v12: 3 B\n"
     assert cache.files() == {"old": b"v11", "shared": b"both"} and list(cache.models("--cached")) == ["decider-2b"]
+
+
+def test_a_file_of_the_shared_store_is_counted_and_goes_with_its_last_link(cache, checkpoint):
+    files = read_folder(checkpoint("laya"))
+    cache.add("a/first", files | {"own": b"x" * 60})
+    cache.add("a/second", files)
+    before = cache.models("--cached")
+    cache.share()
+    assert cache.models("--cached") == before and before["a/first"]["ready"]
+    stored = shared_store_blob_paths(cache.root)
+    assert cache.run("rm", "a/first", "--dry-run").stdout == "would remove a/first: 100 B\n"
+    assert shared_store_blob_paths(cache.root) == stored
+    result = cache.run("rm", "a/first")
+    assert result.stdout == "removed a/first: 100 B\n" and "stay in the cache's shared store" in result.stderr
+    assert len(shared_store_blob_paths(cache.root)) == len(stored) - 1 and cache.files() == files
+    assert "shared store" not in cache.run("rm", "a/second").stderr
+    assert not shared_store_blob_paths(cache.root) and not list(cache.root.rglob("*.refs"))
+
+
+@pytest.mark.parametrize("lost", ["*/*.refs", ".huggingface-shared-blobs"])
+def test_a_shared_file_whose_links_are_unknown_stays(cache, lost):
+    cache.add("a/b", {"file": b"data"})
+    cache.share()
+    (blob,) = shared_store_blob_paths(cache.root)
+    next((cache.root / "blobs").glob(lost)).unlink()
+    assert cache.run("rm", "a/b").returncode == 0 and blob.read_bytes() == b"data"
 
 
 def test_nothing_outside_the_cache_is_removed(cache, tmp_path):

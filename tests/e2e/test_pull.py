@@ -10,13 +10,14 @@ import signal
 import ssl
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import huggingface_hub
 import pytest
 from filelock import FileLock
-from harness import read_terminal, run
+from harness import read_terminal, run, talk_mcp
 from hub_user import (
     CLEARED,
     MODEL,
@@ -266,6 +267,44 @@ def test_a_gated_model_needs_the_token_and_storage_never_sees_it(user, hub, from
     assert {seen.authorization for seen in hub.storage.seen} == {None}
 
 
+@pytest.mark.parametrize(("code", "name"), [(401, "GatedRepo"), (403, "GatedRepo"), (403, None), (404, "RepoNotFound")])
+def test_a_cached_model_starts_when_access_is_denied(user, hub, code, name):
+    folder = user.pull().stdout.strip()
+    hub.refusal = lambda *_: (code, {"X-Error-Code": name})
+    options = {"cache_dir": user.cache, "endpoint": hub.front.url, "token": False}
+    assert huggingface_hub.hf_hub_download(MODEL, WEIGHTS, **options) == f"{folder}/{WEIGHTS}"
+    for token in ["", TOKEN]:
+        message = user.pull_whole(HF_TOKEN=token)
+        assert f"cached commit {user.commit}" in message and f"HTTP {code}" in message
+    assert run("ask", MODEL, "--state", "a", "--noul", "Is it?", env=user.env).returncode == 0
+    user.blob.unlink()
+    assert f"HTTP {code}" in user.pull(exit_code=3).stderr.splitlines()[-1]
+
+
+def test_a_model_without_its_list_of_files_starts_when_access_is_denied(user, hub, checkpoint):
+    commit = hub.publish("owner/laya", read_folder(checkpoint("laya")))
+    folder = user.pull("owner/laya").stdout
+    for name in ["trees", ".no_exist"]:
+        shutil.rmtree(user.cache / "models--owner--laya" / name, ignore_errors=True)
+    offline = run("pull", "owner/laya", env=user.env | {"HF_HUB_OFFLINE": "1"})
+    hub.token = TOKEN
+    assert user.pull("owner/laya").stdout == user.pull(f"owner/laya@{commit}").stdout == offline.stdout == folder
+
+
+def test_a_deleted_branch_is_not_taken_from_the_cache(user, hub):
+    user.pull()
+    del hub.revisions[MODEL, "main"]
+    assert "check the revision" in user.pull(exit_code=3).stderr
+
+
+def test_a_stale_token_blocks_only_a_gated_model(user, hub):
+    hub.stale_token, hub.token = TOKEN, "another"
+    message = user.pull(exit_code=3, HF_TOKEN=TOKEN).stderr
+    assert "Invalid credentials" in message and "that your token" in message
+    hub.token = None
+    assert user.pull_whole(HF_TOKEN=TOKEN).count("refused your token") == 1
+
+
 def test_the_token_stays_behind_when_the_host_changes_or_a_redirect_comes_back(user, hub):
     path = f"/{MODEL}/stored/{user.commit}"
     renamed = hub.front.url.replace("127.0.0.1", "localhost")
@@ -370,10 +409,46 @@ def test_transient_faults_are_retried(user, hub):
     assert "HTTP 500" in message and "(HTTP 429); trying again in 1 s" in message
 
 
-def test_retries_end(user, hub):
-    hub.front.faults["HEAD", WEIGHTS] += [status(503)] * 4 + [status(429, {"Retry-After": 3600})]
-    assert "(HTTP 503); try again later" in user.pull(exit_code=1).stderr
+def test_the_rate_limit_is_waited_out(user, hub):
+    limit = {"RateLimit": '"api";r=7;t=200, "resolvers";r=0;t=1', "RateLimit-Policy": '"fixed window";"api";q=5;w=300'}
+    hub.front.faults["HEAD", "config.json"] += [status(429, {"RateLimit": '"api";r=3;t=200'}), status(429, limit)]
+    assert re.findall(r"trying again in (\S+) s", user.pull_whole()) == ["0.25", "2"]
+    hub.refusal = lambda *_: (429, {"RateLimit": '"api";r=0;t=280'})
+    message = user.pull_whole()
+    assert "cached commit" in message and "a wait of 281 s" in message and "trying again" not in message
+    del hub.refusal
+    user.blob.unlink()
+    hub.front.faults["HEAD", WEIGHTS].append(status(429, {"Retry-After": 3600}))
     assert "a wait of 3600 s" in user.pull(exit_code=1).stderr
+
+
+def test_twenty_seconds_of_server_errors_are_outlasted_and_retries_end(tmp_path, files):
+    """The cases run side by side, since each only waits."""
+
+    def pull(case):
+        with MockHub() as hub:
+            user = User(tmp_path / case, hub, files)
+            if case == "half cached":
+                user.pull()
+                user.blob.unlink()
+            answer, ends = hub.answer, []
+
+            def fail_at_first(request, repository, route, revision, name):
+                is_hit = {"storage": route == "stored", "list": name == TREE}.get(case, True)
+                if is_hit and not ends:
+                    ends.append(time.monotonic() + (1000 if case == "lasting" else 20))
+                if is_hit and time.monotonic() < ends[0]:
+                    return request.reply(503, {"Retry-After": 1 if case == "short waits" else None})
+                return answer(request, repository, route, revision, name)
+
+            hub.answer = fail_at_first
+            return user.pull(exit_code=1).stderr if case == "lasting" else user.pull_whole()
+
+    cases = ["hub", "storage", "list", "short waits", "half cached", "lasting"]
+    with ThreadPoolExecutor(len(cases)) as pool:
+        messages = list(pool.map(pull, cases))
+    assert all("(HTTP 503); trying again" in message or "answered HTTP 503" in message for message in messages)
+    assert "(HTTP 503); try again later" in messages[-1]
 
 
 @pytest.mark.parametrize(
@@ -415,7 +490,7 @@ def test_a_full_disk_keeps_what_arrived(user):
 
     process = user.start_pull(preexec_fn=limit_file_size)
     _, message = process.communicate(timeout=60)
-    assert process.returncode == 1 and f"cannot write {user.partial}" in message and "free some space" in message
+    assert process.returncode == 1 and f"cannot write {user.blob}" in message and "free some space" in message
     user.pull_whole()
     assert user.ranges()[-1] == "bytes=1000-"
 
@@ -435,6 +510,67 @@ def test_concurrent_pulls_download_each_file_once(user, hub):
         list(pool.map(lambda _: user.pull_whole(), range(4)))
     fetched = [seen.name for seen in hub.front.seen if seen.method == "GET" and "/resolve/" in seen.path]
     assert sorted(fetched) == sorted(NEEDED)
+
+
+def start_held_pull(user, finish):
+    """Starts a pull that gets 1,000 bytes of the weights, and the rest from finish(request)."""
+
+    def hold(request):
+        request.send_file(user.weights, stop_after=1000)
+        finish(request)
+
+    user.plant(hold)
+    process = user.start_pull()
+    while not any(path.stat().st_size == 1000 for path in user.repository.glob(f"blobs/{user.blob.name}.*")):
+        assert process.poll() is None
+        time.sleep(0.01)
+    return process
+
+
+@pytest.mark.parametrize("ending", ["sound", "damaged"])
+def test_where_locks_do_not_work_a_second_process_spares_the_finished_blob(user, ending):
+    """Removing the lock's file lets the second process in, as such a file system does."""
+    second_is_done = threading.Event()
+    rest = user.weights[1000:] if ending == "sound" else user.weights[1000:][::-1]
+    first = start_held_pull(user, lambda request: second_is_done.wait(60) and request.wfile.write(rest))
+    shutil.rmtree(user.cache / ".locks")
+    user.pull_whole()
+    second_is_done.set()
+    first.communicate(timeout=60)
+    assert first.returncode == 0 and user.blob.read_bytes() == user.weights
+    assert not list(user.home.rglob("*.incomplete"))
+
+
+@pytest.mark.parametrize("host", ["this", "another"])
+def test_a_killed_download_resumes(user, hub, host):
+    with start_held_pull(user, lambda request: request.server.stopping.wait()) as process:
+        process.kill()
+    (left,) = user.repository.glob("blobs/*.incomplete")
+    if host == "another":
+        left = left.rename(f"{user.blob}.00000000-00000000.incomplete")
+    with left.open("rb") as file:
+        user.pull_whole()
+        assert os.path.samestat(os.fstat(file.fileno()), user.blob.stat()) == (host == "this")
+    assert user.ranges() == [None, "bytes=1000-"]
+
+
+@pytest.mark.parametrize("change", ["cut", "cut by a byte", "rewritten", "replaced"])
+def test_a_weight_file_that_changes_during_a_load(user, checkpoint, tmp_path, change):
+    """The first model's weights are open while the second model downloads."""
+    weights = shutil.copytree(checkpoint("laya"), tmp_path / "first") / WEIGHTS
+    data = weights.read_bytes()
+
+    def change_then_answer(request):
+        if change == "replaced":
+            weights.unlink()
+        weights.write_bytes({"cut": data[:100], "cut by a byte": data[:-1]}.get(change, data[::-1]))
+        request.send_file(user.weights)
+
+    user.plant(change_then_answer)
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "list_models"}}
+    result = talk_mcp(weights.parent, MODEL, "--threads", 2, input=json.dumps(call), replies=1, env=user.env)
+    assert (f"{weights} was cut, rewritten" in result.stderr) == (change != "replaced"), result.stderr
+    assert result.returncode == (change != "replaced")
 
 
 def test_waits_for_the_lock_that_huggingface_hub_takes(user):

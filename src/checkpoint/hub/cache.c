@@ -149,7 +149,7 @@ static int open_lock(const char *path) {
     return errno == EACCES && access(path, F_OK) == 0 ? open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC) : -1;
 }
 
-// On a file system without locks this returns at once, and the hash check is what is left to catch a collision.
+// On a file system without locks this returns at once, and each process downloads for itself.
 static void wait_for_lock(int descriptor, const char *name, const struct reporter *reporter) {
     if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         report_note(reporter, "waiting for another process that is downloading %s", name);
@@ -183,9 +183,18 @@ bool cache_lock_blob(int *lock, const struct cache *cache, const char *etag, con
     }
 }
 
+// Follows a failed symlink(), and sets errno on failure. A link that another process has just made is left alone.
+static bool replace_dead_link(const struct cache_path *link, const char *target) {
+    return errno == EEXIST &&
+           (has_type(link, S_IFREG) || (unlink(link->text) == 0 && symlink(target, link->text) == 0));
+}
+
 bool cache_link(const struct cache *cache, const char *commit, const char *name, const char *etag,
                 struct error *error) {
     const struct cache_path link = cache_snapshot_path(cache, commit, name);
+    if (has_type(&link, S_IFREG)) {
+        return true;
+    }
     if (!make_parents(link)) {
         return cache_write_failed(link.text, error);
     }
@@ -196,8 +205,7 @@ bool cache_link(const struct cache *cache, const char *commit, const char *name,
     bytes_printf(&target, "../../blobs/%s", etag);
     bool ok = !target.failed || FAIL_MEMORY(error);
     if (ok) {
-        unlink(link.text); // a link whose blob was deleted
-        if (symlink(target.data, link.text) != 0) {
+        if (symlink(target.data, link.text) != 0 && !replace_dead_link(&link, target.data)) {
             // Where there are no links (FAT, some network shares), the snapshot holds the file itself.
             const bool has_no_links = errno == EPERM || errno == ENOTSUP || errno == ENOSYS;
             const struct cache_path blob = cache_blob_path(cache, etag, "");

@@ -1,6 +1,6 @@
 // One repository's part of the Hugging Face cache, which other programs read and write too:
 //
-//   ROOT/models--OWNER--NAME/blobs/ETAG              the bytes; ETAG.incomplete while they arrive
+//   ROOT/models--OWNER--NAME/blobs/ETAG              the bytes (partial.h), or a link to them (shared_blobs.h)
 //                            snapshots/COMMIT/FILE   a relative link to a blob
 //                            refs/REVISION           the commit of a branch or a tag
 //                            .no_exist/COMMIT/FILE   an empty mark: the commit has no such file
@@ -48,7 +48,7 @@ void cache_write_tree(const struct cache *cache, const char *commit, struct str 
 bool cache_lock_blob(int *lock, const struct cache *cache, const char *etag, const char *name,
                      const struct reporter *reporter, struct error *error);
 
-// Puts a finished blob into a snapshot. The caller holds its lock.
+// Puts a finished blob into a snapshot, unless the snapshot has the file.
 bool cache_link(const struct cache *cache, const char *commit, const char *name, const char *etag, struct error *error);
 
 // Describes errno after a failed write to the cache, with the cure. Always false.

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/shared_blobs.h"
 
 #define MODEL_PREFIX "models--"
 
@@ -57,7 +57,7 @@ struct cleanup {
     void *own_blobs;
     bool keeps_any;
     bool owns_any;
-    uint64_t bytes;
+    struct cache_usage usage;
 };
 
 static int compare_names(const void *a, const void *b) {
@@ -110,6 +110,19 @@ static bool note_link(struct cleanup *cleanup, const FTSENT *entry, struct error
     return node || FAIL_MEMORY(error);
 }
 
+// Counts or removes the bytes behind a blob that is a link into the shared store.
+static bool clear_shared_blob(struct cleanup *cleanup, const FTSENT *entry, struct error *error) {
+    const struct cache *cache = &cleanup->cache;
+    const char *etag = entry->fts_name;
+    struct shared_blob blob;
+    if (!is_inside(entry->fts_path + strlen(cleanup->folder), "/blobs") || !shared_blob_find(&blob, cache, etag)) {
+        return true;
+    }
+    cleanup->usage.bytes += blob.size;
+    cleanup->usage.shared_bytes += shared_blob_is_only_ours(&blob, cache, etag) ? 0 : blob.size;
+    return !cleanup->removes || shared_blob_release(&blob, cache, etag, error);
+}
+
 static bool clear_entry(struct cleanup *cleanup, const FTSENT *entry, struct error *error) {
     if (entry->fts_info == FTS_DP) {
         if (cleanup->removes) {
@@ -125,7 +138,10 @@ static bool clear_entry(struct cleanup *cleanup, const FTSENT *entry, struct err
     if (!takes_all && !(name ? is_in_part(cleanup, entry) : is_only_own)) {
         return true;
     }
-    cleanup->bytes += entry->fts_info == FTS_F ? (uint64_t)entry->fts_statp->st_size : 0;
+    cleanup->usage.bytes += entry->fts_info == FTS_F ? (uint64_t)entry->fts_statp->st_size : 0;
+    if (!clear_shared_blob(cleanup, entry, error)) {
+        return false;
+    }
     return !cleanup->removes || unlink(entry->fts_path) == 0 ||
            FAIL(error, ERROR_FILE, "cannot remove %s: %s", entry->fts_path, strerror(errno));
 }
@@ -193,10 +209,10 @@ static bool clear(struct cleanup *cleanup, struct error *error) {
     return ok;
 }
 
-bool cleanup_measure(uint64_t *bytes, struct cache_selection part, struct error *error) {
+bool cleanup_measure(struct cache_usage *usage, struct cache_selection part, struct error *error) {
     struct cleanup cleanup = {.part = part};
     const bool ok = clear(&cleanup, error);
-    *bytes = cleanup.bytes;
+    *usage = cleanup.usage;
     return ok;
 }
 

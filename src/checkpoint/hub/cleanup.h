@@ -19,8 +19,12 @@ struct cache_selection {
     const char *kept_revisions[CLEANUP_MAX_KEPT + 1];
 };
 
-// Counts the bytes that cleanup_remove would free.
-bool cleanup_measure(uint64_t *bytes, struct cache_selection part, struct error *error);
+struct cache_usage {
+    uint64_t bytes;
+    uint64_t shared_bytes; // those that other repositories hold too, and that cleanup_remove therefore keeps
+};
+
+bool cleanup_measure(struct cache_usage *usage, struct cache_selection part, struct error *error);
 
 // Keeps a blob that another file still links to. Refuses while a file of the repository is being downloaded.
 bool cleanup_remove(struct cache_selection part, struct error *error);

@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -13,17 +14,17 @@
 enum {
     MAX_REDIRECTS = 10,
     MAX_IGNORED_BODY = 1 << 20, // of a redirect or an error
-    MAX_RETRY_AFTER_SECONDS = 60,
-    FIRST_PAUSE_MILLISECONDS = 250,
     RECEIVE_BUFFER_SIZE = 256 << 10,
     ORIGIN_SIZE = 320,
 };
 
 struct client {
     struct hub_access access;
+    struct reporter reporter;
+    bool was_denied;
     char origin[ORIGIN_SIZE];
     CURL *curl;                       // one handle, so that connections are reused
-    struct curl_slist *authorization; // NULL without a token
+    struct curl_slist *authorization; // NULL without a token, or once the hub has refused it
     char curl_message[CURL_ERROR_SIZE];
 };
 
@@ -132,13 +133,14 @@ static bool start(struct client *client, struct error *error) {
     return true;
 }
 
-struct client *client_open(struct error *error) {
+struct client *client_open(struct reporter reporter, struct error *error) {
     struct client *client = calloc(1, sizeof *client);
     if (!client || curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
         free(client);
         error_set(error, ERROR_MEMORY, "libcurl could not start");
         return NULL;
     }
+    client->reporter = reporter;
     if (!start(client, error)) {
         client_close(client);
         return NULL;
@@ -157,6 +159,10 @@ void client_close(struct client *client) {
 
 const char *client_origin(const struct client *client) {
     return client->origin;
+}
+
+bool client_was_denied(const struct client *client) {
+    return client && client->was_denied;
 }
 
 static void append_escaped(struct bytes *url, const char *text, bool keep_slashes) {
@@ -284,14 +290,50 @@ static struct bytes file_url(const struct client *client, struct hub_address add
     return url;
 }
 
-// Frees the URL.
-static enum attempt request(struct reply *reply, struct client *client, struct bytes url, const struct sink *sink,
-                            struct error *error) {
+static enum attempt request_once(struct reply *reply, struct client *client, const struct bytes *url,
+                                 const struct sink *sink, struct error *error) {
     *reply = (struct reply){.linked_size = -1};
-    struct exchange exchange = {.client = client, .reply = reply, .sink = sink, .error = error, .url = url};
+    struct exchange exchange = {.client = client, .reply = reply, .sink = sink, .error = error};
+    exchange.url.failed = url->failed;
+    bytes_append(&exchange.url, bytes_str(url));
     memcpy(exchange.origin, client->origin, ORIGIN_SIZE);
     const enum attempt attempt = perform_hops(&exchange);
     bytes_free(&exchange.url);
+    return attempt;
+}
+
+// The hub refuses an expired or revoked token even for a public model, so the request is made again without it. If that
+// is denied too, the first refusal stands.
+static enum attempt request_without_token(struct reply *reply, struct client *client, const struct bytes *url,
+                                          const struct sink *sink, struct error *error) {
+    struct curl_slist *authorization = client->authorization;
+    client->authorization = NULL;
+    struct reply second;
+    struct error fault = *error;
+    const enum attempt attempt = request_once(&second, client, url, sink, &fault);
+    if (attempt == ATTEMPT_SUCCEEDED || strcmp(second.error_code, "EntryNotFound") == 0) {
+        report_note(&client->reporter, "%s refused your token (HF_TOKEN, or the saved one); going on without it",
+                    client->origin);
+        curl_slist_free_all(authorization);
+    } else {
+        client->authorization = authorization;
+    }
+    if (!reply_denies_access(&second)) {
+        *reply = second;
+        *error = fault;
+    }
+    return attempt;
+}
+
+// Frees the URL.
+static enum attempt request(struct reply *reply, struct client *client, struct bytes url, const struct sink *sink,
+                            struct error *error) {
+    enum attempt attempt = request_once(reply, client, &url, sink, error);
+    if (attempt == ATTEMPT_FAILED && reply->status == 401 && client->authorization) {
+        attempt = request_without_token(reply, client, &url, sink, error);
+    }
+    client->was_denied = attempt == ATTEMPT_FAILED && reply_denies_access(reply);
+    bytes_free(&url);
     return attempt;
 }
 
@@ -324,21 +366,30 @@ enum attempt client_get_tree(struct reply *reply, struct client *client, struct 
     return request(reply, client, url, &sink, error);
 }
 
-bool client_back_off(const struct reply *reply, size_t failures, size_t max_attempts, const struct reporter *reporter,
+// The hub's quotas are renewed every five minutes, and its passing faults last up to about 20 s.
+enum { MAX_ASKED_SECONDS = 600, MAX_HURRIED_SECONDS = 2, OUTLASTED_SECONDS = 23 };
+static const double first_pause = 0.25;
+static const double longest_pause = 8;
+
+bool client_back_off(struct backoff *backoff, const struct client *client, const struct reply *reply,
                      struct error *error) {
-    if (reply->retry_after > MAX_RETRY_AFTER_SECONDS) {
-        return FAIL(error, error->kind, "%s: it asks for a wait of %" PRId64 " s", error->message, reply->retry_after);
+    const int64_t asked = reply_asked_wait(reply);
+    if (asked > (backoff->is_hurried ? MAX_HURRIED_SECONDS : MAX_ASKED_SECONDS)) {
+        return FAIL(error, error->kind, "%s: it asks for a wait of %" PRId64 " s", error->message, asked);
     }
-    if (failures >= max_attempts) {
+    const bool outlasts =
+        !backoff->is_hurried && reply_is_transient(reply) && backoff->waited_seconds < OUTLASTED_SECONDS;
+    if (++backoff->failures >= backoff->max_attempts && !outlasts) {
         return false;
     }
-    const long milliseconds =
-        reply->retry_after > 0 ? 1000 * (long)reply->retry_after : (long)FIRST_PAUSE_MILLISECONDS << (failures - 1);
+    const double seconds =
+        asked > 0 ? (double)asked : fmin(ldexp(first_pause, (int)backoff->failures - 1), longest_pause);
+    backoff->waited_seconds += seconds;
     // The advice after the last semicolon applies only after the last attempt.
     const char *cure = strrchr(error->message, ';');
-    report_note(reporter, "%.*s; trying again in %g s", cure ? (int)(cure - error->message) : ERROR_MESSAGE_SIZE,
-                error->message, (double)milliseconds / 1000);
-    struct timespec pause = {.tv_sec = milliseconds / 1000, .tv_nsec = milliseconds % 1000 * 1000000};
+    report_note(&client->reporter, "%.*s; trying again in %g s",
+                cure ? (int)(cure - error->message) : ERROR_MESSAGE_SIZE, error->message, seconds);
+    struct timespec pause = {.tv_sec = (time_t)seconds, .tv_nsec = (long)(1e9 * fmod(seconds, 1))};
     while (nanosleep(&pause, &pause) != 0 && errno == EINTR) {
     }
     return true;

@@ -1,7 +1,6 @@
 #include "checkpoint/hub/download.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -10,6 +9,7 @@
 
 #include "base/clock.h"
 #include "checkpoint/hub/digest.h"
+#include "checkpoint/hub/partial.h"
 
 enum {
     MAX_ATTEMPTS = 6, // in a row that get no further
@@ -23,8 +23,7 @@ struct download {
     struct hub_address address;
     const struct remote_file *file;
     const struct reporter *reporter;
-    struct cache_path path; // of the partial file
-    int descriptor;
+    struct partial partial;
     uint64_t size;     // of the partial file
     bool body_started; // in this attempt
     double next_report;
@@ -36,7 +35,7 @@ static bool is_complete(const struct download *download) {
 
 static bool start_over(struct download *download, struct error *error) {
     download->size = 0;
-    return ftruncate(download->descriptor, 0) == 0 || cache_write_failed(download->path.text, error);
+    return ftruncate(download->partial.descriptor, 0) == 0 || cache_write_failed(download->partial.path.text, error);
 }
 
 // A server that ignores Range sends the whole file, with status 200.
@@ -63,12 +62,13 @@ static bool write_piece(void *context, const struct reply *reply, struct str pie
                     "the server sent more than the %" PRIu64 " bytes expected; check HF_ENDPOINT and any proxy", limit);
     }
     for (size_t done = 0; done < piece.size;) {
-        const ssize_t count = pwrite(download->descriptor, piece.data + done, piece.size - done, (off_t)download->size);
+        const ssize_t count =
+            pwrite(download->partial.descriptor, piece.data + done, piece.size - done, (off_t)download->size);
         if (count > 0) {
             done += (size_t)count;
             download->size += (uint64_t)count;
         } else if (count == 0 || errno != EINTR) {
-            return cache_write_failed(download->path.text, error);
+            return cache_write_failed(download->partial.path.text, error);
         }
     }
     if (is_announced && !is_complete(download) && clock_now() >= download->next_report) {
@@ -98,7 +98,7 @@ static enum attempt attempt_transfer(struct reply *reply, struct download *downl
 
 static bool check_space(const struct download *download, struct error *error) {
     struct statvfs disk;
-    if (download->file->size < 0 || fstatvfs(download->descriptor, &disk) != 0 || disk.f_blocks == 0) {
+    if (download->file->size < 0 || fstatvfs(download->partial.descriptor, &disk) != 0 || disk.f_blocks == 0) {
         return true; // some network file systems report no size
     }
     const double needed = (double)((uint64_t)download->file->size - download->size);
@@ -107,7 +107,7 @@ static bool check_space(const struct download *download, struct error *error) {
            FAIL(error, ERROR_FILE,
                 "it needs %.1f MB more, and the disk of %s has %.1f MB free; free some space, or "
                 "set HF_HOME to a folder on a larger disk",
-                needed / 1e6, download->path.text, available / 1e6);
+                needed / 1e6, download->partial.path.text, available / 1e6);
 }
 
 static bool transfer(struct download *download, struct error *error) {
@@ -115,16 +115,17 @@ static bool transfer(struct download *download, struct error *error) {
         return false;
     }
     uint64_t furthest = download->size;
-    for (size_t failures = 0; !is_complete(download);) {
+    const struct backoff fresh = {.max_attempts = MAX_ATTEMPTS};
+    for (struct backoff backoff = fresh; !is_complete(download);) {
         struct reply reply;
         struct error fault;
         const enum attempt attempt = attempt_transfer(&reply, download, &fault);
         if (attempt == ATTEMPT_SUCCEEDED) {
             break;
         }
-        failures = download->size > furthest ? 1 : failures + 1;
+        backoff = download->size > furthest ? fresh : backoff;
         furthest = download->size > furthest ? download->size : furthest;
-        if (attempt == ATTEMPT_FAILED || !client_back_off(&reply, failures, MAX_ATTEMPTS, download->reporter, &fault)) {
+        if (attempt == ATTEMPT_FAILED || !client_back_off(&backoff, download->client, &reply, &fault)) {
             return FAIL(error, fault.kind, "%s", fault.message);
         }
     }
@@ -137,7 +138,7 @@ static bool verify(bool *is_damaged, struct download *download, struct error *er
     const char *expected = download->file->etag;
     const enum digest_kind kind = strlen(expected) == SHA256_HEX_LENGTH ? DIGEST_SHA256 : DIGEST_GIT_BLOB;
     char actual[SHA256_HEX_LENGTH + 1];
-    if (!digest_file(actual, kind, download->descriptor, download->size, error)) {
+    if (!digest_file(actual, kind, download->partial.descriptor, download->size, error)) {
         return false;
     }
     *is_damaged = strcmp(actual, expected) != 0;
@@ -150,8 +151,8 @@ static bool verify(bool *is_damaged, struct download *download, struct error *er
 
 static bool complete_partial(struct download *download, struct error *error) {
     struct stat status;
-    if (fstat(download->descriptor, &status) != 0) {
-        return cache_write_failed(download->path.text, error);
+    if (fstat(download->partial.descriptor, &status) != 0) {
+        return cache_write_failed(download->partial.path.text, error);
     }
     download->size = (uint64_t)status.st_size;
     if (status.st_size > download->file->size && !start_over(download, error)) {
@@ -172,21 +173,20 @@ static bool complete_partial(struct download *download, struct error *error) {
     return transfer(download, error) && verify(&is_damaged, download, error);
 }
 
-static bool fetch_blob(struct download *download, const char *blob, struct error *error) {
-    const char *partial = download->path.text;
-    download->descriptor = open(partial, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
-    if (download->descriptor < 0) {
-        return cache_write_failed(partial, error);
+// Another process may have done the work: before we got the lock, or at any time where locks do not work.
+static bool is_fetched(const struct cache *cache, const struct download *download) {
+    const struct cache_path blob = cache_blob_path(cache, download->file->etag, "");
+    return access(blob.text, F_OK) == 0 || cache_has_file(cache, download->address.revision, download->address.name);
+}
+
+static bool fetch_blob(const struct cache *cache, struct download *download, struct error *error) {
+    const char *etag = download->file->etag;
+    if (!partial_open(&download->partial, cache, etag, error)) {
+        return false;
     }
-    // A blob is never checked again, so its bytes must reach the disk before its name does.
-    const bool ok = complete_partial(download, error) &&
-                    (((fsync(download->descriptor) == 0 || errno == EINVAL) && rename(partial, blob) == 0) ||
-                     cache_write_failed(partial, error));
-    if (!ok && download->size == 0) {
-        unlink(partial);
-    }
-    close(download->descriptor);
-    return ok;
+    const bool ok = complete_partial(download, error) && partial_publish(&download->partial, cache, etag, error);
+    partial_close(&download->partial, cache, etag);
+    return ok || is_fetched(cache, download);
 }
 
 bool download_file(const struct cache *cache, struct client *client, struct hub_address address,
@@ -195,18 +195,9 @@ bool download_file(const struct cache *cache, struct client *client, struct hub_
     if (!cache_lock_blob(&lock, cache, file->etag, address.name, reporter, error)) {
         return false;
     }
-    const struct cache_path blob = cache_blob_path(cache, file->etag, "");
-    struct download download = {
-        .client = client,
-        .address = address,
-        .file = file,
-        .reporter = reporter,
-        .path = cache_blob_path(cache, file->etag, ".incomplete"),
-    };
-    // Whoever held the lock before us may have done some or all of the work.
-    const bool ok = cache_has_file(cache, address.revision, address.name) ||
-                    ((access(blob.text, F_OK) == 0 || fetch_blob(&download, blob.text, error)) &&
-                     cache_link(cache, address.revision, address.name, file->etag, error));
+    struct download download = {.client = client, .address = address, .file = file, .reporter = reporter};
+    const bool ok = (is_fetched(cache, &download) || fetch_blob(cache, &download, error)) &&
+                    cache_link(cache, address.revision, address.name, file->etag, error);
     close(lock);
     return ok;
 }

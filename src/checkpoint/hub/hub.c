@@ -8,10 +8,8 @@
 #include "checkpoint/hub/download.h"
 #include "checkpoint/hub/tree.h"
 
-enum {
-    LOOKUP_ATTEMPTS = 4,
-    LOOKUP_ATTEMPTS_WITH_CACHE = 2, // where the cache can stand in, a start should not wait long for a dead network
-};
+static const struct backoff patient = {.max_attempts = 4};
+static const struct backoff hurried = {.max_attempts = 2, .is_hurried = true};
 
 // The hub's answer about one file, kept so that it is asked for once.
 struct known_file {
@@ -36,7 +34,7 @@ struct hub {
     bool has_sought_tree;  // in the cache
     bool has_tree;
     bool is_offline;     // by the user's choice
-    struct error outage; // why the hub was found unreachable, with the cache standing in; or ERROR_NONE
+    struct error outage; // why the cache stands in for the hub; or ERROR_NONE
     bool has_answered;   // the hub has named the commit in this run
 };
 
@@ -140,7 +138,7 @@ static struct hub_address address_of(const struct hub *hub, const char *path) {
 }
 
 // The first answer fixes the commit, and every later request names it, so a push cannot mix two versions.
-static bool ask_once(struct remote_file *remote, struct hub *hub, const char *path, size_t max_attempts,
+static bool ask_once(struct remote_file *remote, struct hub *hub, const char *path, struct backoff backoff,
                      struct error *error) {
     for (const struct known_file *known = hub->known_files; known; known = known->next) {
         if (strcmp(known->path, path) == 0) {
@@ -148,7 +146,7 @@ static bool ask_once(struct remote_file *remote, struct hub *hub, const char *pa
             return true;
         }
     }
-    if (!lookup_file(remote, hub->client, address_of(hub, path), max_attempts, &hub->reporter, error)) {
+    if (!lookup_file(remote, hub->client, address_of(hub, path), backoff, error)) {
         return false;
     }
     if (remote->presence != FILE_NOT_SERVED) {
@@ -170,7 +168,7 @@ static bool has_snapshot(const struct hub *hub) {
 }
 
 // After a bare 404, files that nearly every model has tell a missing file from a missing repository or revision.
-static bool confirm_revision(struct hub *hub, size_t max_attempts, struct error *error) {
+static bool confirm_revision(struct hub *hub, struct backoff backoff, struct error *error) {
     struct repository_path config;
     if (!make_path(&config, hub, "config.json", error)) {
         return false;
@@ -184,7 +182,7 @@ static bool confirm_revision(struct hub *hub, size_t max_attempts, struct error 
                         "HF_TOKEN to your access token",
                         client_origin(hub->client));
         }
-        if (!ask_once(&remote, hub, witnesses[i], max_attempts, error)) {
+        if (!ask_once(&remote, hub, witnesses[i], backoff, error)) {
             return false;
         }
     }
@@ -201,22 +199,27 @@ static bool connect_for(struct hub *hub, const char *wanted, struct error *error
             *hub->commit ? wanted : "this revision", hub->cache.root);
     }
     if (hub->outage.kind != ERROR_NONE) {
-        return FAIL(error, ERROR_NETWORK, "%s is not in the cache: %s", wanted, hub->outage.message);
+        return FAIL(error, hub->outage.kind, "%s is not in the cache: %s", wanted, hub->outage.message);
     }
-    hub->client = hub->client ? hub->client : client_open(error);
+    hub->client = hub->client ? hub->client : client_open(hub->reporter, error);
     return hub->client != NULL;
 }
 
-static bool ask(struct remote_file *remote, struct hub *hub, const char *path, size_t max_attempts,
+static bool ask(struct remote_file *remote, struct hub *hub, const char *path, struct backoff backoff,
                 struct error *error) {
-    if (!connect_for(hub, path, error) || !ask_once(remote, hub, path, max_attempts, error)) {
+    if (!connect_for(hub, path, error) || !ask_once(remote, hub, path, backoff, error)) {
         return false;
     }
     // Other programs trust a .no_exist mark for ever, so one is written only if the hub says that the file is absent.
     if (remote->presence == FILE_ABSENT) {
         cache_mark_absent(&hub->cache, hub->commit, path);
     }
-    return remote->presence != FILE_NOT_SERVED || confirm_revision(hub, max_attempts, error);
+    return remote->presence != FILE_NOT_SERVED || confirm_revision(hub, backoff, error);
+}
+
+// A user who has lost access, or whose token has expired, keeps the files that are already cached.
+static bool is_outage(const struct hub *hub, const struct error *fault) {
+    return fault->kind == ERROR_NETWORK || (fault->kind == ERROR_HUB_REFUSED && client_was_denied(hub->client));
 }
 
 // Turns a branch or a tag into a commit, by asking about the file that is wanted first.
@@ -229,10 +232,10 @@ static bool resolve(struct hub *hub, const char *path, struct error *error) {
         cache_read_ref(recorded, &hub->cache, hub->revision) && cache_has_snapshot(&hub->cache, recorded);
     struct remote_file remote;
     struct error fault;
-    if (ask(&remote, hub, path, is_cached ? LOOKUP_ATTEMPTS_WITH_CACHE : LOOKUP_ATTEMPTS, &fault)) {
+    if (ask(&remote, hub, path, is_cached ? hurried : patient, &fault)) {
         return true;
     }
-    if (!is_cached || fault.kind != ERROR_NETWORK) {
+    if (!is_cached || !is_outage(hub, &fault)) {
         return FAIL(error, fault.kind, "%s: %s", hub->title, fault.message);
     }
     hub->outage = fault;
@@ -254,8 +257,8 @@ static bool cache_may_stand_in(const struct hub *hub) {
     return !hub->has_answered && has_snapshot(hub);
 }
 
-static size_t lookup_attempts(const struct hub *hub) {
-    return cache_may_stand_in(hub) ? LOOKUP_ATTEMPTS_WITH_CACHE : LOOKUP_ATTEMPTS;
+static struct backoff backoff_of(const struct hub *hub) {
+    return cache_may_stand_in(hub) ? hurried : patient;
 }
 
 // A file is absent only if the hub says so now, or has said so in a cached mark or tree.
@@ -273,11 +276,11 @@ bool hub_has(bool *exists, struct hub *hub, const char *name, struct error *erro
         return true;
     }
     struct remote_file remote;
-    if (ask(&remote, hub, path.text, lookup_attempts(hub), error)) {
+    if (ask(&remote, hub, path.text, backoff_of(hub), error)) {
         *exists = remote.presence == FILE_PRESENT;
         return true;
     }
-    if (error->kind == ERROR_NETWORK && cache_may_stand_in(hub) && !hub_is_cache_only(hub)) {
+    if (is_outage(hub, error) && cache_may_stand_in(hub) && !hub_is_cache_only(hub)) {
         hub->outage = *error;
         error_prefix(error, "%s is not in the cache", path.text);
     }
@@ -291,8 +294,7 @@ bool hub_is_cache_only(const struct hub *hub) {
 
 static bool fetch_tree(struct hub *hub, struct error *error) {
     hub->has_tree = connect_for(hub, "the list of its files", error) &&
-                    tree_fetch(&hub->tree, &hub->cache, hub->client, address_of(hub, NULL), lookup_attempts(hub),
-                               &hub->reporter, error);
+                    tree_fetch(&hub->tree, &hub->cache, hub->client, address_of(hub, NULL), backoff_of(hub), error);
     file_list_sort(&hub->tree);
     return hub->has_tree;
 }
@@ -325,8 +327,9 @@ bool hub_has_locally(const struct hub *hub, const char *name) {
 }
 
 static bool fetch_uncached(struct hub *hub, const char *path, struct error *error) {
+    hub->outage.kind = ERROR_NONE; // the cache cannot stand in for this file, so the hub gets another chance
     struct remote_file remote = {.presence = FILE_ABSENT};
-    if (!cache_is_marked_absent(&hub->cache, hub->commit, path) && !ask(&remote, hub, path, LOOKUP_ATTEMPTS, error)) {
+    if (!cache_is_marked_absent(&hub->cache, hub->commit, path) && !ask(&remote, hub, path, patient, error)) {
         return false;
     }
     if (remote.presence != FILE_PRESENT) {

@@ -26,15 +26,14 @@ static bool read_identity(struct remote_file *file, const struct reply *reply, c
     return true;
 }
 
-bool lookup_file(struct remote_file *file, struct client *client, struct hub_address address, size_t max_attempts,
-                 const struct reporter *reporter, struct error *error) {
+bool lookup_file(struct remote_file *file, struct client *client, struct hub_address address, struct backoff backoff,
+                 struct error *error) {
     struct reply reply;
     enum attempt attempt;
-    size_t failures = 0;
     struct error fault; // an absent file is no error, and must leave the caller's untouched
     do {
         attempt = client_head(&reply, client, address, &fault);
-    } while (attempt == ATTEMPT_MAY_REPEAT && client_back_off(&reply, ++failures, max_attempts, reporter, &fault));
+    } while (attempt == ATTEMPT_MAY_REPEAT && client_back_off(&backoff, client, &reply, &fault));
 
     const char *origin = client_origin(client);
     *file = (struct remote_file){.presence = FILE_PRESENT};

@@ -17,5 +17,5 @@ struct remote_file {
     int64_t size;                     // negative if the hub did not say
 };
 
-bool lookup_file(struct remote_file *file, struct client *client, struct hub_address address, size_t max_attempts,
-                 const struct reporter *reporter, struct error *error);
+bool lookup_file(struct remote_file *file, struct client *client, struct hub_address address, struct backoff backoff,
+                 struct error *error);

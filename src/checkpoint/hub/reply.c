@@ -19,7 +19,7 @@ void reply_quote(char out[REPLY_TEXT_SIZE], struct str text, const char *token) 
 void reply_begin_hop(struct reply *reply) {
     reply->status = 0;
     reply->etag[0] = reply->error_code[0] = reply->error_message[0] = '\0';
-    reply->content_length = reply->range_start = reply->retry_after = -1;
+    reply->content_length = reply->range_start = reply->retry_after = reply->quota_reset = -1;
     reply->has_next_page = false;
     reply->next_query[0] = '\0';
 }
@@ -66,6 +66,26 @@ static void read_links(struct reply *reply, struct str links) {
     }
 }
 
+// Reads items such as `"api";r=0;t=55`, in which r is what remains of a quota and t the seconds until its renewal.
+static void read_rate_limit(struct reply *reply, struct str items) {
+    int64_t remaining = -1;
+    int64_t seconds = -1;
+    for (size_t start = 0, at = 0; at <= items.size; at++) {
+        const char mark = at < items.size ? items.data[at] : ',';
+        if (mark != ';' && mark != ',') {
+            continue;
+        }
+        const struct str part = str_trim((struct str){items.data + start, at - start});
+        remaining = str_starts_with(part, "r=") ? parse_number(without_prefix(part, "r="), '\0') : remaining;
+        seconds = str_starts_with(part, "t=") ? parse_number(without_prefix(part, "t="), '\0') : seconds;
+        if (mark == ',') {
+            reply->quota_reset = remaining == 0 && seconds > reply->quota_reset ? seconds : reply->quota_reset;
+            remaining = seconds = -1;
+        }
+        start = at + 1;
+    }
+}
+
 void reply_read_header(struct reply *reply, struct str line, const char *token) {
     const char *colon = memchr(line.data, ':', line.size);
     if (!colon) {
@@ -91,6 +111,8 @@ void reply_read_header(struct reply *reply, struct str line, const char *token) 
         reply->range_start = parse_number(without_prefix(value, "bytes "), '-');
     } else if (str_is_any_case(name, "retry-after")) {
         reply->retry_after = parse_number(value, '\0');
+    } else if (str_is_any_case(name, "ratelimit")) {
+        read_rate_limit(reply, value);
     } else if (str_is_any_case(name, "link")) {
         read_links(reply, value);
     }
@@ -98,6 +120,15 @@ void reply_read_header(struct reply *reply, struct str line, const char *token) 
 
 bool reply_is_transient(const struct reply *reply) {
     return reply->status == 408 || reply->status == 429 || (reply->status >= 500 && reply->status != 501);
+}
+
+bool reply_denies_access(const struct reply *reply) {
+    return reply->status == 401 || reply->status == 403 || strcmp(reply->error_code, "RepoNotFound") == 0;
+}
+
+// The hub rounds a quota's time down, so one second is added.
+int64_t reply_asked_wait(const struct reply *reply) {
+    return reply->status == 429 && reply->quota_reset >= 0 ? reply->quota_reset + 1 : reply->retry_after;
 }
 
 // Returns NULL if the reply is not a refusal.

@@ -23,6 +23,7 @@ struct reply {
     int64_t linked_size;
     int64_t range_start;
     int64_t retry_after;
+    int64_t quota_reset; // seconds until a used-up quota of the RateLimit header is renewed
     bool has_next_page;
     char next_query[REPLY_QUERY_SIZE]; // of that page's address; empty if it has none that fits
 };
@@ -35,6 +36,12 @@ void reply_begin_hop(struct reply *reply);
 void reply_read_header(struct reply *reply, struct str line, const char *token);
 
 bool reply_is_transient(const struct reply *reply);
+
+// Returns whether the hub hides the repository from this user, which says nothing about its files.
+bool reply_denies_access(const struct reply *reply);
+
+// Returns the seconds that the hub asks us to wait, or a negative number.
+int64_t reply_asked_wait(const struct reply *reply);
 
 // Sets the error for a failed status, with the server's own reason and advice.
 void reply_explain(struct error *error, const struct reply *reply, const char *server, bool sent_token);

@@ -70,7 +70,7 @@ static bool read_page(struct file_list *list, struct bytes *record, struct str p
 }
 
 bool tree_fetch(struct file_list *list, const struct cache *cache, struct client *client, struct hub_address address,
-                size_t max_attempts, const struct reporter *reporter, struct error *error) {
+                struct backoff backoff, struct error *error) {
     const char *origin = client_origin(client);
     struct bytes page = {0};
     struct bytes record = {0};
@@ -80,11 +80,11 @@ bool tree_fetch(struct file_list *list, const struct cache *cache, struct client
     for (size_t pages = 1, has_next = true; ok && has_next; pages++) {
         struct reply reply;
         enum attempt attempt;
-        size_t failures = 0;
+        struct backoff of_page = backoff;
         do {
             bytes_clear(&page);
             attempt = client_get_tree(&reply, client, address, query, (struct sink){gather_page, &page}, error);
-        } while (attempt == ATTEMPT_MAY_REPEAT && client_back_off(&reply, ++failures, max_attempts, reporter, error));
+        } while (attempt == ATTEMPT_MAY_REPEAT && client_back_off(&of_page, client, &reply, error));
         ok = attempt == ATTEMPT_SUCCEEDED && read_page(list, &record, bytes_str(&page), origin, error);
         has_next = reply.has_next_page;
         memcpy(query, reply.next_query, sizeof query);

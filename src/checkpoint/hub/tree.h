@@ -11,4 +11,4 @@ bool tree_read(struct file_list *list, const struct cache *cache, const char *co
 
 // Asks the hub, page by page, and caches the list. `address.revision` is the commit. A failure leaves the list empty.
 bool tree_fetch(struct file_list *list, const struct cache *cache, struct client *client, struct hub_address address,
-                size_t max_attempts, const struct reporter *reporter, struct error *error);
+                struct backoff backoff, struct error *error);
