@@ -28,6 +28,14 @@ def write_checkpoint(name: str, parent: Path, real_size: bool = True) -> Path:
     return folder
 
 
+def write_dense_decider(name: str, parent: Path) -> Path:
+    """A dense decoder at its real size under Decider's prompt, which a peer can build in a few lines."""
+    folder = write_checkpoint(name, parent)
+    settings = {"version": name, "temperature": 1.0, "layout": "plain"}
+    (folder / "decider_config.json").write_text(json.dumps(settings))
+    return folder
+
+
 def load(server: Any, *flags: object) -> list[Json]:
     """What `onepass bench` reports for each count of clients."""
     result = harness.run("bench", server.url, "--json", *flags)

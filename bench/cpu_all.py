@@ -11,7 +11,8 @@ from common import run_all
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama-bench", default="llama-bench", metavar="PROGRAM", help="default: the one on PATH")
-    commands = [["cpu.py"], ["cpu_decoder.py", "--llama-bench", parser.parse_args().llama_bench], ["cpu_vela.py"]]
+    decoders = ["cpu_decoder.py", "--llama-bench", parser.parse_args().llama_bench]
+    commands = [["cpu.py"], decoders, [*decoders, "qwen3-0.6b"], ["cpu_vela.py"]]
     has_amx = "amx_int8" in Path("/proc/cpuinfo").read_text()
     return run_all([*commands, ["cpu_amx.py"]] if has_amx else commands)
 

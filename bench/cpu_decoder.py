@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Times onepass on the CPU beside llama.cpp and PyTorch, at Decider-0.8B's real size, on random weights.
+"""Times onepass on the CPU beside llama.cpp and PyTorch, at a decoder's real size, on random weights.
 
-It also times the prefix cache. The first run writes the checkpoint and two GGUF files (4.5 GB) under the build folder.
+For Decider-0.8B it also times the prefix cache. For the dense Qwen3-0.6B, the exit status is 1 if onepass is not twice
+as fast as the fastest peer. The first run writes the checkpoint and two GGUF files (4.5 GB) under the build folder.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from common import ROOT, Json, print_table
+from common import ROOT, Json, print_table, write_dense_decider
 from cpu_common import (
     Writer,
     build_programs,
@@ -27,6 +28,8 @@ from cpu_common import (
 from cpu_decoder_peers import TransformersDecider, time_llama, write_gguf
 from cpu_engines import Engine, Onepass, Peer, keep_open
 
+HYBRID, DENSE = "decider-0.8b", "qwen3-0.6b"
+DENSE_TARGET = 2.0
 TOKENS = 512
 STATE_TOKENS, ADDED_TOKENS = 4000, 100
 DEFAULT, EXACT, REFERENCE = "onepass", "onepass f32", "PyTorch FP32"
@@ -86,8 +89,12 @@ def time_cache(results: Results, engine: Engine, writer: Writer) -> None:
 
 def needed_operations(config: Json) -> float:
     """Twice the multiply-adds of the weight GEMMs, without those that cannot change the answer."""
-    width, values = config["hidden_size"], config["linear_num_value_heads"] * config["linear_value_head_dim"]
+    width = config["hidden_size"]
     queries, keys = (config[f"num_{kind}_heads"] * config["head_dim"] for kind in ("attention", "key_value"))
+    if config["model_type"] == "qwen3":
+        layers = (2 * queries + 2 * keys + 3 * config["intermediate_size"]) * (config["num_hidden_layers"] - 1)
+        return float(2 * TOKENS * width * (layers + 2 * keys))
+    values = config["linear_num_value_heads"] * config["linear_value_head_dim"]
     delta_keys = config["linear_num_key_heads"] * config["linear_key_head_dim"]
     mixers = {
         "full_attention": 3 * queries + 2 * keys,
@@ -98,7 +105,8 @@ def needed_operations(config: Json) -> float:
     return float(2 * TOKENS * width * (layers + 2 * keys))
 
 
-def report(results: Results, engines: list[Engine], folder: Path, peaks: list[Json]) -> None:
+def report(results: Results, engines: list[Engine], folder: Path, peaks: list[Json]) -> float:
+    """Returns onepass's speed over the fastest peer's."""
     medians = {name: statistics.median(seconds) for name, seconds in results.prompt.items()}
     best_peer = min(seconds for name, seconds in medians.items() if not name.startswith(DEFAULT))
     peak = max(sample["int16"] for sample in peaks)
@@ -110,19 +118,21 @@ def report(results: Results, engines: list[Engine], folder: Path, peaks: list[Js
     rows = [["Engine", f"{TOKENS} tokens, ms", "Speed over the fastest peer's"]]
     print_table(rows + [[name, f"{time * 1e3:,.0f}", f"{best_peer / time:.2f}"] for name, time in medians.items()])
 
-    medians = {kind: statistics.median(seconds) for kind, seconds in results.cache.items()}
-    rows = [["Request", "onepass, ms", "Of the cold time"]]
-    print_table(rows + [[kind, f"{time * 1e3:,.0f}", f"{time / medians[COLD]:.1%}"] for kind, time in medians.items()])
+    if times := {kind: statistics.median(seconds) for kind, seconds in results.cache.items()}:
+        rows = [["Request", "onepass, ms", "Of the cold time"]]
+        print_table(rows + [[kind, f"{time * 1e3:,.0f}", f"{time / times[COLD]:.1%}"] for kind, time in times.items()])
 
     rows = [["Engine", "Ready, s", "Peak memory, MB", "Largest change in a probability"]]
     for engine in engines:
         figures = [f"{engine.ready_seconds:.1f}", f"{engine.peak_memory() / 1e6:,.0f}"]
         rows.append([engine.name, *figures, f"{results.difference[engine.name]:.4f}"])
     print_table(rows)
+    return best_peer / medians[DEFAULT]
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model", nargs="?", choices=[HYBRID, DENSE], default=HYBRID)
     parser.add_argument("--build", type=Path, default=ROOT / "build", metavar="DIR", help="a configured build folder")
     parser.add_argument("--llama-bench", default="llama-bench", metavar="PROGRAM", help="default: the one on PATH")
     parser.add_argument("--threads", type=int, metavar="N", help="for every engine (default: onepass's own)")
@@ -135,11 +145,12 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def main() -> None:
+def main() -> int:
     options = parse_options()
     build = options.build.resolve()
     build_programs(build)
-    folder = real_size_checkpoint(build, "decider-0.8b")
+    is_dense = options.model == DENSE
+    folder = write_dense_decider(DENSE, build / "bench") if is_dense else real_size_checkpoint(build, HYBRID)
     peaks = [measure_peak(build, None, options.threads)]
     threads = peaks[0]["threads"]
     llama = Llama(options.llama_bench, prepare_ggufs(folder), threads)
@@ -164,10 +175,12 @@ def main() -> None:
             first = index % len(engines)
             time_prompt(results, engines[first:] + engines[:first], writer.request(state_tokens))
             time_llamas(results, llama)
-            time_cache(results, engines[0], writer)
+            if not is_dense:
+                time_cache(results, engines[0], writer)
             peaks.append(measure_peak(build, None, threads))
-        report(results, engines, folder, peaks)
+        speed = report(results, engines, folder, peaks)
+    return 1 if is_dense and speed < DENSE_TARGET else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

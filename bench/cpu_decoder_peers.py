@@ -41,7 +41,6 @@ class TransformersDecider:
 
 
 def describe_in_gguf(writer: Any, config: Json) -> None:
-    rope = config["rope_parameters"]
     writer.add_tokenizer_model("none")  # llama-bench draws its own token ids
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -49,11 +48,15 @@ def describe_in_gguf(writer: Any, config: Json) -> None:
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_full_attention_interval(config["full_attention_interval"])
     writer.add_head_count(config["num_attention_heads"])
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_key_length(config["head_dim"])
     writer.add_value_length(config["head_dim"])
+    if config["model_type"] == "qwen3":
+        writer.add_rope_freq_base(config["rope_theta"])
+        return
+    rope = config["rope_parameters"]
+    writer.add_full_attention_interval(config["full_attention_interval"])
     writer.add_rope_freq_base(rope["rope_theta"])
     writer.add_rope_dimension_count(int(config["head_dim"] * rope["partial_rotary_factor"]))
     writer.add_rope_dimension_sections([*rope["mrope_section"], 0])
@@ -65,15 +68,17 @@ def describe_in_gguf(writer: Any, config: Json) -> None:
 
 
 def write_gguf(path: Path, folder: Path, dtype: str) -> None:
-    """The checkpoint's weights, with matrices as `dtype`, which is F16 or BF16. DeltaNet heads must not share keys."""
+    """A Qwen3's or Qwen3.5's weights, with matrices as `dtype`: F16 or BF16. DeltaNet heads must not share keys."""
     import gguf
     import torch
     from safetensors import safe_open
 
     config = json.loads((folder / "config.json").read_text())
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN35, config["num_hidden_layers"])
+    is_dense = config["model_type"] == "qwen3"
+    architecture = gguf.MODEL_ARCH.QWEN3 if is_dense else gguf.MODEL_ARCH.QWEN35
+    names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
     unfinished = path.with_suffix(".part")
-    writer = gguf.GGUFWriter(unfinished, "qwen35", use_temp_file=True)
+    writer = gguf.GGUFWriter(unfinished, gguf.MODEL_ARCH_NAMES[architecture], use_temp_file=True)
     describe_in_gguf(writer, config)
     with safe_open(folder / "model.safetensors", "pt") as weights:
         for key in weights.keys():  # noqa: SIM118 (it is not a dict)
@@ -89,7 +94,7 @@ def write_gguf(path: Path, folder: Path, dtype: str) -> None:
             values = tensor.float().squeeze()
             if key.endswith("A_log"):
                 values = -values.exp()
-            elif key.endswith("norm.weight") and "linear_attn" not in key:
+            elif key.endswith("norm.weight") and "linear_attn" not in key and not is_dense:
                 values += 1
             writer.add_tensor(name, values.numpy())
     writer.write_header_to_file()
