@@ -165,8 +165,9 @@ def main() -> int:
             start(Onepass(EXACT, build / "onepass", folder, [*flags, "--precision", "f32"])),
             start(Onepass("onepass int8", build / "onepass", folder, [*flags, "--precision", "int8"])),
             start(Peer(REFERENCE, partial(TransformersDecider, "float32"), folder, threads)),
-            start(Peer("PyTorch BF16", partial(TransformersDecider, "bfloat16"), folder, threads)),
         ]
+        if "bf16" in Path("/proc/cpuinfo").read_text():  # without such instructions it is several times slower
+            engines.append(start(Peer("PyTorch BF16", partial(TransformersDecider, "bfloat16"), folder, threads)))
         state_tokens = TOKENS - engines[0].ask(writer.request(1))[0]["usage"]["input_tokens"] + 1
         time_prompt(Results(), engines, writer.request(state_tokens))  # warms up
         results = Results(prompt=defaultdict(list, {engine.name: [] for engine in engines}))

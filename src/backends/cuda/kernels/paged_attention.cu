@@ -29,25 +29,27 @@ __device__ void load_values(uint4 (&out)[Row::PARTS], const mixing &m, uint32_t 
 
 // The lanes of a head_row write one token of a KV block. Tokens past the chunk's end become zeros, since a NaN would
 // survive a weight of 0. The next kernel starts only once the QKV GEMM has ended, so it may read its queries while this
-// one runs.
-template <int HEAD, bool GATED> __global__ void write_kv(const __grid_constant__ mixing m) {
+// one runs. The bound on registers leaves room for it.
+template <int HEAD, bool GATED> __global__ __launch_bounds__(FILL_WARPS * 32, 4) void write_kv(const __grid_constant__ mixing m) {
     using row = head_row<HEAD, GATED>;
     const uint32_t count = __ldg(&m.batch.header->chunks);
     const uint32_t key_head = blockIdx.x / FILL_BLOCKS<HEAD, GATED>;
     const uint32_t token = blockIdx.x % FILL_BLOCKS<HEAD, GATED> * FILL_WARPS * row::ROWS + threadIdx.x / row::LANES;
     const uint32_t key_column = m.mixer.heads * row::QUERY_STEP + key_head * HEAD;
-    const typename row::norm norm(m.mixer, m.mixer.key_norm);
-    await_previous_kernel();
-    let_next_kernel_start();
+#pragma unroll 1
     for (uint32_t index = blockIdx.y; index < count; index += gridDim.y) {
         const chunk &piece = m.batch.chunks[index];
         const int source = piece.sources[CHUNK_HISTORY + token];
         char *target = keys_at<HEAD>(m.mixer, m.batch.block_table[piece.first_block + piece.index], key_head);
+        const uint32_t from = max(source, 0);
+        const uint2 position = load_position(m.batch, from);
+        await_previous_kernel();
+        let_next_kernel_start();
         uint4 keys[row::PARTS] = {};
         uint4 values[row::PARTS] = {};
         if (__any_sync(ALL_LANES, source >= 0)) {
-            const uint32_t from = max(source, 0);
-            const row key(m.in, m.mixer, from, key_column, load_position(m.batch, from));
+            const typename row::norm norm(m.mixer, m.mixer.key_norm);
+            const row key(m.in, m.mixer, from, key_column, position);
             load_values<row>(values, m, from, key_column + m.mixer.key_heads * HEAD);
             key.normalize_and_rotate(keys, norm, m.mixer.epsilon);
         }
