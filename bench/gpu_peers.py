@@ -60,6 +60,16 @@ def decoder_matrices(shape: Shape) -> list[Any]:
     return [torch.randn(size, device="cuda", dtype=torch.bfloat16) * 0.02 for size in shapes]
 
 
+def dense_matrices(config: dict[str, Any]) -> list[Any]:
+    """The same for a Llama's or a Qwen3's config."""
+    width, mlp_width = config["hidden_size"], config["intermediate_size"]
+    queries, keys = (config[f"num_{kind}_heads"] * config["head_dim"] for kind in ("attention", "key_value"))
+    shapes = [(queries + 2 * keys, width), (width, queries), (2 * mlp_width, width), (width, mlp_width)]
+    return [
+        torch.randn(size, device="cuda", dtype=torch.bfloat16) * 0.02 for size in shapes * config["num_hidden_layers"]
+    ]
+
+
 def encoder_matrices(shape: modernbert.Shape) -> list[Any]:
     """Random, in FP16."""
     width = shape.width

@@ -180,6 +180,14 @@ BEHAVIORS = ["Isolated", "Removed", "MergedWithPrevious", "MergedWithNext", "Con
 BYTE_LEVEL_VARIANTS = {
     "qwen2": {"pre_tokenizer": split_bytes(QWEN2)},
     "llama3": {"pre_tokenizer": split_bytes(LLAMA3)},
+    **{
+        f"digits {alone=}": {
+            "pre_tokenizer": sequence(
+                "pretokenizers", {"type": "Digits", "individual_digits": alone}, byte_level(regex=True)
+            )
+        }
+        for alone in (False, True)
+    },
     "gpt2 by regex": {"pre_tokenizer": split_bytes(f"(?:{GPT2})")},
     "qwen by regex": {"pre_tokenizer": split_bytes(f"(?:{QWEN35})")},
     "other syntax": {"pre_tokenizer": split_bytes(r"^\S|\P{L}$|[\u3040-\u309f\p{Han}]+|\d{2}|\x{1F600}|(a|b)+?\.")},
@@ -203,6 +211,7 @@ METASPACE_VARIANTS = {
     "old spelling": {"pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "add_prefix_space": True}},
     "first after a split": {"pre_tokenizer": sequence("pretokenizers", split(r"\p{N}"), metaspace("first"))},
     "first after a removal": {"pre_tokenizer": metaspace("first"), "normalizer": replace(" ", "")},
+    "gemma": {"pre_tokenizer": split(" ", "MergedWithPrevious", kind="String")},
     "llama2": {"pre_tokenizer": None, "normalizer": sequence("normalizers", PREPEND, replace(" ", "▁"))},
     "regex replace": {"normalizer": sequence("normalizers", replace(r"\s{2,}", " e", "Regex"), NFC)},
     "flagged tokens": {"added_tokens": FLAGGED_TOKENS, "normalizer": sequence("normalizers", NFC, replace(" ", "▁"))},

@@ -30,7 +30,8 @@ __device__ void load_values(uint4 (&out)[Row::PARTS], const mixing &m, uint32_t 
 // The lanes of a head_row write one token of a KV block. Tokens past the chunk's end become zeros, since a NaN would
 // survive a weight of 0. The next kernel starts only once the QKV GEMM has ended, so it may read its queries while this
 // one runs. The bound on registers leaves room for it.
-template <int HEAD, bool GATED> __global__ __launch_bounds__(FILL_WARPS * 32, 4) void write_kv(const __grid_constant__ mixing m) {
+template <int HEAD, bool GATED>
+__global__ __launch_bounds__(FILL_WARPS * 32, 4) void write_kv(const __grid_constant__ mixing m) {
     using row = head_row<HEAD, GATED>;
     const uint32_t count = __ldg(&m.batch.header->chunks);
     const uint32_t key_head = blockIdx.x / FILL_BLOCKS<HEAD, GATED>;
