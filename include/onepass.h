@@ -103,6 +103,11 @@ typedef struct {
 
     // The HTTP route whose body this is: "/v1/systemone" (the default), "/v1/systemone/batch" or "/v1/decisions".
     const char *route;
+
+    // How long the caller expects to wait before it cancels the call, or 0 if it waits until the deadline. The call
+    // gets 529 at once if other calls would keep it waiting for too much of that time. Unlike the deadline, this ends
+    // no call.
+    double patience_seconds;
 } onepass_request;
 
 // The library owns this struct, which is valid until onepass_close. Later versions may add members at the end.
@@ -176,6 +181,7 @@ typedef struct {
     double busy_seconds; // summed over the devices
     onepass_sizes pass_tokens;
     onepass_sizes pass_requests;
+    uint64_t nested_passes; // that ran while a longer pass was paused for them
 } onepass_load_stats;
 
 ONEPASS_API const char *onepass_version(void);

@@ -89,6 +89,7 @@ void onepass_get_load_stats(onepass *session, onepass_load_stats *stats) {
         .busy_seconds = load.busy_seconds,
         .pass_tokens = sizes_of(&load.batch_tokens),
         .pass_requests = sizes_of(&load.batch_jobs),
+        .nested_passes = load.nested_batches,
     };
     memcpy(stats, &all, min_size(stats->size, sizeof all));
 }

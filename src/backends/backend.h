@@ -13,7 +13,7 @@
 #include "types/matrix.h"
 
 // Raise this with any change to this file or to the structs that it includes: the CUDA module is checked against it.
-enum { BACKEND_ABI = 9 };
+enum { BACKEND_ABI = 10 };
 
 enum precision {
     PRECISION_DEFAULT, // the backend's fast operands: int16 on a CPU, FP16 on a GPU
@@ -245,6 +245,12 @@ struct pass {
     bool (*abandoned)(void *context); // may be NULL
     void *context;
     bool gives_pieces; // the forward function calls copy_out
+
+    // A backend with a `nested_capacity` pauses the pass soon after should_yield, which may be NULL, returns true. It
+    // then calls yield on the thread that called start, and yield may start and finish other passes. Those change no
+    // bit of this pass's results. Any of the backend's threads may call should_yield and abandoned.
+    bool (*should_yield)(void *context);
+    void (*yield)(void *context);
 };
 
 enum { COPY_MAX_BUFFERS = 8 };
@@ -371,6 +377,10 @@ struct backend {
     // Host memory for the caller to use, from which pixels reach a GPU with no copy on the way. NULL until there is a
     // feature pool, and on a CPU. Pixels there must stay until their pass has finished.
     uint8_t *staging; // [IMAGE_STAGING_BLOCKS, IMAGE_STAGING_BYTES]
+
+    // The tokens, reads, ranges and image tokens that a pass and all those that it interrupts may have together. All
+    // zero if the backend never pauses a pass.
+    struct batch_size nested_capacity;
 };
 
 typedef struct backend *backend_open_function(const struct backend_options *options, struct error *error);

@@ -36,6 +36,7 @@ static const struct option_spelling flag_spellings[] = {
     {"no_header", "--no-header"},
     {"output", "-o"},
     {"overwrite", "--overwrite"},
+    {"patience_seconds", "the Request-Timeout header"},
     {"port", "--port"},
     {"precision", "--precision"},
     {"prepared_images", "--prepared-images"},

@@ -8,8 +8,9 @@ bool block_pool_init(struct block_pool *pool, size_t size) {
         .references = calloc(size + 1, sizeof *pool->references), // calloc may return NULL for a size of 0
         .cache_references = calloc(size + 1, sizeof *pool->cache_references),
         .unused = calloc(size + 1, sizeof *pool->unused),
+        .is_pinned = calloc(size + 1, sizeof *pool->is_pinned),
     };
-    if (!pool->references || !pool->cache_references || !pool->unused) {
+    if (!pool->references || !pool->cache_references || !pool->unused || !pool->is_pinned) {
         return false;
     }
     // The free ids form a stack, so a CPU device touches no more memory than its load needs.
@@ -23,6 +24,7 @@ void block_pool_free(struct block_pool *pool) {
     free(pool->references);
     free(pool->cache_references);
     free(pool->unused);
+    free(pool->is_pinned);
 }
 
 int32_t block_pool_allocate(struct block_pool *pool) {
@@ -53,8 +55,24 @@ void block_pool_release_cached(struct block_pool *pool, int32_t id) {
     block_pool_release(pool, id);
 }
 
+void block_pool_set_pinned(struct block_pool *pool, int32_t id, bool is_pinned) {
+    if (id >= 0) {
+        pool->is_pinned[id] = is_pinned;
+    }
+}
+
+// The pinned ids gather at the very back of `unused`.
 void block_pool_recycle(struct block_pool *pool) {
-    while (pool->released_count > 0) {
-        pool->unused[pool->free_count++] = pool->unused[pool->size - pool->released_count--];
+    for (size_t pinned_count = 0; pool->released_count > pinned_count;) {
+        uint32_t *newest = &pool->unused[pool->size - pool->released_count];
+        const uint32_t id = *newest;
+        if (pool->is_pinned[id]) {
+            uint32_t *place = &pool->unused[pool->size - ++pinned_count];
+            *newest = *place;
+            *place = id;
+        } else {
+            pool->unused[pool->free_count++] = id;
+            pool->released_count--;
+        }
     }
 }

@@ -2,7 +2,8 @@
 // features. The network owns the memory, and the engine only decides which id holds what.
 //
 // A released id is not allocated again until block_pool_recycle, which is called between batches, because the batch
-// that is being built may still use it. A device runs batches in order, so any later batch may overwrite it.
+// that is being built may still use it. A device runs batches in order, so any later batch may overwrite it. The
+// exception is a batch that interrupts another, and the ids of the paused batch are pinned while that one is built.
 #pragma once
 
 #include <stdbool.h>
@@ -15,6 +16,7 @@ struct block_pool {
     uint32_t *cache_references; // [size] from a cache alone
     size_t cached_count;        // ids that a cache refers to
     uint32_t *unused;           // [size] free ids from the front; released ids, not yet recycled, from the back
+    bool *is_pinned;            // [size]
     size_t free_count;
     size_t released_count;
 };
@@ -32,7 +34,10 @@ void block_pool_release(struct block_pool *pool, int32_t id);
 void block_pool_retain_cached(struct block_pool *pool, int32_t id);
 void block_pool_release_cached(struct block_pool *pool, int32_t id);
 
-// Makes the released ids free.
+// A negative id is ignored.
+void block_pool_set_pinned(struct block_pool *pool, int32_t id, bool is_pinned);
+
+// Makes the released ids free, except the pinned ones.
 void block_pool_recycle(struct block_pool *pool);
 
 static inline size_t block_pool_unused_count(const struct block_pool *pool) {

@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 #include "types/path.h"
 
-// A batch of one second has enough tokens to keep a CPU's cores busy, and a new request waits for one batch at most.
+// A batch of one second has enough tokens to keep a CPU's cores busy.
 static const double long_batch_seconds = 1.0;
 
 // A GPU usually reaches its token limit long before either time. The exception is the largest decoders, which take a
@@ -17,7 +17,7 @@ static const double gpu_decoder_batch_seconds = 0.125;
 // The warm-up grows its batch until a pass takes this long. On a CPU, the second size already does.
 static const double enough_seconds = 0.05;
 
-enum { FIRST_TOKENS = 16, GROWTH = 4, SEQUENCE_TOKENS = 128 };
+enum { FIRST_TOKENS = 16, GROWTH = 4, SEQUENCE_TOKENS = 128, EARLY_PASSES = 8 };
 
 struct sample {
     double work;
@@ -121,6 +121,7 @@ bool cost_model_measure(struct cost_model *cost, struct backend *backend, const 
     cost->batch_seconds =
         net_is_decoder(net) && backend->full_pass_tokens ? gpu_decoder_batch_seconds : long_batch_seconds;
     cost->drift = 1;
+    cost->early_passes = EARLY_PASSES;
     return true;
 }
 
@@ -128,9 +129,17 @@ double cost_model_seconds(const struct cost_model *cost, double work) {
     return cost->drift * (cost->fixed_seconds + cost->seconds_per_work * work);
 }
 
-// The ratio is clamped and damped, so that one stalled pass changes the predictions only a little.
+double cost_model_work(const struct cost_model *cost, double seconds) {
+    return (seconds / cost->drift - cost->fixed_seconds) / cost->seconds_per_work;
+}
+
+// The ratio is clamped and damped, so that one stalled pass changes the predictions only a little. The warm-up itself
+// may have been stalled, as when another engine was busy on the device, and then the first passes are far quicker.
 void cost_model_observe(struct cost_model *cost, double work, double seconds) {
-    cost->drift *= pow(fmin(fmax(seconds / cost_model_seconds(cost, work), 0.5), 2), 0.2);
+    const double ratio = seconds / cost_model_seconds(cost, work);
+    const bool is_far_quicker = cost->early_passes > 0 && ratio < 0.5;
+    cost->drift *= is_far_quicker ? fmax(ratio, 0.1) : pow(fmin(fmax(ratio, 0.5), 2), 0.2);
+    cost->early_passes -= cost->early_passes > 0;
 }
 
 double cost_model_batch_work(const struct cost_model *cost) {

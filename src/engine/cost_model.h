@@ -9,8 +9,9 @@
 struct cost_model {
     double fixed_seconds; // for reading the weights and launching kernels
     double seconds_per_work;
-    double drift;         // 1 after the warm-up
-    double batch_seconds; // the longest forward pass that the scheduler should build
+    double drift;          // 1 after the warm-up
+    double batch_seconds;  // the longest forward pass that the scheduler should build
+    unsigned early_passes; // left, in which a prediction that is far too long is corrected quickly
 };
 
 // Warms the network up and fits the cost model. `batch` and `logits` are scratch space of the backend's capacity.
@@ -18,6 +19,9 @@ bool cost_model_measure(struct cost_model *cost, struct backend *backend, const 
                         float *logits, struct error *error);
 
 double cost_model_seconds(const struct cost_model *cost, double work);
+
+// Returns the work of a forward pass that takes this long.
+double cost_model_work(const struct cost_model *cost, double seconds);
 
 // Corrects the cost model with the measured time of a forward pass.
 void cost_model_observe(struct cost_model *cost, double work, double seconds);

@@ -4,6 +4,7 @@
 //
 //   worker        one thread for each device, which runs forward passes
 //   scheduler     admission, deadlines, and the choice of tokens for each batch
+//   fair_queue    one queue for each model and size of call, and their shares of the devices' time
 //   cost_model    predicts the time of a forward pass
 //   job           one request, which its owner submits and waits for
 //   prefill       a decoder job's progress through its prefix tree, in chunks
@@ -34,6 +35,7 @@ void engine_stop(struct engine *engine);
 
 // Queues a job, or ends it at once: with ERROR_OVERLOADED if the queue is full or the job would miss its deadline
 // behind the others, and with ERROR_DEADLINE if it would miss its deadline even alone. An idle engine admits any job.
+// The jobs that `next_part` chains to this one count as one call with it, and are admitted or refused together.
 void engine_submit(struct engine *engine, struct job *job);
 
 // Ends the job with ERROR_CANCELLED, unless it has ended already. On return, the engine no longer touches the job.

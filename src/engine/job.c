@@ -8,7 +8,8 @@ void job_init(struct job *job) {
     *job = (struct job){0};
     pthread_mutex_init(&job->mutex, NULL);
     clock_condition_init(&job->has_ended);
-    list_init(&job->sched.arrival_link);
+    list_init(&job->sched.due_link);
+    list_init(&job->sched.handoff_link);
     list_init(&job->sched.queue_link);
     list_init(&job->sched.running_link);
 }

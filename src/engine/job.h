@@ -12,8 +12,9 @@ struct job {
     // The owner sets these, after job_init.
     size_t model;
     struct plan plan;
-    double deadline;        // on clock_now()
-    bool skips_queue_limit; // an earlier job of the same call was just admitted, so only the deadline can refuse this
+    double deadline;       // on clock_now()
+    double hang_up_time;   // when the client is expected to stop waiting, or 0 if that is unknown. It ends no job
+    struct job *next_part; // the next job of the same call, with the same two times; or NULL
     // Gets the readouts of `plan`, all finite, and replaces `plan` with the next one, or with an empty one to end the
     // job. It runs on a device's worker, without the scheduler's lock, and delays that device's next batch. So an
     // owner with slow work to do on the last plan's readouts ends the job, and then reads `readouts` itself.
@@ -35,15 +36,17 @@ struct job {
 
     // Only the scheduler writes these, under its lock.
     struct {
-        bool is_admitted;         // and has not ended
-        bool is_best_effort;      // the job is predicted to miss its deadline even on an idle engine
-        bool is_advancing;        // a worker is in `advance`, or is preparing the next plan
-        bool may_pin_images;      // the job is past its first plan on a decoder
-        struct link arrival_link; // in the list of all admitted jobs
-        struct link queue_link;   // in the waiting queue; or in a thread's own list of jobs to advance or announce
+        bool is_admitted;    // and has not ended
+        bool is_best_effort; // the job is predicted to miss its deadline even on an idle engine
+        bool is_advancing;   // a worker is in `advance`, or is preparing the next plan
+        bool may_pin_images; // the job is past its first plan on a decoder
+        double due_time;     // a little before `deadline` or `hang_up_time`. Admission keeps the job on time for it
+        struct fair_queue *queue;
+        struct link due_link;     // in the list of all admitted jobs
+        struct link queue_link;   // in the list of `queue`
         struct link running_link; // in the list of `replica`
+        struct link handoff_link; // in a thread's own list of jobs to advance or announce
         size_t running_entries;   // in batches that have not completed
-        uint64_t last_chunk_step; // the scheduler's step that last took a prefill chunk from the job
         uint64_t last_counted;    // the number of the last batch whose statistics counted the job
         size_t waiting_tokens;    // of the current plan, not yet scheduled
         double work_left;         // of the current plan, not yet completed

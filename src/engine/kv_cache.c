@@ -107,6 +107,18 @@ void kv_cache_end_batch(struct kv_cache *cache) {
     }
 }
 
+void kv_cache_set_pinned(struct kv_cache *cache, const struct batch *paused, bool is_pinned) {
+    for (size_t i = 0; !paused->image && i < paused->size.blocks; i++) {
+        block_pool_set_pinned(&cache->blocks, (int32_t)paused->block_table[i], is_pinned);
+    }
+    for (const struct chunk *chunk = paused->chunks; chunk < paused->chunks + paused->size.chunks; chunk++) {
+        block_pool_set_pinned(&cache->blocks, chunk->block_in, is_pinned);
+        block_pool_set_pinned(&cache->states, chunk->state_in, is_pinned);
+        block_pool_set_pinned(&cache->states, chunk->tail_in, is_pinned);
+        block_pool_set_pinned(&cache->states, chunk->save, is_pinned);
+    }
+}
+
 void kv_cache_add_counts(struct kv_cache *cache, struct cache_counts counts) {
     cache->counts.hits += counts.hits;
     cache->counts.misses += counts.misses;

@@ -1,6 +1,6 @@
 // The KV cache of one decoder on one device: a pool of KV blocks (the keys and values of 64 tokens in every attention
 // layer) and a pool of recurrent states (a snapshot of every recurrent layer), with the prefix cache and the vision
-// cache on top. No job is ever preempted, because three kinds of user share the pools by these rules:
+// cache on top. No job ever loses its blocks, because three kinds of user share the pools by these rules:
 //
 //   - A batch uses whatever is free, and has released it by the time that the next batch is built. A fixed share of
 //     the pools is always free for it.
@@ -67,6 +67,9 @@ void kv_cache_stop_waiting(struct kv_cache *cache, const void *who);
 // Call these before and after building a batch of tokens.
 void kv_cache_begin_batch(struct kv_cache *cache);
 void kv_cache_end_batch(struct kv_cache *cache);
+
+// Pins or unpins all that a paused batch reads or writes. A batch that interrupts it gets only what else is free.
+void kv_cache_set_pinned(struct kv_cache *cache, const struct batch *paused, bool is_pinned);
 
 void kv_cache_add_counts(struct kv_cache *cache, struct cache_counts counts);
 struct kv_cache_stats kv_cache_get_stats(const struct kv_cache *cache);

@@ -203,6 +203,18 @@ bool prefill_likely_fits(const struct prefill *prefill, const struct batch_budge
            budget->work + prefill_expected_work(prefill) <= budget->max_work;
 }
 
+bool prefill_can_interrupt(const struct prefill *prefill, const struct kv_cache *cache, struct batch_size room) {
+    const struct prefix_tree *tree = &prefill->tree;
+    for (size_t i = 0; i < tree->image_count; i++) {
+        const struct vision_entry *entry = prefill->images[i].entry;
+        entry = entry ? entry : vision_cache_find(&cache->images, &tree->images[i].identity);
+        if (entry ? entry->is_encoding : tree->images[i].tokens > room.image_tokens) {
+            return false;
+        }
+    }
+    return (tree->is_bidirectional ? tree->longest_path : CHUNK_TOKENS) <= room.tokens;
+}
+
 // ---- Starting
 
 // Checks every limit of a batch except its tokens and its work. Each of `more.chunks` writes a KV block of its own.

@@ -45,6 +45,10 @@ double prefill_shared_work(const struct prefill *prefill, const struct prefill *
 // Returns whether all the expected tokens and work that are left fit in the budget.
 bool prefill_likely_fits(const struct prefill *prefill, const struct batch_budget *budget);
 
+// Returns whether the prefill can go on inside a paused pass that leaves this much room. It cannot if a part that is
+// never split is too large, or if the paused pass is still encoding one of its images.
+bool prefill_can_interrupt(const struct prefill *prefill, const struct kv_cache *cache, struct batch_size room);
+
 // Starts the prefill on a device. Returns false if it gets no reservation there, unless it needs none because all of
 // it is sure to fit in this batch. prefill_add_to_batch must follow at once.
 bool prefill_start(struct prefill *prefill, struct kv_cache *cache, const struct batch_budget *budget);

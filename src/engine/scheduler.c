@@ -15,10 +15,12 @@
 // One model on one device.
 struct replica {
     struct batch_size limit;
+    struct batch_size nested_capacity; // the backend's
+    uint32_t slice_tokens;             // the limit for a batch that should be short, and that cannot be paused
+    bool is_gpu;
     struct cost_model cost;
-    struct kv_cache *cache;  // NULL for an encoder
-    struct link running;     // the jobs whose prefill has started here, in the order of their start
-    bool forbids_overtaking; // in the next batch
+    struct kv_cache *cache; // NULL for an encoder
+    struct link running;    // the jobs whose prefill has started here, in the order of their start
 };
 
 struct scheduled_model {
@@ -26,7 +28,6 @@ struct scheduled_model {
     struct batch_size capacity; // of any device
     struct replica *replicas;   // one for each device
     double throughput;          // work per second, over all devices
-    uint64_t last_step;         // the last step that tried to build a batch of this model
 };
 
 // One job's share of a batch: a sequence for an encoder, prefill chunks for a decoder, or an image.
@@ -45,8 +46,8 @@ struct scheduler {
     struct replica *replicas; // [model_count, device_count]
     size_t model_count;
     size_t device_count;
-    struct link admitted; // all jobs, in the order of arrival
-    struct link waiting;  // the jobs that have tokens to schedule, in the order in which they are served
+    struct fair_queues queues;
+    struct link admitted; // all jobs, in the order of their due times
     struct link batches;  // those that have not completed
     size_t job_count;
     size_t max_tokens; // the queue is full while this many tokens wait
@@ -66,7 +67,11 @@ struct scheduler {
 };
 
 static struct job *admitted_job(const struct link *link) {
-    return LIST_ITEM(link, struct job, sched.arrival_link);
+    return LIST_ITEM(link, struct job, sched.due_link);
+}
+
+static struct job *handed_job(const struct link *link) {
+    return LIST_ITEM(link, struct job, sched.handoff_link);
 }
 
 static struct job *queued_job(const struct link *link) {
@@ -75,6 +80,44 @@ static struct job *queued_job(const struct link *link) {
 
 static double seconds_left(const struct scheduler *scheduler, const struct job *job) {
     return job->sched.work_left / scheduler->models[job->model].throughput;
+}
+
+// ---- The devices' time
+
+// A running batch's jobs are credited with its progress in steps of this length, since a batch may have many jobs.
+static const double progress_seconds = 0.05;
+
+// A batch that has not completed counts as no further along than this, however long it has run.
+static const double max_share_done = 0.95;
+
+// Takes the predicted progress of a long pass off its jobs' work, which would otherwise seem to stand still.
+static void credit_progress(struct scheduler *scheduler, struct scheduled_batch *scheduled) {
+    const double seconds = cost_model_seconds(scheduled->cost, scheduled->work);
+    const double step = fmin(scheduled->charged_seconds / seconds, max_share_done) - scheduled->share_done;
+    if (step * seconds < progress_seconds) {
+        return;
+    }
+    for (const struct batch_entry *entry = scheduled->entries; entry < scheduled->entries + scheduled->entry_count;
+         entry++) {
+        if (entry->job) {
+            entry->job->sched.work_left -= step * entry->work;
+        }
+    }
+    scheduled->share_done += step;
+    scheduler->version++;
+}
+
+// Charges the queue of each running batch for the time up to now.
+static void charge_batches(struct scheduler *scheduler, double now) {
+    for (struct link *link = scheduler->batches.next; link != &scheduler->batches; link = link->next) {
+        struct scheduled_batch *scheduled = LIST_ITEM(link, struct scheduled_batch, link);
+        if (now > scheduled->charged_until) {
+            scheduled->queue->served_seconds += now - scheduled->charged_until;
+            scheduled->charged_seconds += now - scheduled->charged_until;
+            scheduled->charged_until = now;
+            credit_progress(scheduler, scheduled);
+        }
+    }
 }
 
 // ---- A job's plans, and its end
@@ -118,10 +161,23 @@ static void estimate_plan(const struct scheduler *scheduler, struct job *job) {
     }
 }
 
+// Makes the tokens of an admitted job's plan wait, and asks the passes of longer queues to make way for them.
 static void enqueue(struct scheduler *scheduler, struct job *job) {
-    list_move_to_end(&scheduler->waiting, &job->sched.queue_link);
+    job->sched.queue->waiting_tokens += job->sched.waiting_tokens;
     scheduler->waiting_tokens += job->sched.waiting_tokens;
     scheduler->version++;
+    for (struct link *link = scheduler->batches.next; link != &scheduler->batches; link = link->next) {
+        struct scheduled_batch *running = LIST_ITEM(link, struct scheduled_batch, link);
+        if (fair_queue_is_shorter(job->sched.queue, running->queue)) {
+            running->yield_time = 0;
+        }
+    }
+}
+
+static void set_waiting_tokens(struct scheduler *scheduler, struct job *job, size_t tokens) {
+    job->sched.queue->waiting_tokens -= job->sched.waiting_tokens - tokens;
+    scheduler->waiting_tokens -= job->sched.waiting_tokens - tokens;
+    job->sched.waiting_tokens = tokens;
 }
 
 static void stop_waiting_for_reservations(const struct scheduler *scheduler, const struct job *job) {
@@ -160,52 +216,100 @@ static void end_job(struct scheduler *scheduler, struct job *job, const struct e
         vision_cache_unpin(&scheduler->models[job->model].replicas[device].cache->images, job);
     }
     scheduler->version++;
-    scheduler->waiting_tokens -= job->sched.waiting_tokens;
+    set_waiting_tokens(scheduler, job, 0);
     scheduler->job_count--;
     job->sched.is_admitted = false;
-    list_remove(&job->sched.arrival_link);
+    list_remove(&job->sched.due_link);
+    list_remove(&job->sched.queue_link);
     if (!job->sched.is_advancing) { // otherwise a worker still uses the job, and advance_job passes it on
-        list_move_to_end(ended, &job->sched.queue_link);
+        list_move_to_end(ended, &job->sched.handoff_link);
     }
 }
 
 // Tells the owners of the jobs on the list. Runs without the lock.
 static void announce(struct link *ended) {
     while (!list_is_empty(ended)) {
-        struct job *job = queued_job(ended->next);
-        list_remove(&job->sched.queue_link);
+        struct job *job = handed_job(ended->next);
+        list_remove(&job->sched.handoff_link);
         job_announce_end(job);
     }
 }
 
 // ---- Policy: admission
 //
-// A job is admitted if it is predicted to meet its deadline behind all earlier jobs. A job that is predicted to miss
-// its deadline even alone is admitted only to an idle engine, as "best effort", because predictions can be wrong. It
-// keeps no other job out, and ends as soon as another job is admitted.
+// A call is admitted if it is predicted to be answered before its deadline and before its client hangs up, and if it
+// makes no admitted call late. A job that is predicted to miss its deadline even alone is admitted only to an idle
+// engine, as "best effort", because predictions can be wrong. It keeps no other job out, and ends as soon as another
+// job is admitted.
 
 // Predictions are rough, so a job is admitted only if it would be in time with everything this many times as slow.
 static const double admission_margin = 1.15;
 
-// The work ahead of a job may take this share of the job's time. The rest is for its own work, and for a device that
-// slows down, as a CPU does when it must also refuse a flood of requests.
+// A call may wait for this share of the time that its own work leaves. The rest is for calls of other sizes that come
+// later, and for a device that slows down, as a CPU does when it must also refuse a flood of requests.
 static const double max_waiting_share = 0.5;
+
+// A job is due this long before its time is up, but by no more than this share of that time. A job may have to wait for
+// the end of another queue's batch, and then for the end of its own.
+static const double reserve_seconds = 2;
+static const double max_reserve_share = 0.2;
+
+// A queue's batches on a GPU stay small for this long after a short call has had to wait for one.
+static const double slicing_seconds = 60;
 
 // A best-effort job first runs long enough for its own batches to correct the cost model. It is then given up if it
 // needs this many times the time that it has left.
 static const double best_effort_trial_seconds = 3;
 static const double hopeless_ratio = 2;
 
-// Returns the predicted time of all admitted work. The sum is cached, since every refused request asks for it.
+// The jobs that one owner submits together.
+struct submission {
+    struct job *first;
+    size_t job_count;
+    double seconds;
+};
+
+// Returns the call's time as work of one job's network. The jobs of a batch may be for different networks.
+static double work_of(const struct scheduler *scheduler, const struct submission *call, const struct job *job) {
+    return call->seconds * scheduler->models[job->model].throughput;
+}
+
+// Each job waits in its network's queue for calls of the whole call's size.
+static struct fair_queue *queue_of(const struct scheduler *scheduler, const struct submission *call,
+                                   const struct job *job) {
+    return fair_queues_find(scheduler->queues, job->model, work_of(scheduler, call, job));
+}
+
+// Returns the predicted time of all admitted work, and sets each queue's share of it. The sums are cached, since every
+// refused request asks for them.
 static double backlog(struct scheduler *scheduler) {
     if (scheduler->backlog_version != scheduler->version) {
         scheduler->backlog_version = scheduler->version;
         scheduler->backlog_seconds = 0;
+        for (size_t i = 0; i < scheduler->queues.count; i++) {
+            scheduler->queues.all[i].backlog_seconds = 0;
+        }
         for (const struct link *link = scheduler->admitted.next; link != &scheduler->admitted; link = link->next) {
-            scheduler->backlog_seconds += seconds_left(scheduler, admitted_job(link));
+            const double seconds = seconds_left(scheduler, admitted_job(link));
+            admitted_job(link)->sched.queue->backlog_seconds += seconds;
+            scheduler->backlog_seconds += seconds;
         }
     }
     return scheduler->backlog_seconds;
+}
+
+// Returns whether a job that is due after `time` would be late, within the margin, if jobs ran in the order of their
+// due times. `seconds` starts as the time of any further work that is due at `time`, and the work due by then is added.
+static bool is_any_later_job_late(struct scheduler *scheduler, double time, double *seconds, double now) {
+    *seconds += backlog(scheduler);
+    for (const struct link *link = scheduler->admitted.previous;
+         link != &scheduler->admitted && admitted_job(link)->sched.due_time > time; link = link->previous) {
+        if (now + *seconds * admission_margin > admitted_job(link)->sched.due_time) {
+            return true;
+        }
+        *seconds -= seconds_left(scheduler, admitted_job(link));
+    }
+    return false;
 }
 
 static struct job *best_effort_job(const struct scheduler *scheduler) {
@@ -213,12 +317,8 @@ static struct job *best_effort_job(const struct scheduler *scheduler) {
     return first && first->sched.is_best_effort ? first : NULL;
 }
 
-// The new job's size plays no part here, so that a server can refuse a request without reading it, and so that small
-// jobs cannot keep large ones out for good.
-static bool is_full(struct scheduler *scheduler, double seconds_allowed) {
-    return scheduler->job_count > 0 && !best_effort_job(scheduler) &&
-           (scheduler->job_count >= SCHEDULER_MAX_JOBS || scheduler->waiting_tokens >= scheduler->max_tokens ||
-            backlog(scheduler) > seconds_allowed * max_waiting_share);
+static bool is_at_limits(const struct scheduler *scheduler) {
+    return scheduler->job_count >= SCHEDULER_MAX_JOBS || scheduler->waiting_tokens >= scheduler->max_tokens;
 }
 
 static bool fail_as_too_long(const struct scheduler *scheduler, struct job *job) {
@@ -227,11 +327,73 @@ static bool fail_as_too_long(const struct scheduler *scheduler, struct job *job)
                 seconds_left(scheduler, job), option_name("deadline_seconds"));
 }
 
-// Returns false, with the job's error set, if the job is refused.
-static bool admit(struct scheduler *scheduler, struct job *job, double now, struct link *ended) {
-    const double own_seconds = seconds_left(scheduler, job);
+static bool fail_as_too_many(const struct scheduler *scheduler, const struct submission *call, double seconds_allowed) {
+    size_t count = 0;
+    double seconds = 0;
+    for (const struct job *job = call->first; job; job = job->next_part) {
+        seconds += seconds_left(scheduler, job);
+        count += seconds * admission_margin <= seconds_allowed;
+    }
+    return FAIL(&call->first->error, ERROR_DEADLINE,
+                "Only %zu of the %zu states would be answered by the deadline. Send fewer at once, or raise %s.", count,
+                call->job_count, option_name("deadline_seconds"));
+}
+
+static bool fail_as_full(const struct scheduler *scheduler, struct job *job, double seconds_queued,
+                         double seconds_allowed) {
+    return FAIL(&job->error, ERROR_OVERLOADED,
+                "The queue is full: %zu requests and %zu tokens will take about %.3g s, and the deadline is in %.3g s. "
+                "Try again.",
+                scheduler->job_count, (size_t)scheduler->waiting_tokens, seconds_queued, seconds_allowed);
+}
+
+static bool fail_as_impatient(struct job *job, double seconds_queued, double patience) {
+    return FAIL(&job->error, ERROR_OVERLOADED,
+                "The queue is full: it will take about %.3g s, and the client is expected to time out in %.3g s. Try "
+                "again, or give a longer timeout in %s.",
+                seconds_queued, patience, option_name("patience_seconds"));
+}
+
+// Returns how long the client will wait from now on. A client's patience is a guess, and one that sends more work than
+// the guess allows has presumably raised its timeout, so only the deadline applies to it.
+static double patience_of(const struct submission *call, double now) {
+    const double patience = call->first->hang_up_time - now;
+    return call->seconds < patience ? patience : INFINITY;
+}
+
+// Other calls are refused or delayed for the sake of this time. A guess at the client's patience does not justify that
+// for a call that is too long to be answered in time on half of the device.
+static double due_time_of(const struct submission *call, double now) {
+    const double patience = patience_of(call, now);
+    const double seconds = fmin(call->first->deadline - now, 2 * call->seconds <= patience ? patience : INFINITY);
+    return now + seconds - fmin(reserve_seconds, seconds * max_reserve_share);
+}
+
+// Returns whether the call would be answered in time in its queue's share of the devices, and whether it and all other
+// calls would also be in time in the order of their due times, which takes over when equal shares would not do.
+static bool has_time_for(struct scheduler *scheduler, const struct submission *call, double now) {
+    const double seconds_allowed = fmin(call->first->deadline - now, patience_of(call, now));
+    const struct fair_queue *queue = queue_of(scheduler, call, call->first);
+    backlog(scheduler);
+    const double wait = fair_queues_wait(scheduler->queues, queue, call->seconds);
+    // An empty queue takes any call that fits, so that a flood of small calls cannot keep large ones out for good.
+    const bool fits_share =
+        wait <= (seconds_allowed - call->seconds) * max_waiting_share ||
+        (list_is_empty(&queue->jobs) && (wait + call->seconds) * admission_margin <= seconds_allowed);
+    const double due_time = due_time_of(call, now);
+    double seconds = call->seconds;
+    return fits_share && !is_any_later_job_late(scheduler, due_time, &seconds, now) &&
+           seconds * admission_margin <= fmin(call->first->deadline, due_time + reserve_seconds) - now;
+}
+
+// Returns false, with the error of the call's first job set, if the call is refused.
+static bool admit(struct scheduler *scheduler, const struct submission *call, double now, struct link *ended) {
+    struct job *job = call->first;
     const double seconds_allowed = job->deadline - now;
-    job->sched.is_best_effort = own_seconds > seconds_allowed;
+    if (call->job_count > 1 && call->seconds * admission_margin > seconds_allowed) {
+        return fail_as_too_many(scheduler, call, seconds_allowed);
+    }
+    job->sched.is_best_effort = call->seconds > seconds_allowed;
     if (scheduler->job_count == 0) {
         return true;
     }
@@ -244,15 +406,52 @@ static bool admit(struct scheduler *scheduler, struct job *job, double now, stru
         end_job(scheduler, displaced, NULL, ended);
         return true;
     }
-    const double seconds_ahead = backlog(scheduler);
-    if ((!job->skips_queue_limit && is_full(scheduler, seconds_allowed)) ||
-        (seconds_ahead + own_seconds) * admission_margin > seconds_allowed) {
-        return FAIL(&job->error, ERROR_OVERLOADED,
-                    "The queue is full: %zu requests and %zu tokens will take about %.3g s, and the deadline is in "
-                    "%.3g s. Try again.",
-                    scheduler->job_count, (size_t)scheduler->waiting_tokens, seconds_ahead, seconds_allowed);
+    if (!is_at_limits(scheduler) && has_time_for(scheduler, call, now)) {
+        return true;
     }
-    return true;
+    const double patience = patience_of(call, now);
+    return patience < seconds_allowed && !is_at_limits(scheduler)
+               ? fail_as_impatient(job, backlog(scheduler), patience)
+               : fail_as_full(scheduler, job, backlog(scheduler), seconds_allowed);
+}
+
+// A short call that meets longer ones will probably not be the last, so their next batches on a GPU are kept small.
+static void slice_longer_queues(struct scheduler *scheduler, const struct submission *call, double now) {
+    const struct fair_queue *shortest = fair_queues_find(scheduler->queues, call->first->model, 0);
+    const bool is_short = 2 * work_of(scheduler, call, call->first) <= shortest->max_work;
+    for (size_t i = 0; is_short && i < scheduler->queues.count; i++) {
+        struct fair_queue *queue = &scheduler->queues.all[i];
+        if (!list_is_empty(&queue->jobs) && fair_queue_is_shorter(shortest, queue)) {
+            queue->sliced_until = now + slicing_seconds;
+        }
+    }
+}
+
+static void add_call(struct scheduler *scheduler, const struct submission *call, double now) {
+    const double due_time = due_time_of(call, now);
+    struct link *later = &scheduler->admitted;
+    while (later->previous != &scheduler->admitted && admitted_job(later->previous)->sched.due_time > due_time) {
+        later = later->previous;
+    }
+    slice_longer_queues(scheduler, call, now);
+    const bool is_behind_others = scheduler->job_count > 0;
+    for (struct job *job = call->first; job; job = job->next_part) {
+        if (job->plan.segment_count > 0) {
+            job->came_behind_others = is_behind_others;
+            job->sched.is_admitted = true;
+            job->sched.due_time = due_time;
+            job->sched.queue = queue_of(scheduler, call, job);
+            fair_queues_activate(scheduler->queues, job->sched.queue);
+            list_move_to_end(later, &job->sched.due_link); // the list is circular, so this puts the job before `later`
+            list_move_to_end(&job->sched.queue->jobs, &job->sched.queue_link);
+            enqueue(scheduler, job);
+            scheduler->job_count++;
+        }
+    }
+    if (call->first->deadline < scheduler->next_deadline) {
+        scheduler->next_deadline = call->first->deadline;
+        pthread_cond_signal(&scheduler->has_earlier_deadline);
+    }
 }
 
 // Judges a best-effort job again after each of its batches. Returns false, with the job's error set, to give it up.
@@ -291,20 +490,18 @@ static double expire_jobs(struct scheduler *scheduler, double now, struct link *
 
 // ---- Policy: building a batch. Start reading at schedule(), at the end of this section
 
-// Jobs are served first come, first served once any job has less than this many times its predicted time left.
-static const double round_robin_margin = 2.0;
-
 // A batch may exceed its work budget by this factor to take a job whole, so that no tiny last chunk is left over.
 static const double budget_overshoot = 1.25;
 
-// If short jobs leave less than this share of a batch to the jobs that they overtook, none overtakes in the next batch.
-static const double min_overtaken_share = 0.25;
+// While a due time keeps shorter queues from interrupting a pass, they ask again this often.
+static const double urgency_seconds = 0.02;
 
 // The batch that one step is building.
 struct draft {
     struct scheduler *scheduler;
     struct scheduled_batch *scheduled;
     struct replica *replica;
+    struct batch_size room; // what the device's buffers hold. Unlike the budget, it also binds a batch's first job
     struct batch_budget budget;
 };
 
@@ -314,78 +511,59 @@ static void add_entry(struct scheduled_batch *scheduled, struct batch_entry entr
     entry.job->sched.running_entries++;
 }
 
-static void set_waiting_tokens(struct scheduler *scheduler, struct job *job, size_t tokens) {
-    scheduler->waiting_tokens -= job->sched.waiting_tokens - tokens;
-    job->sched.waiting_tokens = tokens;
-    if (tokens == 0) {
-        list_remove(&job->sched.queue_link);
-    }
-}
-
-// Returns whether any job would be late if jobs ran in the order of arrival, `margin` times as slowly as predicted.
-static bool is_any_deadline_near(const struct scheduler *scheduler, double margin, double now) {
-    double seconds = 0;
-    for (const struct link *link = scheduler->admitted.next; link != &scheduler->admitted; link = link->next) {
-        seconds += seconds_left(scheduler, admitted_job(link));
-        if (now + seconds * margin > admitted_job(link)->deadline) {
-            return true;
-        }
-    }
-    return false;
-}
-
-// Returns the first waiting job that may run on the device, and whose model this step has not tried; or NULL.
-static struct job *first_runnable_job(const struct scheduler *scheduler, size_t device) {
-    for (const struct link *link = scheduler->waiting.next; link != &scheduler->waiting; link = link->next) {
-        struct job *job = queued_job(link);
-        const struct scheduled_model *model = &scheduler->models[job->model];
-        if (model->last_step != scheduler->step &&
-            (!job->sched.replica || job->sched.replica == &model->replicas[device])) {
-            return job;
-        }
-    }
-    return NULL;
-}
-
-// Fills an encoder's batch with whole sequences: one from each job in rotation, or else job after job.
-static void add_sequences(struct draft *draft, bool is_round_robin) {
-    struct scheduler *scheduler = draft->scheduler;
+// Fills an encoder's batch with whole sequences, job after job.
+static void add_sequences(struct draft *draft) {
     struct scheduled_batch *scheduled = draft->scheduled;
     const struct batch_budget *budget = &draft->budget;
-    struct link *before = &scheduler->waiting; // the jobs of other models keep their places, up to this link
-    while (before->next != &scheduler->waiting) {
-        struct job *job = queued_job(before->next);
-        if (job->model != scheduled->model) {
-            before = before->next;
-            continue;
+    const struct net *net = draft->scheduler->models[scheduled->model].net;
+    const struct link *jobs = &scheduled->queue->jobs;
+    for (const struct link *link = jobs->next; link != jobs; link = link->next) {
+        struct job *job = queued_job(link);
+        while (job->sched.waiting_tokens > 0) {
+            const struct segment *segment = &job->plan.segments[job->sched.next_segment];
+            const double work = net_work(net, 0, segment->length);
+            const bool fits = scheduled->entry_count == 0 ? batch_has_room(budget->batch, segment, draft->room)
+                                                          : batch_has_room(budget->batch, segment, budget->limit) &&
+                                                                scheduled->work + work <= budget->max_work;
+            if (!fits) {
+                return;
+            }
+            batch_append(budget->batch, segment);
+            add_entry(scheduled, (struct batch_entry){job, job->sched.next_readout, segment->pick_count, work});
+            job->sched.next_segment++;
+            job->sched.next_readout += segment->pick_count;
+            set_waiting_tokens(draft->scheduler, job, job->sched.waiting_tokens - segment->length);
         }
-        const struct segment *segment = &job->plan.segments[job->sched.next_segment];
-        const double work = net_work(scheduler->models[job->model].net, 0, segment->length);
-        if (scheduled->entry_count > 0 &&
-            (!batch_has_room(budget->batch, segment, budget->limit) || scheduled->work + work > budget->max_work)) {
-            break;
-        }
-        batch_append(budget->batch, segment);
-        add_entry(scheduled, (struct batch_entry){job, job->sched.next_readout, segment->pick_count, work});
-        job->sched.next_segment++;
-        job->sched.next_readout += segment->pick_count;
-        if (is_round_robin) {
-            list_move_to_end(&scheduler->waiting, &job->sched.queue_link);
-        }
-        set_waiting_tokens(scheduler, job, job->sched.waiting_tokens - segment->length);
     }
 }
 
-// Gives the empty batch to the vision encoder, for the first job that needs an image. Returns false if no job does.
+// Returns whether a decoder's job has tokens that may go into this batch.
+static bool is_runnable(const struct draft *draft, const struct job *job) {
+    return job->sched.waiting_tokens > 0 && (!job->sched.replica || job->sched.replica == draft->replica) &&
+           (!draft->scheduled->paused || prefill_can_interrupt(job->sched.prefill, draft->replica->cache, draft->room));
+}
+
+// Gives the empty batch to the vision encoder, for the first job that needs an image. Returns false if no job does, or
+// if the jobs before it have a full batch of tokens ready, which should not wait for a later job's image.
 static bool add_image(struct draft *draft) {
     struct scheduled_batch *scheduled = draft->scheduled;
     struct batch *batch = draft->budget.batch;
-    const struct link *waiting = &draft->scheduler->waiting;
+    const struct link *jobs = &scheduled->queue->jobs;
     const bool has_images = draft->replica->cache->reserved.feature_blocks > 0;
-    for (const struct link *link = waiting->next; has_images && link != waiting; link = link->next) {
+    double ready_work = 0;
+    size_t ready_tokens = 0;
+    for (const struct link *link = jobs->next; has_images && link != jobs; link = link->next) {
         struct job *job = queued_job(link);
-        if (job->sched.replica != draft->replica || !prefill_needs_image(job->sched.prefill)) {
+        if (!job->sched.replica || !is_runnable(draft, job)) {
             continue;
+        }
+        if (!prefill_needs_image(job->sched.prefill)) {
+            ready_work += prefill_token_work_left(job->sched.prefill);
+            ready_tokens += job->sched.waiting_tokens;
+            continue;
+        }
+        if (ready_work >= draft->budget.max_work || ready_tokens >= draft->budget.limit.tokens) {
+            return false;
         }
         const double expected_work = prefill_expected_work(job->sched.prefill);
         scheduled->vision_entry = prefill_add_image_to_batch(job->sched.prefill, batch);
@@ -456,19 +634,15 @@ static bool start_prefill(struct draft *draft, struct job *job, double *deferred
     return true;
 }
 
-// Goes through the waiting queue, and gives each job as much of a decoder's batch as is left. With `whole_only`, skips
-// the jobs that do not fit whole, and returns whether it skipped any.
-static bool add_prefills(struct draft *draft, bool whole_only) {
-    struct scheduler *scheduler = draft->scheduler;
+// Chunked prefill: gives each job in the queue as much of a decoder's batch as is left.
+static void add_prefills(struct draft *draft) {
     struct batch_budget *budget = &draft->budget;
+    const struct link *jobs = &draft->scheduled->queue->jobs;
     double deferred_work = 0;
-    bool has_skipped = false;
-    for (struct link *link = scheduler->waiting.next, *next; link != &scheduler->waiting; link = next) {
+    for (const struct link *link = jobs->next; link != jobs; link = link->next) {
         struct job *job = queued_job(link);
         struct prefill *prefill = job->sched.prefill;
-        next = link->next;
-        if (job->model != draft->scheduled->model || job->sched.last_chunk_step == scheduler->step ||
-            (job->sched.replica && job->sched.replica != draft->replica)) {
+        if (!is_runnable(draft, job)) {
             continue;
         }
         const double expected_work = prefill_expected_work(prefill);
@@ -477,9 +651,9 @@ static bool add_prefills(struct draft *draft, bool whole_only) {
         if (budget->work == 0 && !prefill_likely_fits(prefill, budget) && prefill_likely_fits(prefill, &larger)) {
             budget->max_work = fmin(expected_work + 1, larger.max_work);
         }
-        if (whole_only && !prefill_likely_fits(prefill, budget)) {
-            has_skipped = true;
-            continue;
+        // Filling a CPU's batch with the start of another job gains nothing, and delays the jobs that end in it.
+        if (budget->work > 0 && !draft->replica->is_gpu && !prefill_likely_fits(prefill, budget)) {
+            break;
         }
         if (!job->sched.replica && !start_prefill(draft, job, &deferred_work)) {
             continue;
@@ -493,79 +667,109 @@ static bool add_prefills(struct draft *draft, bool whole_only) {
         if (budget->batch->size.tokens > size_before.tokens) {
             const size_t pick_count = budget->batch->size.picks - size_before.picks;
             add_entry(draft->scheduled, (struct batch_entry){job, first_pick, pick_count, work});
-            job->sched.last_chunk_step = scheduler->step;
-            list_move_to_end(&scheduler->waiting, &job->sched.queue_link);
         }
-        set_waiting_tokens(scheduler, job, prefill_tokens_left(prefill));
+        set_waiting_tokens(draft->scheduler, job, prefill_tokens_left(prefill));
         if (job->sched.waiting_tokens > 0 && !prefill_needs_image(prefill)) {
             break; // the batch is full
         }
     }
-    return has_skipped;
 }
 
-static double share_used(const struct batch_budget *budget) {
-    return fmax(budget->work / budget->max_work, (double)budget->batch->size.tokens / budget->limit.tokens);
+static void set_paused_batches_pinned(const struct draft *draft, bool is_pinned) {
+    for (const struct scheduled_batch *paused = draft->scheduled->paused; paused; paused = paused->paused) {
+        if (paused->model == draft->scheduled->model) {
+            kv_cache_set_pinned(draft->replica->cache, paused->batch, is_pinned);
+        }
+    }
+}
+
+// An image is encoded in a batch of its own, once a started prefill has paused at it.
+static void add_image_or_prefills(struct draft *draft) {
+    if (add_image(draft)) {
+        return;
+    }
+    set_paused_batches_pinned(draft, true);
+    kv_cache_begin_batch(draft->replica->cache);
+    set_paused_batches_pinned(draft, false);
+    add_prefills(draft);
+    kv_cache_end_batch(draft->replica->cache);
+    if (draft->scheduled->entry_count == 0) {
+        add_image(draft);
+    }
+}
+
+// Limits a size to the rows that the paused batches leave free in the device's buffers.
+static struct batch_size beside_paused(struct batch_size size, const struct replica *replica,
+                                       const struct scheduled_batch *paused) {
+    struct batch_size left = replica->nested_capacity;
+    for (; paused; paused = paused->paused) {
+        const struct batch_size taken = paused->batch->size;
+        size.tokens = (uint32_t)min_size(size.tokens, left.tokens -= taken.tokens);
+        size.reads = (uint32_t)min_size(size.reads, left.reads -= taken.reads);
+        size.ranges = (uint32_t)min_size(size.ranges, left.ranges -= taken.ranges);
+        size.image_tokens = (uint32_t)min_size(size.image_tokens, left.image_tokens -= taken.image_tokens);
+    }
+    return size;
+}
+
+// The budget is the tokens that fill the device, and the work that the cost model allows for one pass.
+static struct draft begin_draft(struct scheduler *scheduler, struct scheduled_batch *scheduled,
+                                struct fair_queue *queue, double now) {
+    const struct scheduled_model *model = &scheduler->models[queue->model];
+    struct replica *replica = &model->replicas[scheduled->device];
+    scheduled->queue = queue;
+    scheduled->model = queue->model;
+    scheduled->cost = &replica->cost;
+    struct batch_size limit = replica->limit;
+    limit.tokens = now < queue->sliced_until ? replica->slice_tokens : limit.tokens;
+    return (struct draft){scheduler,
+                          scheduled,
+                          replica,
+                          beside_paused(model->capacity, replica, scheduled->paused),
+                          {.batch = scheduled->batch,
+                           .limit = beside_paused(limit, replica, scheduled->paused),
+                           .max_work = cost_model_batch_work(&replica->cost)}};
+}
+
+// Returns for how much longer the paused batch should keep the device before `queue` gets it. That may be negative.
+static double seconds_until_turn(const struct fair_queue *queue, const struct scheduled_batch *paused,
+                                 const struct fair_queue *urgent) {
+    if (urgent) {
+        return queue == urgent ? 0 : urgency_seconds;
+    }
+    return queue->served_seconds - paused->queue->served_seconds;
 }
 
 // Builds the next batch for one device. The batch stays empty if no waiting job can run there.
-static void schedule(struct scheduler *scheduler, struct scheduled_batch *scheduled, struct batch *batch, double now) {
-    // 1. Order the waiting queue. Round robin keeps a short request from waiting behind one with a thousand questions.
-    // But admission promised the deadlines in the order of arrival, so that order takes over when a deadline is near.
-    struct link *waiting = &scheduler->waiting;
-    const bool is_round_robin = !is_any_deadline_near(scheduler, round_robin_margin, now);
-    if (!is_round_robin) {
-        for (struct link *link = scheduler->admitted.next; link != &scheduler->admitted; link = link->next) {
-            if (admitted_job(link)->sched.waiting_tokens > 0) {
-                list_move_to_end(waiting, &admitted_job(link)->sched.queue_link);
-            }
-        }
-    } else if (!list_is_empty(waiting) && scheduler->step > 0 &&
-               queued_job(waiting->next)->sched.last_chunk_step == scheduler->step) {
-        list_move_to_end(waiting, waiting->next); // the job goes behind those that arrived during its last chunk
-    }
+static void schedule(struct scheduler *scheduler, struct scheduled_batch *scheduled, double now) {
+    struct scheduled_batch *paused = scheduled->paused;
     scheduler->step++;
+    charge_batches(scheduler, now);
+    if (paused) {
+        paused->yield_time = INFINITY;
+        fair_queues_limit_leads(scheduler->queues, paused->queue);
+    }
 
-    // 2. The first job that can run here chooses the model. If the batch stays empty, the next model is tried.
-    const struct job *first;
-    while (scheduled->entry_count == 0 && (first = first_runnable_job(scheduler, scheduled->device))) {
-        struct scheduled_model *model = &scheduler->models[first->model];
-        struct replica *replica = &model->replicas[scheduled->device];
-        model->last_step = scheduler->step;
-        scheduled->model = first->model;
-        scheduled->cost = &replica->cost;
+    // 1. Queues share the time equally. But when that would make a job late, the job that is due first goes first.
+    const bool is_any_late = is_any_later_job_late(scheduler, -INFINITY, &(double){0}, now);
+    const struct fair_queue *urgent = is_any_late ? admitted_job(scheduler->admitted.next)->sched.queue : NULL;
 
-        // 3. The budget is the tokens that fill the device, and the work that the cost model allows for one pass.
-        const double max_work = cost_model_batch_work(&replica->cost);
-        struct draft draft = {scheduler, scheduled, replica, {batch, replica->limit, max_work, 0}};
+    // 2. A batch is filled from one queue. If it stays empty, the next queue is tried.
+    struct fair_queue *queue;
+    while (scheduled->entry_count == 0 &&
+           (queue = fair_queues_next(scheduler->queues, scheduler->step, urgent, paused ? paused->queue : NULL))) {
+        queue->last_step = scheduler->step;
+
+        // 3. A pass is interrupted only in the shorter queue's turn, so that the pass keeps its own share of the time.
+        const double wait = paused ? seconds_until_turn(queue, paused, urgent) : 0;
+        if (wait > 0) {
+            paused->yield_time = now + wait;
+            return;
+        }
 
         // 4. An encoder has no KV cache, and its sequences cannot be split.
-        if (!replica->cache) {
-            add_sequences(&draft, is_round_robin);
-            continue;
-        }
-
-        // 5. An image that a started prefill is waiting for goes first, in a batch of its own.
-        const bool has_slack = is_round_robin || !is_any_deadline_near(scheduler, admission_margin, now);
-        if (add_image(&draft)) {
-            break;
-        }
-
-        // 6. Jobs that fit whole overtake longer ones, unless a deadline has no slack or a long job is starving.
-        kv_cache_begin_batch(replica->cache);
-        const bool has_overtaken = has_slack && !replica->forbids_overtaking && add_prefills(&draft, true);
-        const double short_share = share_used(&draft.budget);
-
-        // 7. Chunked prefill: the rest of the budget goes to jobs in the queue's order, and the last one is split.
-        add_prefills(&draft, false);
-        replica->forbids_overtaking =
-            has_overtaken && short_share > 0 && share_used(&draft.budget) - short_share < min_overtaken_share;
-        kv_cache_end_batch(replica->cache);
-
-        // 8. If every prefill paused at an image before it added a token, the batch goes to the first such image.
-        if (scheduled->entry_count == 0) {
-            add_image(&draft);
-        }
+        struct draft draft = begin_draft(scheduler, scheduled, queue, now);
+        (draft.replica->cache ? add_image_or_prefills : add_sequences)(&draft);
     }
 }
 
@@ -604,6 +808,7 @@ static void count_size(struct size_histogram *histogram, size_t size) {
 static void count_batch(struct scheduler_stats *totals, const struct scheduled_batch *scheduled, size_t tokens,
                         double now) {
     totals->batches++;
+    totals->nested_batches += scheduled->paused != NULL;
     size_t jobs = 0;
     for (size_t i = 0; i < scheduled->entry_count; i++) {
         struct job *job = scheduled->entries[i].job;
@@ -617,24 +822,40 @@ static void count_batch(struct scheduler_stats *totals, const struct scheduled_b
     count_size(&totals->batch_jobs, jobs);
 }
 
-bool scheduler_next_batch(struct scheduler *scheduler, struct scheduled_batch *scheduled, struct batch *batch,
-                          double now) {
+// Starts to count the batch's time, in place of the paused batch's.
+static void open_batch(struct scheduler *scheduler, struct scheduled_batch *scheduled, double now) {
+    scheduled->live_entries = scheduled->entry_count;
+    scheduled->charged_seconds = 0;
+    scheduled->charged_until = now;
+    scheduled->share_done = 0;
+    if (scheduled->paused) {
+        scheduled->paused->charged_until = INFINITY;
+    }
+    fair_queues_limit_leads(scheduler->queues, scheduled->queue);
+    const bool has_shorter_waiting = fair_queues_next(scheduler->queues, scheduler->step, NULL, scheduled->queue);
+    scheduled->yield_time = has_shorter_waiting ? now : INFINITY;
+    list_move_to_end(&scheduler->batches, &scheduled->link);
+}
+
+bool scheduler_next_batch(struct scheduler *scheduler, struct scheduled_batch *scheduled,
+                          struct scheduled_batch *paused, double now) {
+    struct batch *batch = scheduled->batch;
     batch_clear(batch);
+    scheduled->paused = paused;
     scheduled->work = 0;
     scheduled->entry_count = 0;
     scheduled->vision_entry = NULL;
     pthread_mutex_lock(&scheduler->lock);
-    schedule(scheduler, scheduled, batch, now);
+    schedule(scheduler, scheduled, now);
     if (scheduled->entry_count > 0) {
-        scheduled->live_entries = scheduled->entry_count;
-        list_move_to_end(&scheduler->batches, &scheduled->link);
+        open_batch(scheduler, scheduled, now);
         count_batch(&scheduler->totals, scheduled, batch->size.tokens + batch->size.image_tokens, now);
         if (scheduled->vision_entry && scheduled->image.keeper) {
             scheduled->image.keeper->hold(scheduled->image.keeper);
         }
         scheduler->version++;
         wake_workers(scheduler);
-    } else {
+    } else if (!paused) {
         scheduler->idle_versions[scheduled->device] = scheduler->version;
     }
     pthread_mutex_unlock(&scheduler->lock);
@@ -643,6 +864,11 @@ bool scheduler_next_batch(struct scheduler *scheduler, struct scheduled_batch *s
 
 bool scheduled_batch_is_abandoned(const struct scheduled_batch *scheduled) {
     return scheduled->vision_entry ? scheduled->vision_entry->references == 0 : scheduled->live_entries == 0;
+}
+
+bool scheduled_batch_should_yield(const struct scheduled_batch *scheduled) {
+    const double time = scheduled->yield_time;
+    return time < INFINITY && clock_now() >= time;
 }
 
 // ---- Taking results from workers
@@ -695,7 +921,7 @@ static bool complete_entry(const struct scheduler *scheduler, struct batch_entry
         return is_worth_continuing(scheduler, job);
     }
     job->sched.is_advancing = true;
-    list_move_to_end(advancing, &job->sched.queue_link);
+    list_move_to_end(advancing, &job->sched.handoff_link);
     return true;
 }
 
@@ -719,7 +945,7 @@ static void advance_job(struct scheduler *scheduler, struct job *job, struct lin
     }
     job->sched.prefill = next ? next : completed;
     if (!job->sched.is_admitted) {
-        list_move_to_end(ended, &job->sched.queue_link);
+        list_move_to_end(ended, &job->sched.handoff_link);
     } else if (ok && has_next_plan) {
         estimate_plan(scheduler, job);
         enqueue(scheduler, job);
@@ -729,6 +955,17 @@ static void advance_job(struct scheduler *scheduler, struct job *job, struct lin
     wake_workers(scheduler);
     pthread_mutex_unlock(&scheduler->lock);
     prefill_destroy(next ? completed : NULL); // job_destroy frees the last prefill, on the owner's thread
+}
+
+// Settles the batch's time with its queue, and lets the paused batch go on.
+static void close_batch(struct scheduled_batch *scheduled, double seconds) {
+    scheduled->queue->served_seconds += seconds - scheduled->charged_seconds;
+    scheduled->queue->last_pass_seconds = seconds;
+    if (scheduled->paused) {
+        scheduled->paused->charged_until = clock_now();
+        scheduled->paused->yield_time = 0;
+    }
+    list_remove(&scheduled->link);
 }
 
 void scheduler_complete_batch(struct scheduler *scheduler, struct scheduled_batch *scheduled, const float *logits,
@@ -753,14 +990,15 @@ void scheduler_complete_batch(struct scheduler *scheduler, struct scheduled_batc
         complete_image(scheduler, scheduled, logits, error, &ended);
     }
     for (size_t i = 0; i < scheduled->entry_count; i++) {
-        const struct batch_entry entry = scheduled->entries[i];
+        struct batch_entry entry = scheduled->entries[i];
+        entry.work *= 1 - scheduled->share_done;
         scheduled->entries[i].job = NULL;
         if (entry.job && (error || !complete_entry(scheduler, entry, logits, &advancing))) {
             end_job(scheduler, entry.job, error, &ended);
         }
         logits += entry.pick_count * net_pick_size(model->net);
     }
-    list_remove(&scheduled->link);
+    close_batch(scheduled, seconds);
     scheduler->version++;
     wake_workers(scheduler);
     pthread_mutex_unlock(&scheduler->lock);
@@ -769,8 +1007,8 @@ void scheduler_complete_batch(struct scheduler *scheduler, struct scheduled_batc
         scheduled->image.keeper->release(scheduled->image.keeper);
     }
     while (!list_is_empty(&advancing)) {
-        struct job *job = queued_job(advancing.next);
-        list_remove(&job->sched.queue_link);
+        struct job *job = handed_job(advancing.next);
+        list_remove(&job->sched.handoff_link);
         advance_job(scheduler, job, &ended);
     }
     announce(&ended);
@@ -778,34 +1016,48 @@ void scheduler_complete_batch(struct scheduler *scheduler, struct scheduled_batc
 
 // ---- Submitting, cancelling and expiring jobs
 
-void scheduler_submit(struct scheduler *scheduler, struct job *job) {
-    const bool has_work = job->plan.segment_count > 0 &&
-                          prepare_plan(&job->sched.prefill, job, &scheduler->models[job->model], &job->error);
+static struct submission estimate_call(const struct scheduler *scheduler, struct job *first) {
+    struct submission call = {.first = first};
+    for (struct job *job = first; job; job = job->next_part) {
+        estimate_plan(scheduler, job);
+        call.job_count++;
+        call.seconds += seconds_left(scheduler, job);
+    }
+    return call;
+}
+
+void scheduler_submit(struct scheduler *scheduler, struct job *first) {
+    bool is_prepared = true;
+    bool has_work = false;
+    for (struct job *job = first; is_prepared && job; job = job->next_part) {
+        has_work |= job->plan.segment_count > 0;
+        is_prepared = job->plan.segment_count == 0 ||
+                      prepare_plan(&job->sched.prefill, job, &scheduler->models[job->model], &first->error);
+    }
     struct link ended = {&ended, &ended};
     pthread_mutex_lock(&scheduler->lock);
     if (scheduler->has_failed) {
-        job->error = scheduler->fatal_error;
-    } else if (has_work) {
-        estimate_plan(scheduler, job);
-        job->sched.is_admitted = admit(scheduler, job, clock_now(), &ended);
+        first->error = scheduler->fatal_error;
+    } else if (is_prepared && has_work) {
+        const double now = clock_now();
+        charge_batches(scheduler, now);
+        const struct submission call = estimate_call(scheduler, first);
+        if (admit(scheduler, &call, now, &ended)) {
+            add_call(scheduler, &call, now);
+        }
     }
-    const bool is_admitted = job->sched.is_admitted;
-    if (is_admitted) {
-        job->came_behind_others = scheduler->job_count++ > 0;
-        list_move_to_end(&scheduler->admitted, &job->sched.arrival_link);
-        enqueue(scheduler, job);
-        if (job->deadline < scheduler->next_deadline) {
-            scheduler->next_deadline = job->deadline;
-            pthread_cond_signal(&scheduler->has_earlier_deadline);
+    const bool is_admitted = has_work && first->error.kind == ERROR_NONE;
+    for (struct job *job = first; job; job = job->next_part) {
+        if (!job->sched.is_admitted) {
+            job->error = first->error;
+            list_move_to_end(&ended, &job->sched.handoff_link);
         }
     }
     pthread_mutex_unlock(&scheduler->lock);
-    announce(&ended);
     if (is_admitted) {
         pthread_cond_broadcast(&scheduler->has_work);
-    } else {
-        job_announce_end(job);
     }
+    announce(&ended);
 }
 
 void scheduler_cancel(struct scheduler *scheduler, struct job *job) {
@@ -852,7 +1104,8 @@ void scheduler_limit_tokens(struct scheduler *scheduler, size_t tokens) {
 
 bool scheduler_is_full(struct scheduler *scheduler, double seconds_allowed) {
     pthread_mutex_lock(&scheduler->lock);
-    const bool result = is_full(scheduler, seconds_allowed);
+    const bool result = scheduler->job_count > 0 && !best_effort_job(scheduler) &&
+                        (is_at_limits(scheduler) || backlog(scheduler) * admission_margin > seconds_allowed);
     pthread_mutex_unlock(&scheduler->lock);
     return result;
 }
@@ -897,21 +1150,23 @@ struct scheduler *scheduler_create(size_t model_count, size_t device_count) {
     struct scheduler *scheduler = calloc(1, sizeof *scheduler + device_count * sizeof *scheduler->idle_versions);
     struct scheduled_model *models = calloc(model_count, sizeof *models);
     struct replica *replicas = calloc(model_count * device_count, sizeof *replicas);
-    if (!scheduler || !models || !replicas) {
+    struct fair_queue *queues = calloc(model_count * QUEUES_PER_MODEL, sizeof *queues);
+    if (!scheduler || !models || !replicas || !queues) {
         free(scheduler);
         free(models);
         free(replicas);
+        free(queues);
         return NULL;
     }
     *scheduler = (struct scheduler){
         .models = models, .replicas = replicas, .model_count = model_count, .device_count = device_count};
+    scheduler->queues = (struct fair_queues){queues, model_count * QUEUES_PER_MODEL};
     scheduler->max_tokens = SCHEDULER_DEFAULT_MAX_TOKENS;
     scheduler->next_deadline = INFINITY;
     pthread_mutex_init(&scheduler->lock, NULL);
     pthread_cond_init(&scheduler->has_work, NULL);
     clock_condition_init(&scheduler->has_earlier_deadline);
     list_init(&scheduler->admitted);
-    list_init(&scheduler->waiting);
     list_init(&scheduler->batches);
     return scheduler;
 }
@@ -920,6 +1175,20 @@ struct batch_size scheduler_batch_capacity(const struct net *net, const struct b
     struct batch_size capacity = backend->capacity;
     capacity.picks = net_pick_size(net) > 1 ? (uint32_t)min_size(capacity.picks, SEGMENT_MAX_PIECES) : capacity.picks;
     return capacity;
+}
+
+// A quarter of the tokens that fill a GPU still use it well on a large network, where a full pass is long. A slice is
+// doubled while it stays quick, because a small network gains more from large batches and keeps nobody waiting.
+static uint32_t choose_slice_tokens(const struct replica *replica, const struct net *net,
+                                    const struct backend *backend) {
+    static const double quick_seconds = 0.016;
+    size_t tokens = max_size(backend->full_pass_tokens / 4 / CHUNK_TOKENS, 1) * CHUNK_TOKENS;
+    while (cost_model_seconds(&replica->cost, net_work(net, 0, 2 * tokens)) <= quick_seconds &&
+           2 * tokens <= replica->limit.tokens) {
+        tokens *= 2;
+    }
+    const bool is_worthwhile = replica->is_gpu && 2 * tokens <= replica->limit.tokens;
+    return is_worthwhile ? (uint32_t)tokens : replica->limit.tokens;
 }
 
 bool scheduler_add_model(struct scheduler *scheduler, size_t device, size_t model, const struct net *net,
@@ -934,17 +1203,24 @@ bool scheduler_add_model(struct scheduler *scheduler, size_t device, size_t mode
         replica->limit.tokens = backend->full_pass_tokens;
     }
     list_init(&replica->running);
-    const bool ok = (!net_is_decoder(net) || (replica->cache = kv_cache_create(net, backend->capacity, error))) &&
-                    cost_model_measure(&replica->cost, backend, net, batch, logits, error);
-    scheduler->models[model].throughput += ok ? cost_model_throughput(&replica->cost) : 0;
-    return ok;
+    if ((net_is_decoder(net) && !(replica->cache = kv_cache_create(net, backend->capacity, error))) ||
+        !cost_model_measure(&replica->cost, backend, net, batch, logits, error)) {
+        return false;
+    }
+    replica->is_gpu = backend->full_pass_tokens > 0;
+    replica->nested_capacity = backend->nested_capacity;
+    replica->slice_tokens = choose_slice_tokens(replica, net, backend);
+    scheduler->models[model].throughput += cost_model_throughput(&replica->cost);
+    fair_queues_add_model(scheduler->queues, model, net, &replica->cost);
+    return true;
 }
 
-bool scheduled_batch_init(struct scheduled_batch *scheduled, size_t device, struct batch_size capacity) {
-    const size_t max_entries = max_size(capacity.segments, capacity.chunks);
-    *scheduled = (struct scheduled_batch){.device = device, .entries = calloc(max_entries, sizeof(struct batch_entry))};
+bool scheduled_batch_init(struct scheduled_batch *scheduled, size_t device, struct batch *batch,
+                          struct batch_size capacity) {
+    struct batch_entry *entries = calloc(max_size(capacity.segments, capacity.chunks), sizeof *entries);
+    *scheduled = (struct scheduled_batch){.device = device, .batch = batch, .entries = entries};
     list_init(&scheduled->link);
-    return scheduled->entries != NULL;
+    return entries != NULL;
 }
 
 void scheduled_batch_free(struct scheduled_batch *scheduled) {
@@ -966,6 +1242,7 @@ void scheduler_destroy(struct scheduler *scheduler) {
     pthread_cond_destroy(&scheduler->has_earlier_deadline);
     pthread_cond_destroy(&scheduler->has_work);
     pthread_mutex_destroy(&scheduler->lock);
+    free(scheduler->queues.all);
     free(scheduler->replicas);
     free(scheduler->models);
     free(scheduler);

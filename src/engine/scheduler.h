@@ -2,12 +2,13 @@
 // all models and devices. It has no loop of its own: a device's worker asks for a batch whenever the device is free,
 // and hands the logits back when the forward pass is done. A batch holds one model's tokens from any number of jobs,
 // or one image. The scheduler never waits for a batch to fill, so a lone request pays nothing for batching.
+// A CPU's pass may be paused for a batch of much shorter calls, which runs inside it.
 //
 // One lock guards the scheduler, its jobs and the KV caches, and the functions below take it themselves. A model's
 // code, the building of a prefix tree and a job's on_end all run without it.
 #pragma once
 
-#include "engine/cost_model.h"
+#include "engine/fair_queue.h"
 #include "engine/job.h"
 #include "engine/kv_cache.h"
 
@@ -28,6 +29,7 @@ struct scheduler_stats {
 
     // Totals since the start.
     uint64_t batches;
+    uint64_t nested_batches; // those that ran inside a paused one
     struct size_histogram batch_tokens;
     struct size_histogram batch_jobs;
     double busy_seconds; // summed over the devices
@@ -37,9 +39,16 @@ struct scheduler_stats {
 struct scheduled_batch {
     struct link link;
     size_t device;
+    struct batch *batch;
+    struct scheduled_batch *paused; // the batch that this one interrupts, or NULL
+    struct fair_queue *queue;       // of all its jobs
     size_t model;
     const struct cost_model *cost; // of that model on that device. The device's worker may read it without the lock
     double work;
+    double charged_seconds;      // the device time that `queue` has been charged for it
+    double charged_until;        // INFINITY while the batch is paused
+    double share_done;           // of `work`, as far as its jobs' `work_left` counts it
+    _Atomic double yield_time;   // from when on its pass should make way for a shorter queue, or INFINITY
     struct batch_entry *entries; // what each job has in the batch
     size_t entry_count;
     atomic_size_t live_entries;        // those whose job has not ended
@@ -80,12 +89,16 @@ struct batch_size scheduler_batch_capacity(const struct net *net, const struct b
 bool scheduler_add_model(struct scheduler *scheduler, size_t device, size_t model, const struct net *net,
                          struct backend *backend, struct batch *batch, float *logits, struct error *error);
 
-// Returns false when out of memory. The record must be freed either way.
-bool scheduled_batch_init(struct scheduled_batch *scheduled, size_t device, struct batch_size capacity);
+// The record borrows `batch`. Returns false when out of memory. The record must be freed either way.
+bool scheduled_batch_init(struct scheduled_batch *scheduled, size_t device, struct batch *batch,
+                          struct batch_size capacity);
 void scheduled_batch_free(struct scheduled_batch *scheduled);
 
 // Returns whether no job needs the batch any more, so that its forward pass may stop early. Takes no lock.
 bool scheduled_batch_is_abandoned(const struct scheduled_batch *scheduled);
+
+// Returns whether it is worth pausing the batch's pass, to call scheduler_next_batch. Takes no lock.
+bool scheduled_batch_should_yield(const struct scheduled_batch *scheduled);
 
 // Returns whether scheduler_next_batch is worth calling for this device. Takes no lock, so a worker can poll it.
 bool scheduler_may_have_work(const struct scheduler *scheduler, size_t device);
@@ -93,11 +106,12 @@ bool scheduler_may_have_work(const struct scheduler *scheduler, size_t device);
 // Sleeps until scheduler_may_have_work is true. Returns false once the scheduler is stopped.
 bool scheduler_wait_for_work(struct scheduler *scheduler, size_t device);
 
-// Fills `batch` for the record's device. Returns false if no waiting job can run there now.
-bool scheduler_next_batch(struct scheduler *scheduler, struct scheduled_batch *scheduled, struct batch *batch,
-                          double now);
+// Fills the record's batch. Returns false if no waiting job can run on its device now. Unless `paused` is NULL, the new
+// batch interrupts that one, which must not go on before the new one has completed.
+bool scheduler_next_batch(struct scheduler *scheduler, struct scheduled_batch *scheduled,
+                          struct scheduled_batch *paused, double now);
 
 // Hands a batch's logits to its jobs, or fails them if `error` is not NULL. Calls `advance` for each job whose plan is
-// now complete. `seconds` is the time that the batch had the device.
+// now complete. `seconds` is the time that the batch had the device, without its pauses.
 void scheduler_complete_batch(struct scheduler *scheduler, struct scheduled_batch *scheduled, const float *logits,
                               double seconds, const struct error *error);

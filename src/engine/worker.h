@@ -1,6 +1,7 @@
 // A worker is the thread that drives one device. It asks the scheduler for a batch, starts the forward pass, waits for
 // the logits and hands them back. A GPU runs passes on its own, so its worker builds the next batch shortly before the
-// running one is predicted to end, and the device does not idle in between.
+// running one is predicted to end, and the device does not idle in between. A CPU runs a pass on the worker's own
+// thread, and calls back now and then, so that the worker can run shorter batches inside a long one.
 #pragma once
 
 #include "engine/scheduler.h"

@@ -164,27 +164,16 @@ static void cancel_parts(onepass_call *call, size_t count) {
     }
 }
 
-static void queue_parts(onepass_call *call) {
+static void queue_parts(onepass_call *call, double patience_seconds) {
     call->queued_time = clock_now();
     for (size_t i = 0; i < call->part_count; i++) {
         struct job *job = &call->parts[i].job;
         job->plan = call->parts[i].decision.plan;
         job->deadline = call->deadline;
-        job->skips_queue_limit = i > 0;
-        engine_submit(call->session->engine, job);
-        if (call->part_count == 1 || !job_wait(job, 0) || job->error.kind == ERROR_NONE) {
-            continue;
-        }
-        cancel_parts(call, i);
-        // A batch that waits only for its own states would do no better on another try.
-        if (i > 0 && job->error.kind == ERROR_OVERLOADED && !call->parts->job.came_behind_others) {
-            error_set(&job->error, ERROR_DEADLINE,
-                      "Only %zu of the %zu states would be answered by the deadline. Send fewer at once, or raise %s.",
-                      i, call->part_count, option_name("deadline_seconds"));
-        }
-        end_unqueued(call, i + 1, &job->error);
-        return;
+        job->hang_up_time = patience_seconds > 0 ? call->start_time + patience_seconds : 0;
+        job->next_part = i + 1 < call->part_count ? &call->parts[i + 1].job : NULL;
     }
+    engine_submit(call->session->engine, &call->parts->job);
 }
 
 onepass_call *call_submit(onepass *session, const onepass_request *request, const struct error *refusal) {
@@ -202,7 +191,7 @@ onepass_call *call_submit(onepass *session, const onepass_request *request, cons
 
     struct error error;
     if (!refusal && prepare(call, request, &error)) {
-        queue_parts(call);
+        queue_parts(call, request->patience_seconds);
         if (call->parts->images.has_decoded) { // frees a block for the next image while the device works
             image_store_vacate_staging(&session->images);
         }

@@ -38,6 +38,8 @@ struct mock_memory {
     struct running_pass open[2];
     size_t started;
     size_t finished;
+    size_t paused_passes;
+    struct batch_size paused_size; // of those passes together
 };
 
 static uint64_t see(uint64_t seen, int32_t id) {
@@ -225,7 +227,9 @@ static uint64_t run_chunk(struct mock_memory *memory, const struct batch *batch,
 
 static void encode_image(struct mock_decoder *device, struct running_pass *running, const struct batch *batch) {
     const bool spoils = running->fails || pass_abandoned(&running->pass);
-    for (uint32_t token = 0; token < batch->size.image_tokens; token++) {
+    // A pass that was paused must not write features that nobody needs, because their blocks may have been reused.
+    const bool is_skipped = device->base.nested_capacity.tokens > 0 && pass_abandoned(&running->pass);
+    for (uint32_t token = 0; !is_skipped && token < batch->size.image_tokens; token++) {
         const size_t block = batch->block_table[token / FEATURE_BLOCK_TOKENS];
         if (RULE(block < device->memory->pools.feature_blocks && batch->size.tokens == 0)) {
             device->memory->features[block * FEATURE_BLOCK_TOKENS + token % FEATURE_BLOCK_TOKENS] =
@@ -243,11 +247,37 @@ static void read_tokens(struct mock_memory *memory, const struct batch *batch) {
     }
 }
 
+static void offer_pause(struct mock_decoder *device, const struct pass *pass) {
+    struct mock_memory *memory = device->memory;
+    const struct batch_size before = memory->paused_size;
+    struct batch_size *size = &memory->paused_size;
+    size->tokens += pass->batch->size.tokens;
+    size->reads += pass->batch->size.reads;
+    size->image_tokens += pass->batch->size.image_tokens;
+    const struct batch_size capacity = device->base.nested_capacity;
+    RULE(size->tokens <= capacity.tokens && size->reads <= capacity.reads &&
+         size->image_tokens <= capacity.image_tokens);
+    const bool is_nested = memory->paused_passes++ > 0;
+    device->nested_passes += is_nested;
+    device->held_passes += device->holds_pass && !is_nested;
+    do {
+        usleep(100); // so that other jobs arrive
+        if (pass->should_yield && pass->should_yield(pass->context)) {
+            pass->yield(pass->context);
+        }
+    } while (device->holds_pass && !is_nested);
+    memory->paused_passes--;
+    *size = before;
+}
+
 static bool start(struct backend *backend, const struct pass *pass, struct error *error) {
     (void)error;
     struct mock_decoder *device = (struct mock_decoder *)backend;
     struct mock_memory *memory = device->memory;
     const struct batch *batch = pass->batch;
+    if (backend->nested_capacity.tokens > 0 && pass->context) {
+        offer_pause(device, pass);
+    }
     const int period = device->fault_period;
     struct running_pass *running = &memory->open[memory->started++ % 2];
     running->pass = *pass;

@@ -14,12 +14,16 @@ struct mock_decoder {
     atomic_int permits;                // passes that may finish; negative for any number
     atomic_int fault_period;           // one pass in this many fails, and spoils all that it writes; 0 for none
     atomic_int passes;                 // passes started, not counting the warm-up
+    atomic_bool holds_pass;            // a pass that interrupts no other stays paused before it computes anything
+    atomic_int held_passes;            // passes that have been paused in that way
+    atomic_int nested_passes;          // passes that interrupted another
     _Atomic(const char *) broken_rule; // the first rule that a batch broke, or NULL
     struct batch_size sizes[MOCK_LOGGED_PASSES];
     struct mock_memory *memory;
 };
 
 // Token ids must be above 0, except in the warm-up, which takes 10 microseconds a token.
+// Set `base.nested_capacity` afterwards to let a pass be paused, which happens before it computes anything.
 void mock_decoder_init(struct mock_decoder *device, struct batch_size capacity, unsigned depth, struct net_pools pools);
 void mock_decoder_free(struct mock_decoder *device);
 

@@ -203,38 +203,18 @@ static struct task *occupy(void) {
 #define assert_batch(number, ...)                                                                                      \
     assert_memory_equal(devices[0].log[number], ((int32_t[]){__VA_ARGS__, 0}), sizeof((int32_t[]){__VA_ARGS__, 0}))
 
-static void waiting_jobs_share_a_batch_round_robin(void **state) {
+static void waiting_jobs_share_a_batch_in_the_order_of_arrival(void **state) {
     (void)state;
     start_engine(1, 1);
     occupy();
-    struct task *large = SUBMIT(.id = 1, .sequences = 12);
+    SUBMIT(.id = 1, .sequences = 10);
     SUBMIT(.id = 2, .sequences = 1);
-    SUBMIT(.id = 3, .sequences = 2);
+    struct task *last = SUBMIT(.id = 3, .sequences = 2);
     devices[0].permits = -1;
-    assert_int_equal(outcome(large), ERROR_NONE);
+    assert_int_equal(outcome(last), ERROR_NONE);
     assert_batch(0, 99);
-    assert_batch(1, 1, 2, 3, 1, 3, 1, 1, 1);
-    assert_batch(2, 1, 1, 1, 1, 1, 1, 1);
-}
-
-// Returns the predicted time of a job of HUGE_SEQUENCES, which is about 300 s.
-static double huge_seconds(void) {
-    struct task *task = SUBMIT(.id = 1, .sequences = HUGE_SEQUENCES);
-    const double seconds = engine_load(engine).seconds;
-    engine_cancel(engine, &task->job);
-    return seconds;
-}
-
-static void a_job_short_of_time_goes_before_later_ones(void **state) {
-    (void)state;
-    start_engine(1, 1);
-    occupy();
-    const double seconds = huge_seconds();
-    SUBMIT(.id = 1, .sequences = HUGE_SEQUENCES, .deadline = 1.3 * seconds);
-    SUBMIT(.id = 2, .sequences = 1);
-    devices[0].permits = 1;
-    await_count(&devices[0].passes, 2);
     assert_batch(1, 1, 1, 1, 1, 1, 1, 1, 1);
+    assert_batch(2, 1, 1, 2, 3, 3);
 }
 
 static void a_batch_holds_one_model(void **state) {
@@ -246,7 +226,7 @@ static void a_batch_holds_one_model(void **state) {
     SUBMIT(.id = 3, .sequences = 1, .model = 1);
     devices[0].permits = -1;
     assert_int_equal(outcome(other), ERROR_NONE);
-    assert_batch(1, 1, 3, 1);
+    assert_batch(1, 1, 1, 3);
     assert_batch(2, 2);
 }
 
@@ -288,15 +268,15 @@ static void a_wait_past_half_the_deadline_is_refused(void **state) {
     assert_false(engine_is_full(engine, 0));
     SUBMIT(.id = 1, .sequences = HUGE_SEQUENCES);
     const double seconds = engine_load(engine).seconds;
-    assert_true(engine_is_full(engine, 1.9 * seconds));
-    assert_false(engine_is_full(engine, 2.1 * seconds));
-    struct task *refused = SUBMIT(.id = 2, .sequences = 1, .deadline = 60);
+    assert_true(engine_is_full(engine, 1.1 * seconds));
+    assert_false(engine_is_full(engine, 1.2 * seconds));
+    assert_false(job_wait(&SUBMIT(.id = 1, .sequences = HUGE_SEQUENCES)->job, 0));
+    struct task *refused = SUBMIT(.id = 2, .sequences = HUGE_SEQUENCES, .deadline = 4.9 * seconds);
     assert_true(job_wait(&refused->job, 0));
     assert_int_equal(outcome(refused), ERROR_OVERLOADED);
-    assert_contains(refused->job.error.message, "the deadline is in 60 s");
-    assert_int_equal(outcome(SUBMIT(.id = 2, .sequences = HUGE_SEQUENCES, .deadline = 2.1 * seconds)),
-                     ERROR_OVERLOADED);
-    assert_false(job_wait(&SUBMIT(.id = 3, .sequences = 1, .deadline = 2.1 * seconds)->job, 0));
+    assert_contains(refused->job.error.message, "and the deadline is in");
+    assert_false(job_wait(&SUBMIT(.id = 2, .sequences = HUGE_SEQUENCES, .deadline = 5.1 * seconds)->job, 0));
+    assert_false(job_wait(&SUBMIT(.id = 3, .sequences = 1, .deadline = 60)->job, 0)); // it waits in another queue
 }
 
 static void a_best_effort_job_keeps_nobody_out(void **state) {
@@ -503,8 +483,7 @@ static void every_job_ends_once_among_cancellations_and_deadlines(void **state) 
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(waiting_jobs_share_a_batch_round_robin, stop_engine),
-        cmocka_unit_test_teardown(a_job_short_of_time_goes_before_later_ones, stop_engine),
+        cmocka_unit_test_teardown(waiting_jobs_share_a_batch_in_the_order_of_arrival, stop_engine),
         cmocka_unit_test_teardown(a_batch_holds_one_model, stop_engine),
         cmocka_unit_test_teardown(rounds_follow_one_another, stop_engine),
         cmocka_unit_test_teardown(a_deadline_ends_a_job_while_its_device_is_busy, stop_engine),

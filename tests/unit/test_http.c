@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -176,6 +177,33 @@ static void work_is_dropped_when_its_client_leaves(void **state) {
     http_server_stop(session->server);
 }
 
+// Sends a request with these headers, hangs up after `microseconds`, and returns the patience that the call was given.
+static double patience_given(onepass *session, const char *headers, useconds_t microseconds) {
+    char text[256];
+    snprintf(text, sizeof text, "POST /v1/systemone HTTP/1.1\r\nHost: localhost\r\n%sContent-Length: 2\r\n\r\n{}",
+             headers);
+    const int client = connect_and_send(session, text);
+    const double seconds = await_call(session)->request.patience_seconds;
+    usleep(microseconds);
+    close(client);
+    await(&session->released);
+    return seconds;
+}
+
+static void a_call_is_told_of_its_clients_patience(void **state) {
+    onepass *session = *state;
+    assert_true(patience_given(session, "", 0) == 0);
+    assert_true(patience_given(session, "X-TypeSafe-SDK: typesafe-sdk/0.7.6\r\n", 0) == 10);
+    assert_true(patience_given(session, "X-TypeSafe-SDK: typesafe-sdk/0.7.6\r\nRequest-Timeout: 90\r\n", 0) == 90);
+    size_t hang_ups = 0; // three are enough, unless a busy machine makes their waits differ
+    while (patience_given(session, "User-Agent: hasty\r\n", 600000) == 0) {
+        assert_true(++hang_ups < 100);
+    }
+    assert_true(hang_ups >= 3);
+    assert_true(patience_given(session, "User-Agent: another\r\n", 0) == 0);
+    http_server_stop(session->server);
+}
+
 static void a_client_that_only_stops_sending_gets_its_answers(void **state) {
     onepass *session = *state;
     const int client = connect_and_send(session, REQUEST REQUEST);
@@ -228,6 +256,7 @@ static void a_health_check_also_finds_a_lost_device(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(work_is_dropped_when_its_client_leaves, start, finish),
+        cmocka_unit_test_setup_teardown(a_call_is_told_of_its_clients_patience, start, finish),
         cmocka_unit_test_setup_teardown(a_client_that_only_stops_sending_gets_its_answers, start, finish),
         cmocka_unit_test_setup_teardown(stopping_finishes_accepted_work_and_refuses_the_rest, start, finish),
         cmocka_unit_test_setup_teardown(a_lost_device_stops_the_server_after_its_last_503, start, finish),

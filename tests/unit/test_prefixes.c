@@ -22,6 +22,7 @@ struct setup {
     uint32_t max_path;
     struct net_pools cache;
     bool is_bidirectional;
+    bool can_pause;
 };
 
 static struct setup setup;
@@ -47,6 +48,10 @@ static void start_with(struct setup wanted) {
     for (size_t i = 0; i < setup.devices; i++) {
         mock_decoder_init(&devices[i], setup.capacity, setup.depth ? setup.depth : 1, net.pools);
         devices[i].base.full_pass_tokens = setup.pass_tokens;
+        if (setup.can_pause) {
+            devices[i].base.nested_capacity = (struct batch_size){
+                .tokens = setup.capacity.tokens + 150, .reads = setup.capacity.reads + 8, .image_tokens = 4200};
+        }
         listed[i] = (struct engine_device){&devices[i].base, nets};
     }
     struct error error;
@@ -75,6 +80,7 @@ static int stop(void **state) {
         assert_int_equal(left.working.kv_blocks + left.working.states + left.working.feature_blocks, 0);
         assert_true(left.cached.feature_blocks <= setup.cache.feature_blocks);
         devices[i].permits = -1;
+        devices[i].holds_pass = false;
     }
     engine_stop(engine);
     for (size_t i = 0; engine && i < setup.devices; i++) {
@@ -250,39 +256,6 @@ static void nothing_is_published_without_success(void **state) {
     assert_int_equal(COST(.system = 100, .state = 100), 210);
 }
 
-// The KV cache has room for only one of the long prompts, so the other two wait for a reservation.
-static void a_short_job_waits_for_one_pass_behind_long_ones(void **state) {
-    (void)state;
-    START(.pass_tokens = 256);
-    devices[0].permits = 0;
-    struct mock_task *longs[] = {SUBMIT(.state = 8000), SUBMIT(.text = 1, .state = 8000),
-                                 SUBMIT(.text = 2, .state = 8000)};
-    await_passes(&devices[0], 1);
-    devices[0].permits = 1;
-    await_passes(&devices[0], 2);
-    struct mock_task *brief = SUBMIT(.text = 3, .state = 100, .questions = 3);
-    devices[0].permits = 2;
-    assert_int_equal(outcome(brief), ERROR_NONE);
-    devices[0].permits = -1;
-    assert_int_equal(outcome(longs[2]), ERROR_NONE);
-    assert_int_equal(outcome(longs[0]) | outcome(longs[1]), ERROR_NONE);
-    assert_true(longs[0]->job.end_time <= longs[1]->job.end_time && longs[1]->job.end_time <= longs[2]->job.end_time);
-}
-
-static void short_jobs_do_not_starve_a_long_one(void **state) {
-    (void)state;
-    START(.pass_tokens = 256);
-    devices[0].permits = 0;
-    struct mock_task *lengthy = SUBMIT(.state = 700);
-    await_passes(&devices[0], 1);
-    for (int pass = 1; pass < 12 && !job_wait(&lengthy->job, 0); pass++) {
-        SUBMIT(.text = pass, .state = 240);
-        devices[0].permits = 1;
-        await_passes(&devices[0], pass + 1);
-    }
-    assert_int_equal(outcome(lengthy), ERROR_NONE);
-}
-
 static void admission_counts_distinct_work_that_is_not_cached(void **state) {
     (void)state;
     START(.max_path = 32000, .cache = {600, 8, 0});
@@ -366,6 +339,59 @@ static void bidirectional_paths_share_nothing_and_are_never_split(void **state) 
     assert_int_equal(stats().entries, 0);
 }
 
+static struct mock_task *submit_and_hold(struct mock_task *task) {
+    devices[0].holds_pass = true;
+    submit(task, no_hurry);
+    for (const double until = clock_now() + 60; devices[0].held_passes == 0; usleep(100)) {
+        assert_true(clock_now() < until);
+    }
+    return task;
+}
+
+// The paused batch has released its blocks and states already, since it ends its job. If the short jobs got them, the
+// paused batch would later overwrite the prefixes that those jobs have cached.
+static void jobs_inside_a_paused_pass_leave_its_blocks_alone(void **state) {
+    (void)state;
+    START(.cache = {20, 8, 0}, .can_pause = true);
+    struct mock_task *paused = submit_and_hold(SHAPED(.state = 7000, .questions = 3));
+    for (int32_t text = 1; text <= 100; text++) {
+        assert_int_equal(COST(.text = text, .state = 50, .questions = 2), 70);
+    }
+    assert_false(job_wait(&paused->job, 0));
+    devices[0].holds_pass = false;
+    assert_int_equal(outcome(paused), ERROR_NONE);
+    assert_int_equal(COST(.text = 100, .state = 50, .questions = 2), 20);
+}
+
+static struct mock_task *on_large_image(uint8_t image, uint32_t side, uint32_t question) {
+    struct mock_task *task = mock_task_new(2);
+    mock_question(task, mock_image(task, NULL, image, side, side), 1000, question);
+    return task;
+}
+
+static void text_and_small_images_interrupt_a_large_image(void **state) {
+    (void)state;
+    START(.cache = {100, 8, 4}, .can_pause = true);
+    struct mock_task *paused = submit_and_hold(on_large_image(7, 64, 10));
+    assert_int_equal(COST(.state = 50), 60);
+    assert_int_equal(cost_of(on_large_image(8, 5, 10)), 35);
+    assert_int_equal(devices[0].nested_passes, 3);
+    devices[0].holds_pass = false;
+    assert_int_equal(outcome(paused), ERROR_NONE);
+}
+
+static void a_job_does_not_interrupt_the_encoding_of_its_own_image(void **state) {
+    (void)state;
+    START(.cache = {100, 8, 4}, .can_pause = true);
+    struct mock_task *paused = submit_and_hold(on_large_image(7, 5, 8000));
+    struct mock_task *same = submit(on_large_image(7, 5, 10), no_hurry);
+    assert_int_equal(COST(.state = 50), 60);
+    assert_false(job_wait(&same->job, 0));
+    devices[0].holds_pass = false;
+    assert_int_equal(outcome(same) | outcome(paused), ERROR_NONE);
+    assert_int_equal(stats().counts.encoded_images, 1);
+}
+
 // Returns a task that ended wrongly, or NULL.
 static void *submit_at_random(void *context) {
     unsigned *seed = context;
@@ -396,9 +422,11 @@ static void *submit_at_random(void *context) {
 static struct setup random_setup(unsigned *seed) {
     static const struct net_pools caches[] = {{0}, {3, 1, 2}, {12, 3, 0}, {30, 20, 1}, {400, 6, 4}, {400, 100, 50}};
     const uint32_t chunks = 2 + (uint32_t)rand_r(seed) % 30;
+    const unsigned depth = 1 + (rand_r(seed) % 2 > 0);
     return (struct setup){
         .devices = 1 + (size_t)rand_r(seed) % 2,
-        .depth = 1 + (rand_r(seed) % 4 > 0),
+        .depth = depth,
+        .can_pause = depth == 1,
         .capacity = {.tokens = 128U << rand_r(seed) % 4,
                      .reads = 64,
                      .picks = 40 + (uint32_t)rand_r(seed) % 100,
@@ -413,7 +441,8 @@ static struct setup random_setup(unsigned *seed) {
 
 static void every_token_sees_its_own_path_whatever_happens(void **state) {
     struct kv_cache_stats sum = {0};
-    for (unsigned round = 0; round < 30; round++) {
+    int nested_passes = 0;
+    for (unsigned round = 0; round < 40; round++) {
         unsigned seeds[6] = {round + 1};
         start_with(random_setup(&seeds[0]));
         devices[0].fault_period = devices[setup.devices - 1].fault_period = round % 3 ? 0 : 25;
@@ -434,9 +463,10 @@ static void every_token_sees_its_own_path_whatever_happens(void **state) {
         }
         sum.counts.hits += stats().counts.hits;
         sum.evictions += stats().evictions;
+        nested_passes += devices[0].nested_passes;
         stop(state);
     }
-    assert_true(sum.counts.hits > 100 && sum.evictions > 100);
+    assert_true(sum.counts.hits > 100 && sum.evictions > 100 && nested_passes > 0);
 }
 
 int main(void) {
@@ -451,14 +481,15 @@ int main(void) {
         cmocka_unit_test_teardown(a_flood_of_new_states_leaves_a_common_prefix, stop),
         cmocka_unit_test_teardown(a_burst_on_one_state_computes_it_once, stop),
         cmocka_unit_test_teardown(nothing_is_published_without_success, stop),
-        cmocka_unit_test_teardown(a_short_job_waits_for_one_pass_behind_long_ones, stop),
-        cmocka_unit_test_teardown(short_jobs_do_not_starve_a_long_one, stop),
         cmocka_unit_test_teardown(admission_counts_distinct_work_that_is_not_cached, stop),
         cmocka_unit_test_teardown(a_job_goes_to_the_idle_device_that_holds_its_prefix, stop),
         cmocka_unit_test_teardown(an_image_is_encoded_once_and_kept_with_its_prefix, stop),
         cmocka_unit_test_teardown(rounds_share_an_image_without_a_cache, stop),
         cmocka_unit_test_teardown(an_image_that_is_not_finite_fails_only_its_own_jobs, stop),
         cmocka_unit_test_teardown(bidirectional_paths_share_nothing_and_are_never_split, stop),
+        cmocka_unit_test_teardown(jobs_inside_a_paused_pass_leave_its_blocks_alone, stop),
+        cmocka_unit_test_teardown(text_and_small_images_interrupt_a_large_image, stop),
+        cmocka_unit_test_teardown(a_job_does_not_interrupt_the_encoding_of_its_own_image, stop),
         cmocka_unit_test_teardown(every_token_sees_its_own_path_whatever_happens, stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -70,6 +70,7 @@ static void apply_layer_input(struct backend *backend, struct buffer *gates, str
 static void read_out(struct backend *backend, const struct buffer *in, struct readout readout) {
     struct cpu *cpu = cpu_of(backend);
     const struct host_backend *host = &cpu->host;
+    cpu->pausable_pass = NULL;
     cpu_run_rows(cpu, cpu->kernels->read_out,
                  (struct rows_job){.count = host->batch->size.picks,
                                    .in = in,
@@ -100,6 +101,7 @@ static void average(struct backend *backend, struct buffer *out, const struct bu
 
 static void copy_out(struct backend *backend, const struct buffer *const *buffers, size_t count) {
     const struct host_backend *host = &cpu_of(backend)->host;
+    cpu_of(backend)->pausable_pass = NULL;
     for (size_t i = 0; i < host->batch->size.picks; i++) {
         const struct pick pick = host->batch->picks[i];
         size_t buffer = 0;
@@ -115,27 +117,32 @@ static void copy_out(struct backend *backend, const struct buffer *const *buffer
     }
 }
 
-static void attention(struct backend *backend, struct buffer *out, const struct buffer *qkv,
-                      struct attention_spec spec) {
-    struct cpu *cpu = cpu_of(backend);
+// Fills cpu->query_tiles for the batch, and returns their number.
+static size_t cut_query_tiles(struct cpu *cpu, size_t rows) {
     const struct batch *batch = cpu->host.batch;
-    const size_t rows = count_rows(batch->size, out->spec.rows);
-    struct attention_job job = {.out = out, .qkv = qkv, .spec = spec, .tokens = rows, .query_tiles = cpu->query_tiles};
     const uint32_t whole_image[] = {0, (uint32_t)rows};
     const uint32_t *starts = batch->image ? whole_image : batch->segment_starts;
+    size_t count = 0;
     for (size_t segment = 0; segment < (batch->image ? 1 : batch->size.segments); segment++) {
         const uint32_t start = starts[segment];
         const uint32_t length = starts[segment + 1] - start;
         for (uint32_t query = 0; query < length; query += QUERY_TILE) {
-            cpu->query_tiles[job.query_tile_count++] = (struct query_tile){start, length, query};
+            cpu->query_tiles[count++] = (struct query_tile){start, length, query};
         }
     }
-    cpu_run(cpu, cpu->kernels->attend, &job, out->spec.width / spec.head_size * job.query_tile_count);
+    return count;
 }
 
-static bool start(struct backend *backend, const struct pass *pass, struct error *error) {
-    cpu_trim_buffers(cpu_of(backend), pass->batch->size);
-    return host_start(backend, pass, error);
+static void attention(struct backend *backend, struct buffer *out, const struct buffer *qkv,
+                      struct attention_spec spec) {
+    struct cpu *cpu = cpu_of(backend);
+    const size_t rows = count_rows(cpu->host.batch->size, out->spec.rows);
+    struct attention_job job = {.out = out, .qkv = qkv, .spec = spec, .tokens = rows, .query_tiles = cpu->query_tiles};
+    for (size_t task = 0, task_count = 1; task < task_count && cpu_yield(cpu);) {
+        job.query_tile_count = cut_query_tiles(cpu, rows);
+        task_count = out->spec.width / spec.head_size * job.query_tile_count;
+        task = cpu_run_part(cpu, cpu->kernels->attend, &job, task, task_count);
+    }
 }
 
 static void close_backend(struct backend *backend) {
@@ -163,7 +170,7 @@ static const struct backend_ops cpu_ops = {
     .create_mixer = cpu_create_mixer,
     .allow_pieces = host_allow_pieces,
     .prepare = host_prepare,
-    .start = start,
+    .start = cpu_start,
     .is_done = host_is_done,
     .finish = host_finish,
     .embed = embed,
@@ -199,6 +206,7 @@ static bool set_up(struct cpu *cpu, const struct backend_options *options, struc
         !host_init(&cpu->host, &cpu_ops, capacity, error)) {
         return false;
     }
+    cpu->host.base.nested_capacity = cpu_nested_capacity(capacity);
     cpu->kernels = isa.kernels;
     cpu->gemm = isa.gemm;
     const size_t l2_size = os_l2_cache_size();

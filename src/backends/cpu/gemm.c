@@ -7,6 +7,7 @@
 enum {
     MAX_INPUTS = 1 << 20,    // the overflow bound in quantize_row() holds only up to a few million inputs
     SLAB_SIZE = 8 << 20,     // the most bytes of packed input; a larger batch is done in several slabs
+    SLAB_THREAD_ROWS = 768,  // the most rows of a slab for each thread, since a pass can pause only between slabs
     MIN_BLOCK_ROWS = 72,     // with fewer rows, reloading the weights costs more than the cache misses saved
     MIN_TASKS_PER_THREAD = 4 // keeps threads from idling while one of them finishes the last task
 };
@@ -239,7 +240,8 @@ void cpu_linear(struct backend *backend, struct buffer *out, const struct buffer
     if (rows == 0) {
         return;
     }
-    const size_t slab_rows = even_part(rows, most_slab_rows(cpu, linear), pair_rows(cpu));
+    const size_t most_rows = min_size(most_slab_rows(cpu, linear), (size_t)SLAB_THREAD_ROWS * cpu->threads);
+    const size_t slab_rows = even_part(rows, most_rows, pair_rows(cpu));
     struct gemm_job job = {.linear = linear,
                            .in = in,
                            .out = out,
@@ -249,11 +251,12 @@ void cpu_linear(struct backend *backend, struct buffer *out, const struct buffer
                            .rows_fit = cpu->rows_fit.bytes,
                            .row_scales = cpu->row_scales.bytes,
                            .lora_hidden = cpu->lora_hidden.bytes};
-    if (linear->kind == LINEAR_QKV && linear->rotary) {
-        job.cos_sin = linear->over_patches ? cpu_patch_cos_sin(cpu, linear) : (const float *)linear->rotary->bytes;
-        job.positions = linear->over_patches ? NULL : job.batch->positions;
-    }
-    for (; job.slab_start < rows; job.slab_start += slab_rows) {
+    for (; job.slab_start < rows && cpu_yield(cpu); job.slab_start += slab_rows) {
+        if (linear->kind == LINEAR_QKV && linear->rotary) {
+            job.cos_sin = linear->over_patches ? cpu_patch_cos_sin(cpu, linear, job.slab_start, slab_rows)
+                                               : (const float *)linear->rotary->bytes;
+            job.positions = linear->over_patches ? NULL : job.batch->positions;
+        }
         job.row_count = min_size(slab_rows, rows - job.slab_start);
         plan_blocks(cpu, &job);
         cpu_run(cpu, cpu->gemm->pack_rows, &job, round_up(job.row_count, pair_rows(cpu)) / ROWS_PER_TASK);

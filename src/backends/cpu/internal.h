@@ -40,6 +40,8 @@ struct cpu {
     struct workspace pixels;  // the resized image
     struct workspace row_scales;
     struct query_tile *query_tiles;
+    const struct pass *pausable_pass; // the running pass, until it writes its first result; or NULL
+    size_t paused_passes;
 };
 
 static inline struct cpu *cpu_of(struct backend *backend) {
@@ -58,6 +60,13 @@ static inline size_t cpu_most_rows(const struct cpu *cpu) {
 void cpu_run(struct cpu *cpu, kernel_function *kernel, const void *job, size_t task_count);
 void cpu_run_rows(struct cpu *cpu, kernel_function *kernel, struct rows_job job);
 
+// yield.c. An operation calls cpu_yield() where no workspace holds anything that it still needs, and returns at once if
+// the result is false. cpu_run_part() runs tasks from `first` on, until the pass should pause, and returns the next.
+struct batch_size cpu_nested_capacity(struct batch_size capacity);
+bool cpu_start(struct backend *backend, const struct pass *pass, struct error *error);
+bool cpu_yield(struct cpu *cpu);
+size_t cpu_run_part(struct cpu *cpu, kernel_function *kernel, const void *job, size_t first, size_t task_count);
+
 // isa.c. isa_choose() finds the named instruction set, or the best one if `name` is NULL.
 struct isa {
     const char *name;
@@ -73,6 +82,7 @@ void huge_arena_free(struct huge_arena *arena);
 bool cpu_reserve(struct cpu *cpu, struct workspace *workspace, size_t size, struct error *error);
 bool cpu_reserve_scratch(struct cpu *cpu, size_t size_per_thread, struct error *error);
 void cpu_trim_buffers(struct cpu *cpu, struct batch_size next_pass);
+size_t cpu_buffer_row_floats(struct buffer_spec spec);
 size_t cpu_buffer_size(const struct backend *backend, struct buffer_spec spec);
 struct buffer *cpu_create_buffer(struct backend *backend, struct buffer_spec spec, struct error *error);
 struct table *cpu_create_table(struct backend *backend, const struct tensor *tensor, struct error *error);
@@ -103,4 +113,4 @@ void cpu_cut_patches(struct backend *backend, struct buffer *out, struct pixel_s
 void cpu_embed_places(struct backend *backend, struct buffer *out, const struct table *table, size_t side);
 void cpu_join_patches(struct backend *backend, struct buffer *out, const struct buffer *in, const struct norm *norm);
 void cpu_keep_features(struct backend *backend, struct feature_pool *pool, const struct buffer *in);
-const float *cpu_patch_cos_sin(struct cpu *cpu, const struct linear *linear);
+const float *cpu_patch_cos_sin(struct cpu *cpu, const struct linear *linear, size_t first, size_t count);

@@ -106,10 +106,13 @@ void cpu_trim_buffers(struct cpu *cpu, struct batch_size next_pass) {
     cpu->largest_pass = max_size(cpu->largest_pass, rows);
 }
 
+size_t cpu_buffer_row_floats(struct buffer_spec spec) {
+    return row_stride(spec.head_size ? spec.width / spec.head_size * head_stride(spec.head_size) : spec.width);
+}
+
 size_t cpu_buffer_size(const struct backend *backend, struct buffer_spec spec) {
-    const size_t rows = count_rows(backend->capacity, spec.rows) + (spec.kind == BUFFER_QKV ? MAX_KEY_GROUP : 0);
-    const size_t width = spec.head_size ? spec.width / spec.head_size * head_stride(spec.head_size) : spec.width;
-    return rows * row_stride(width) * sizeof(float);
+    const size_t rows = count_rows(backend->nested_capacity, spec.rows) + (spec.kind == BUFFER_QKV ? MAX_KEY_GROUP : 0);
+    return rows * cpu_buffer_row_floats(spec) * sizeof(float);
 }
 
 struct buffer *cpu_create_buffer(struct backend *backend, struct buffer_spec spec, struct error *error) {

@@ -114,6 +114,8 @@ void cpu_mix(struct backend *backend, struct buffer *out, const struct buffer *i
     if (!mixer->shares_kv) {
         cpu_run(cpu, cpu->kernels->write_kv_block, &job, mixer->key_heads * size.chunks);
     }
-    cpu_run(cpu, cpu->kernels->paged_attention, &job,
-            mixer->key_heads * count_query_chunks(&job) * query_tiles_per_chunk(mixer));
+    const size_t task_count = mixer->key_heads * count_query_chunks(&job) * query_tiles_per_chunk(mixer);
+    for (size_t task = 0; task < task_count && cpu_yield(cpu);) {
+        task = cpu_run_part(cpu, cpu->kernels->paged_attention, &job, task, task_count);
+    }
 }

@@ -96,12 +96,12 @@ void cpu_keep_features(struct backend *backend, struct feature_pool *pool, const
 }
 
 // Builds the 2D RoPE table [patches, head_stride()] for the batch's image, so that the GEMM epilogue can index it by
-// patch just as it indexes a text model's table by position.
-const float *cpu_patch_cos_sin(struct cpu *cpu, const struct linear *linear) {
+// patch just as it indexes a text model's table by position. Only `count` rows from `first` on are filled.
+const float *cpu_patch_cos_sin(struct cpu *cpu, const struct linear *linear, size_t first, size_t count) {
     const size_t half = linear->head_size / 2;
     const size_t stride = head_stride(linear->head_size);
-    float *cos_sin = cpu->cos_sin.bytes;
-    for (size_t patch = 0; patch < count_patches(cpu); patch++, cos_sin += stride) {
+    float *cos_sin = (float *)cpu->cos_sin.bytes + first * stride;
+    for (size_t patch = first; patch < min_size(first + count, count_patches(cpu)); patch++, cos_sin += stride) {
         const struct grid_place place = image_patch_place(cpu->host.batch->image, (uint32_t)patch);
         memcpy(cos_sin, table_row(linear->rotary, place.row), half * sizeof *cos_sin);
         memcpy(cos_sin + half, table_row(linear->rotary, place.column), half * sizeof *cos_sin);

@@ -212,6 +212,7 @@ static void print_load(struct bytes *out, onepass *session) {
     print_value(out, "queue_seconds", "The predicted time to answer all that is queued.", load.queued_seconds);
     print_value(out, "devices", "Devices that take from the queue.", (double)load.devices);
     print_value(out, "device_busy_seconds_total", "Time in passes, over all devices.", load.busy_seconds);
+    print_value(out, "nested_passes_total", "Passes that ran inside a paused one.", (double)load.nested_passes);
     print_sizes(out, "batch_tokens", "Tokens in a pass.", &load.pass_tokens);
     print_sizes(out, "batch_requests", "Requests that share a pass.", &load.pass_requests);
 }

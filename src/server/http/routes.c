@@ -59,9 +59,27 @@ static bool await_call(struct exchange *exchange) {
     }
 }
 
+// Refuses with 400 if the client states its patience in a form that cannot be read.
+static bool find_patience(double *seconds, struct exchange *exchange, uint64_t client, double now) {
+    const struct str stated = http_request_header(&exchange->request, HEADER_REQUEST_TIMEOUT);
+    if (stated.size > 0) {
+        return patience_parse(seconds, stated) ||
+               reply_refuse(&exchange->reply, 400, "Request-Timeout must be a positive number of seconds, such as 2.5");
+    }
+    const bool is_sdk = http_request_header(&exchange->request, HEADER_SDK).size > 0;
+    *seconds = patience_guess(&exchange->service->patience, client, is_sdk, now);
+    return true;
+}
+
 // Submits a request and waits for the response, which becomes the reply. If the client leaves meanwhile, this cancels
 // the call and sets `client_left`.
 static void run_call(struct exchange *exchange, onepass *session, onepass_request request) {
+    const double start = clock_now();
+    const uint64_t client =
+        patience_client(exchange->client, http_request_header(&exchange->request, HEADER_USER_AGENT));
+    if (!find_patience(&request.patience_seconds, exchange, client, start)) {
+        return;
+    }
     request.size = sizeof request;
     request.on_done = signal_done;
     request.context = exchange;
@@ -75,8 +93,11 @@ static void run_call(struct exchange *exchange, onepass *session, onepass_reques
         reply->status = reply->response->status;
         if (reply->status == 200) {
             exchange->service->answers_are_quick = reply->response->inference_seconds < QUICK_SECONDS;
+            patience_note_answer(&exchange->service->patience, client, reply->response->inference_seconds);
         }
     } else {
+        const double now = clock_now();
+        patience_note_hang_up(&exchange->service->patience, client, now - start, now);
         onepass_cancel(reply->call);
         exchange->client_left = true;
     }

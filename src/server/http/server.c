@@ -153,6 +153,7 @@ struct http_server *http_server_open(const struct http_options *options, struct 
     current_session_init(&service->current);
     connection_limit_init(&service->limit, max_connections);
     pthread_mutex_init(&service->metrics.lock, NULL);
+    pthread_mutex_init(&service->patience.lock, NULL);
     service->stop_event = os_event_open();
     server->ended_event = os_event_open();
     server->listener = -1;
@@ -300,5 +301,6 @@ void http_server_close(struct http_server *server) {
     connection_limit_destroy(&server->service.limit);
     current_session_destroy(&server->service.current);
     metrics_destroy(&server->service.metrics);
+    pthread_mutex_destroy(&server->service.patience.lock);
     free(server);
 }

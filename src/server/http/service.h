@@ -7,6 +7,7 @@
 #include "server/http/connection_limit.h"
 #include "server/http/current_session.h"
 #include "server/http/metrics.h"
+#include "server/http/patience.h"
 #include "server/http/request_log.h"
 #include "server/http/socket.h"
 
@@ -22,6 +23,7 @@ struct service {
     uint64_t run_id; // random, so that request ids differ between processes
     atomic_size_t connection_count;
     atomic_size_t waiting_connections; // connections that wait for an answer
+    struct patience patience;
     struct metrics metrics;
     struct log_writer *log; // on standard output
 };
