@@ -201,7 +201,7 @@ static bool feed_line(struct http_request *request, struct str *input) {
     struct bytes *line = &request->line;
     const bool is_chunk_line = request->line_kind == LINE_CHUNK_SIZE || request->line_kind == LINE_CHUNK_END;
     const size_t room = HTTP_MAX_HEADER_SIZE - line->size - (is_chunk_line ? 0 : request->section_size);
-    char last = line->size ? line->data[line->size - 1] : ' ';
+    char last = (char)(line->size ? line->data[line->size - 1] : ' ');
     size_t size = 0;
     for (; size < input->size && last != '\n'; last = input->data[size++]) {
         const unsigned char byte = (unsigned char)input->data[size];
