@@ -14,6 +14,7 @@ def commands(is_small: bool, screenshots: list[str]) -> Iterator[list[str]]:
     yield ["gpu.py"]
     yield ["gpu_decoders.py", "4b"]
     yield ["gpu_dense.py"]
+    yield ["gpu_portable.py"]
     yield ["gpu_images.py", "4b", *screenshots]
     yield ["gpu_families.py", "vela-0.3b", "vela-0.8b"]
     if is_small:

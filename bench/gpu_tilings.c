@@ -145,7 +145,7 @@ static void try_image(struct loaded_model *loaded, const char *size, size_t toke
 int main(int argc, char **argv) {
     struct loaded_model loaded;
     struct error error;
-    if (argc < 4 || !loaded_model_open(&loaded, argv[2], argv[1], &error)) {
+    if (argc < 4 || !loaded_model_open(&loaded, argv[2], argv[1], gpu_open, &error)) {
         fprintf(stderr, "%s\n", argc < 4 ? "usage: gpu_tilings hopper|portable|fp8 CHECKPOINT SIZE..." : error.message);
         return 1;
     }

@@ -56,7 +56,8 @@ def test_compute_sanitizer_is_clean(model, tool, isa, checkpoint):
     if EMULATED or not shutil.which("compute-sanitizer"):
         pytest.skip("needs a real GPU, and compute-sanitizer on the PATH")
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9"]
-    output = run_checks(*command, CHECK_GPU, isa, checkpoint(model), "bits_are_the_same_with_every_tiling")
+    # Under racecheck, timing the tiles and warming up a graph for every bucket would take many minutes.
+    output = run_checks(*command, CHECK_GPU, isa, checkpoint(model), "a_short_batch_*", "--no-graphs")
     assert "ERROR SUMMARY: 0 errors" in output or "0 hazards displayed (0 errors, 0 warnings)" in output
 
 

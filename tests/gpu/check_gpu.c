@@ -1,4 +1,5 @@
-// Tests of the CUDA backend from inside. tests/e2e/test_gpu.py runs it: check_gpu ISA CHECKPOINT [TEST-PATTERN].
+// Tests of the CUDA backend from inside. tests/e2e/test_gpu.py runs it:
+// check_gpu ISA CHECKPOINT [TEST-PATTERN [--no-graphs]].
 #include "../unit/unit.h"
 
 #include <math.h>
@@ -12,7 +13,10 @@ enum { PROBE_SEED = 7 };
 
 static const char *isa;
 static const char *folder;
+static bool uses_graphs = true;
 static size_t forced_tiling;
+static size_t turns[EPILOGUE_COUNT];
+static size_t timed_gemms;
 static struct error error;
 
 #define assert_ok(call)                                                                                                \
@@ -22,10 +26,19 @@ static struct error error;
         }                                                                                                              \
     } while (0)
 
+static struct backend *open_without_graphs(const struct backend_options *options, struct error *fault) {
+    struct backend *backend = gpu_open(options, fault);
+    if (backend) {
+        gpu_of(backend)->ops.prepare = NULL;
+        gpu_of(backend)->ops.prepare_vision = NULL;
+    }
+    return backend;
+}
+
 static int load(void **state) {
     static struct loaded_model loaded;
     *state = &loaded;
-    assert_ok(loaded_model_open(&loaded, folder, isa, &error));
+    assert_ok(loaded_model_open(&loaded, folder, isa, uses_graphs ? gpu_open : open_without_graphs, &error));
     return 0;
 }
 
@@ -146,6 +159,55 @@ static void bits_are_the_same_with_every_tiling(void **state) {
     gpu->choose_tiling = gpu_fastest_tiling;
 }
 
+// Each GEMM takes the next tiling of its epilogue.
+static const struct tiling *choose_in_turn(const struct gpu *gpu, const struct packed_linear *linear, size_t rows) {
+    const struct tiling_set set = gpu->tilings[linear->operands];
+    return rows < gpu->bucket_tokens ? gpu_fastest_tiling(gpu, linear, rows)
+                                     : &set.tilings[turns[linear->epilogue]++ % set.count];
+}
+
+// This is the work that compute-sanitizer watches, so it has few launches. A layer has one gated GEMM, and at least one
+// of each other kind that the model uses throughout. On two multiprocessors, blocks take several tiles.
+static void a_short_batch_has_the_same_bits_with_every_tiling(void **state) {
+    struct loaded_model *loaded = *state;
+    struct gpu *gpu = gpu_of(loaded->backend);
+    const unsigned multiprocessors = gpu->multiprocessors;
+    const struct probe probe = probe_alone(loaded, 150);
+    gpu->choose_tiling = choose_in_turn;
+    gpu->multiprocessors = 2;
+    while (turns[EPILOGUE_GATED] < loaded_model_tilings(loaded).count) {
+        const size_t before = turns[EPILOGUE_GATED];
+        assert_same_bits(loaded, &probe, 0, 9, forward_plainly);
+        assert_true(turns[EPILOGUE_GATED] > before);
+    }
+    gpu->choose_tiling = gpu_fastest_tiling;
+    gpu->multiprocessors = multiprocessors;
+}
+
+static const struct tiling *choose_timed(const struct gpu *gpu, const struct packed_linear *linear, size_t rows) {
+    const struct tiling *timed = gpu_tuned_tiling(gpu, linear, rows);
+    assert_non_null(timed);
+    assert_ptr_equal(timed, gpu_fastest_tiling(gpu, linear, rows));
+    timed_gemms++;
+    return timed;
+}
+
+static void tiles_were_timed_for_every_bucket(void **state) {
+    const struct loaded_model *loaded = *state;
+    struct gpu *gpu = gpu_of(loaded->backend);
+    if (gpu->uses_hopper) {
+        print_message("only the portable kernels' tiles are timed\n");
+        skip();
+    }
+    gpu->choose_tiling = choose_timed;
+    for (size_t bucket = 0; bucket <= bucket_of(loaded->backend->capacity.tokens); bucket++) {
+        timed_gemms = 0;
+        cudaGraphExecDestroy(gpu_capture(gpu, net_forward, loaded->net, bucket));
+        assert_true(timed_gemms > 0);
+    }
+    gpu->choose_tiling = gpu_fastest_tiling;
+}
+
 static void two_open_passes_keep_their_own_logits(void **state) {
     struct loaded_model *loaded = *state;
     struct backend *backend = loaded->backend;
@@ -216,17 +278,20 @@ static void a_failed_drain_keeps_the_first_error(void **state) {
 
 int main(int argc, char **argv) {
     if (argc < 3) {
-        fputs("usage: check_gpu ISA CHECKPOINT [TEST-PATTERN]\n", stderr);
+        fputs("usage: check_gpu ISA CHECKPOINT [TEST-PATTERN [--no-graphs]]\n", stderr);
         return 2;
     }
     isa = argv[1];
     folder = argv[2];
+    uses_graphs = argc < 5 || strcmp(argv[4], "--no-graphs") != 0;
     cmocka_set_test_filter(argc > 3 ? argv[3] : "*");
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_tiling_matches_the_reference),
         cmocka_unit_test(every_fp8_tiling_matches_the_reference),
         cmocka_unit_test(bits_are_the_same_across_every_bucket_border),
         cmocka_unit_test(bits_are_the_same_with_every_tiling),
+        cmocka_unit_test(a_short_batch_has_the_same_bits_with_every_tiling),
+        cmocka_unit_test(tiles_were_timed_for_every_bucket),
         cmocka_unit_test(two_open_passes_keep_their_own_logits),
         cmocka_unit_test(a_failed_capture_falls_back_to_plain_launches),
         cmocka_unit_test(a_passing_fault_drains_and_the_next_pass_is_right),

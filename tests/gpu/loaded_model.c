@@ -7,7 +7,8 @@
 
 enum { QUESTION_TOKENS = 128, QUESTION_OPTIONS = 4 };
 
-bool loaded_model_open(struct loaded_model *loaded, const char *folder, const char *isa, struct error *error) {
+bool loaded_model_open(struct loaded_model *loaded, const char *folder, const char *isa, backend_open_function *open,
+                       struct error *error) {
     *loaded = (struct loaded_model){.logits = calloc(BATCH_CAPACITY.picks, sizeof(float))};
     struct model *model = &loaded->model;
     struct backend_options options = {.isa = isa, .capacity = BATCH_CAPACITY};
@@ -20,7 +21,7 @@ bool loaded_model_open(struct loaded_model *loaded, const char *folder, const ch
     struct net_dry_run dry_run;
     return ((loaded->logits && batch_init(&loaded->batch, BATCH_CAPACITY)) || FAIL_MEMORY(error)) &&
            model_open(model, folder, (struct layout_options){0}, quiet, error) && model_open_weights(model, error) &&
-           (loaded->backend = gpu_open(&options, error)) &&
+           (loaded->backend = open(&options, error)) &&
            net_dry_run(&dry_run, model_net_source(model, NULL), loaded->backend, error) &&
            (loaded->net = net_load(model_net_source(model, NULL), &dry_run, pools, loaded->backend, quiet, "", error));
 }

@@ -13,7 +13,8 @@ struct loaded_model {
     float *logits;
 };
 
-bool loaded_model_open(struct loaded_model *loaded, const char *folder, const char *isa, struct error *error);
+bool loaded_model_open(struct loaded_model *loaded, const char *folder, const char *isa, backend_open_function *open,
+                       struct error *error);
 void loaded_model_close(struct loaded_model *loaded);
 
 // Appends a segment whose ids depend on `seed` alone. Every `read_step`-th token is read, with one pick.

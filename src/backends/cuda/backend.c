@@ -89,8 +89,8 @@ static bool choose_kernels(struct gpu *gpu, const struct backend_options *option
     gpu->lone_shared_bytes = half_shared <= properties.sharedMemPerBlockOptin ? (unsigned)half_shared : 0;
     gpu->uses_hopper = use_hopper;
     gpu->can_overlap = properties.major >= HOPPER_MAJOR;
-    gpu->tilings[OPERANDS_FP16] = use_hopper ? hopper_fp16_tilings() : portable_tilings(OPERANDS_FP16);
-    gpu->tilings[OPERANDS_BF16] = use_hopper ? hopper_bf16_tilings() : portable_tilings(OPERANDS_BF16);
+    gpu->tilings[OPERANDS_FP16] = use_hopper ? hopper_fp16_tilings() : portable_fp16_tilings();
+    gpu->tilings[OPERANDS_BF16] = use_hopper ? hopper_bf16_tilings() : portable_bf16_tilings();
     gpu->tilings[OPERANDS_FP8] = is_fp8 ? hopper_fp8_tilings() : (struct tiling_set){0};
     gpu->choose_tiling = gpu_fastest_tiling;
     snprintf(gpu->base.description, sizeof gpu->base.description, "cuda:%d (%.100s, %s)", gpu->index, properties.name,
@@ -115,7 +115,7 @@ static cudaError_t load_kernels(const struct gpu *gpu) {
     }
     for (size_t type = 0; type < COUNT_OF(gpu->tilings); type++) {
         for (size_t i = 0; i < gpu->tilings[type].count && status == cudaSuccess; i++) {
-            status = gpu->tilings[type].tilings[i].init();
+            status = gpu->tilings[type].tilings[i].init(gpu->lone_shared_bytes);
         }
     }
     return status;

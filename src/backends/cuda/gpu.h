@@ -108,6 +108,7 @@ struct gpu {
     cudaStream_t stream;
     struct allocation *allocations;
     struct graph_set *graph_sets;
+    struct tuned_gemm *tuned_gemms;
 
     struct scratch mixer_scratch;
     struct scratch lora_scratch;
@@ -124,6 +125,7 @@ struct gpu {
     // These fields are valid while a forward function runs.
     const struct batch *host_batch; // NULL during a capture
     size_t bucket_tokens;           // or patches
+    struct autotuner *autotuner;    // NULL but in the autotuner's dry run
     size_t launches;
     cudaError_t fault; // the first error of the pass
     const char *faulty_operation;
@@ -166,6 +168,9 @@ void gpu_add_mixer_ops(struct backend_ops *ops);
 // passes.c
 bool gpu_open_passes(struct gpu *gpu, struct error *error);
 void gpu_close_passes(struct gpu *gpu);
+// Between these two, launches go into a graph. The second returns NULL if the graph is not wanted, or cannot be made.
+bool gpu_begin_capture(struct gpu *gpu);
+cudaGraphExec_t gpu_end_capture(struct gpu *gpu, bool is_wanted);
 // Returns NULL if the capture fails, whatever the cause: plain launches give the same bits.
 cudaGraphExec_t gpu_capture(struct gpu *gpu, forward_function *forward, const void *net, size_t bucket);
 // Returns NULL if the pass's forward function has no graphs.
@@ -186,6 +191,15 @@ struct launch gpu_next_launch(struct gpu *gpu, enum buffer_rows rows);
     } while (0)
 
 void gpu_add_operations(struct backend_ops *ops);
+
+// autotune.c
+// Times the tiles of the forward function's GEMMs, for buckets up to `last_bucket`. It overwrites the batch and
+// buffers.
+bool gpu_autotune(struct gpu *gpu, forward_function *forward, const void *net, size_t last_bucket, struct error *error);
+// Tells the autotuner of one GEMM of its dry run, whose buffers hold `capacity` tokens.
+void gpu_note_gemm(struct gpu *gpu, const struct gemm *gemm, size_t tokens, size_t capacity);
+// NULL if no tile was timed for that shape and count.
+const struct tiling *gpu_tuned_tiling(const struct gpu *gpu, const struct packed_linear *linear, size_t tokens);
 
 // tilings.c
 double gpu_predict_cycles(const struct gpu *gpu, const struct tiling *tiling, const struct packed_linear *linear,

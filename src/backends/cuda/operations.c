@@ -73,6 +73,9 @@ static void queue_gemm(struct gpu *gpu, struct gemm gemm, const struct linear *m
         QUEUE(gpu, "a rounding to FP8", launch_quantize(&gemm, in, gpu_next_launch(gpu, rows)));
     }
     const struct launch launch = gpu_next_launch(gpu, rows);
+    if (gpu->autotuner) {
+        gpu_note_gemm(gpu, &gemm, launch.rows, count_rows(gpu->base.capacity, rows));
+    }
     QUEUE(gpu, "a GEMM", gpu->choose_tiling(gpu, &gemm.linear, launch.rows)->launch(&gemm, launch));
 }
 

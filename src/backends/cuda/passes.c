@@ -169,21 +169,29 @@ static cudaError_t queue_operations(struct gpu *gpu, forward_function *forward, 
     return gpu->fault;
 }
 
-cudaGraphExec_t gpu_capture(struct gpu *gpu, forward_function *forward, const void *net, size_t bucket) {
+bool gpu_begin_capture(struct gpu *gpu) {
+    gpu->fault = cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeThreadLocal);
+    cudaGetLastError();
+    return gpu->fault == cudaSuccess;
+}
+
+cudaGraphExec_t gpu_end_capture(struct gpu *gpu, bool is_wanted) {
     cudaGraph_t graph = NULL;
     cudaGraphExec_t executable = NULL;
-    if (cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeThreadLocal) == cudaSuccess) {
-        const cudaError_t queued = queue_operations(gpu, forward, net, bucket);
-        if (cudaStreamEndCapture(gpu->stream, &graph) != cudaSuccess || queued != cudaSuccess ||
-            cudaGraphInstantiate(&executable, graph, 0) != cudaSuccess) {
-            executable = NULL;
-        }
+    if (cudaStreamEndCapture(gpu->stream, &graph) != cudaSuccess || !is_wanted ||
+        cudaGraphInstantiate(&executable, graph, 0) != cudaSuccess) {
+        executable = NULL;
     }
     if (graph) {
         cudaGraphDestroy(graph);
     }
     cudaGetLastError();
     return executable;
+}
+
+cudaGraphExec_t gpu_capture(struct gpu *gpu, forward_function *forward, const void *net, size_t bucket) {
+    return gpu_begin_capture(gpu) ? gpu_end_capture(gpu, queue_operations(gpu, forward, net, bucket) == cudaSuccess)
+                                  : NULL;
 }
 
 // Captures a graph for each bucket. A graph's first launch is slow, so each is launched once here, on an empty batch.
@@ -197,6 +205,7 @@ static bool capture_graphs(struct backend *backend, forward_function *forward, c
     *graph_set = (struct graph_set){.older = gpu->graph_sets, .forward = forward, .net = net};
     gpu->graph_sets = graph_set;
     bool ok = gpu_enter(gpu, error) &&
+              (gpu->uses_hopper || gpu_autotune(gpu, forward, net, bucket_of(most_rows), error)) &&
               gpu_check(gpu, upload_batch(gpu, &gpu->slots[0], &(struct pass){.batch = &(struct batch){.image = NULL}}),
                         "uploading a batch", error);
     for (size_t bucket = 0; ok && bucket <= bucket_of(most_rows); bucket++) {

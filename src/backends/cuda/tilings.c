@@ -1,4 +1,5 @@
-// Picks a GEMM's tiling by a rough model of its time, in cycles.
+// Picks a GEMM's tile: the one that autotune.c measured to be fastest, or else by a rough model of its time in cycles.
+// The model serves Hopper's kernels, and the portable ones where nothing was timed.
 #include <math.h>
 
 #include "backends/cuda/gpu.h"
@@ -27,7 +28,10 @@ double gpu_predict_cycles(const struct gpu *gpu, const struct tiling *tiling, co
 }
 
 const struct tiling *gpu_fastest_tiling(const struct gpu *gpu, const struct packed_linear *linear, size_t rows) {
-    const struct tiling *fastest = NULL;
+    const struct tiling *fastest = gpu_tuned_tiling(gpu, linear, rows);
+    if (fastest) {
+        return fastest;
+    }
     double least = INFINITY;
     for (size_t i = 0; i < gpu->tilings[linear->operands].count; i++) {
         const struct tiling *tiling = &gpu->tilings[linear->operands].tilings[i];

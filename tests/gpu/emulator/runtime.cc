@@ -1,5 +1,10 @@
 // A stream does nothing until it is waited for, so whatever the host changes too early shows. An allocation starts with
 // NaN and ends at a page that may not be touched.
+//
+// A graph that records events is there to be timed. The emulator has no time to give, so it drops that graph's kernels
+// and makes times up, which leaves an arbitrary choice of tiles. Three variables let a test stand in for other
+// machines: EMULATED_DRIVER (the driver's CUDA version), EMULATED_PTX (the target of the loaded code, or 0 for no code)
+// and EMULATED_MAJOR (the compute capability).
 #include "runtime.hh"
 
 #include <sys/mman.h>
@@ -8,6 +13,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <random>
 
 #undef blockDim // here they are a launch's members
 #undef gridDim
@@ -17,6 +23,7 @@ using task = std::function<cudaError_t()>;
 struct CUgraph_st {
     std::vector<task> tasks;
     bool is_spoiled = false;
+    bool is_timed = false;
 };
 
 struct CUgraphExec_st {
@@ -45,6 +52,10 @@ std::mutex lock;
 std::map<void *, size_t> allocations;
 std::map<const void *, size_t> shared_allowances;
 std::atomic<cudaError_t> lasting_error;
+
+int setting(const char *name, int otherwise) {
+    return getenv(name) ? atoi(getenv(name)) : otherwise;
+}
 
 size_t round_up(size_t size, size_t step) {
     return (size + step - 1) / step * step;
@@ -76,6 +87,10 @@ cudaError_t emulator::launch(const cudaLaunchConfig_t &config, const void *funct
         if (config.attrs[i].id == cudaLaunchAttributeClusterDimension) {
             shape.cluster = config.attrs[i].val.clusterDim.x;
         }
+        if (config.attrs[i].id == cudaLaunchAttributeProgrammaticStreamSerialization &&
+            setting("EMULATED_PTX", 90) < 90) {
+            return cudaErrorInvalidValue; // on a GPU, such code would run before its inputs are written
+        }
     }
     const std::lock_guard guard(lock);
     const auto allowance = shared_allowances.find(function);
@@ -95,19 +110,25 @@ cudaError_t cudaFuncSetAttribute(const void *function, cudaFuncAttribute attribu
 }
 
 cudaError_t cudaDriverGetVersion(int *version) {
-    *version = CUDART_VERSION;
+    *version = setting("EMULATED_DRIVER", CUDART_VERSION);
     return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
     *count = 1;
-    return cudaSuccess;
+    return setting("EMULATED_DRIVER", CUDART_VERSION) / 1000 < CUDART_VERSION / 1000 ? cudaErrorInsufficientDriver
+                                                                                     : cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *) {
+    attributes->ptxVersion = setting("EMULATED_PTX", 90);
+    return attributes->ptxVersion ? cudaSuccess : cudaErrorNoKernelImageForDevice;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {
     *properties = {};
     strcpy(properties->name, "emulated");
-    properties->major = 9;
+    properties->major = setting("EMULATED_MAJOR", 9);
     properties->multiProcessorCount = 8;
     properties->sharedMemPerMultiprocessor = 228 << 10;
     properties->sharedMemPerBlockOptin = 227 << 10;
@@ -222,6 +243,17 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     return lasting_error;
 }
 
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t, cudaStream_t stream, unsigned) {
+    stream->capture->is_timed = true;
+    return lasting_error;
+}
+
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t, cudaEvent_t) {
+    static thread_local std::minstd_rand random;
+    *milliseconds = 1e-3F * (float)(1 + random() % 1000);
+    return lasting_error;
+}
+
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     return run_until(event->stream, event->tasks_before);
 }
@@ -245,7 +277,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph, unsigned long long) {
-    *executable = new CUgraphExec_st{graph->tasks};
+    *executable = new CUgraphExec_st{graph->is_timed ? std::vector<task>() : graph->tasks};
     return cudaSuccess;
 }
 

@@ -33,8 +33,7 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
     }
 
     // Sets `scales` to 1 / deviation of both rows, adding the groups' sums in one order whatever the tiling.
-    __device__ void measure_rows(const gemm &p, uint32_t row) {
-        constexpr int AT_ONCE = 8;
+    template <int AT_ONCE = 8> __device__ void measure_rows(const gemm &p, uint32_t row) {
         const uint32_t groups = p.in.width / GROUP_COLUMNS;
         const float4 *source = (const float4 *)sums_at(p.in, row, threadIdx.x % 4);
         float4 total = {};
@@ -110,6 +109,8 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
 
     // The sums start from the residual, so that reading it hides behind the wait for the first operands. FP8's sums
     // keep too few bits for that. Rows from `end_row` on are computed from whatever is there, and never stored.
+    // Without MEASURES, the caller sets a norm's scales before end().
+    template <bool MEASURES = true>
     __device__ void begin(const gemm &p, uint32_t first_row, uint32_t end_row, uint32_t first_column) {
         const uint32_t row = my_row(first_row < end_row ? first_row : 0);
         // A norm's folded weights are RESIDUAL_SHRINK times too large, which undoes the residual's own scaling.
@@ -117,7 +118,7 @@ template <operand_type TYPE, epilogue EPILOGUE, int COLUMNS, bool ROOMY> struct 
         if (IS_FP8) {
             scales[0] = __ldcg(p.row_scales + row);
             scales[1] = __ldcg(p.row_scales + row + 8);
-        } else if (p.linear.normalizes) {
+        } else if (MEASURES && p.linear.normalizes) {
             measure_rows(p, row);
         }
 #pragma unroll

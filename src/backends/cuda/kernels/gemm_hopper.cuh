@@ -43,6 +43,11 @@ template <enum operand_type TYPE_, int ROWS_, int COLUMNS_, int STAGES_, teamwor
     static constexpr bool MOVES_REGISTERS = WARPGROUPS > 1 && SLABS *COLUMNS > 128;
     static constexpr int THREADS = WARPGROUPS * 128 + (MOVES_REGISTERS ? 128 : 32);
 
+    // A cluster's tiles count as one.
+    static grid_size plan(unsigned tiles, const struct launch &launch) {
+        return {min(tiles, launch.multiprocessors * RESIDENT / CLUSTER) * CLUSTER, SHARED_BYTES};
+    }
+
     template <enum epilogue EPILOGUE> static auto kernel() {
         return gemm_kernel<shape, EPILOGUE>;
     }

@@ -4,6 +4,13 @@
 
 #include <stdint.h>
 
+// Whether this code has the two instructions below. The host asks the same of the code that the driver has loaded.
+#if __CUDA_ARCH__ >= 900
+constexpr bool KERNELS_OVERLAP = true;
+#else
+constexpr bool KERNELS_OVERLAP = false;
+#endif
+
 __device__ inline void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
@@ -83,6 +90,24 @@ __device__ inline float fast_tanh(float x) {
 // Copies 16 bytes, or writes zeros if the source is not `wanted`.
 __device__ inline void copy_piece(uint32_t to, const void *from, bool wanted = true) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(wanted ? 16 : 0) : "memory");
+}
+
+// Copies 16 bytes, or nothing.
+__device__ inline void copy_piece_if(bool wanted, uint32_t to, const void *from) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p cp.async.cg.shared.global [%1], [%2], 16; }" ::"r"((int)wanted),
+        "r"(to), "l"(from)
+        : "memory");
+}
+
+// Asks for a line to be brought into L2.
+__device__ inline void prefetch_if(bool wanted, const void *line) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p prefetch.global.L2 [%1]; }" ::"r"((int)wanted), "l"(line));
+}
+
+// As __syncthreads(), for a block of THREADS whose warps reach it at different places in the code.
+template <int THREADS> __device__ inline void block_barrier() {
+    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
 __device__ inline void copies_commit() {

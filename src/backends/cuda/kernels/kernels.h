@@ -135,6 +135,9 @@ cudaError_t launch_upload(struct upload upload, cudaStream_t stream);
 
 // rows.cu
 cudaError_t rows_init(void);
+// Whether the portable kernels, as the driver has loaded them for this GPU, wait for the previous kernel. Code that was
+// compiled for a target before compute_90 does not, even on a later GPU. Fails if the module has no code for this GPU.
+cudaError_t query_overlap(bool *can_overlap);
 cudaError_t launch_embed(struct activations out, struct device_embedding embedding, struct device_batch batch,
                          struct launch launch);
 cudaError_t launch_normalize(struct activations out, struct activations in, struct device_norm norm,
@@ -351,9 +354,11 @@ struct tiling {
 
     bool is_pingpong; // two warpgroups work on tiles of their own, one multiplying while the other writes out
     unsigned cluster;
-    cudaError_t (*init)(void);
+    cudaError_t (*init)(unsigned lone_shared_bytes);
     cudaError_t (*launch)(const struct gemm *gemm, struct launch launch);
 };
+
+enum { MAX_TILINGS = 64 }; // in a tiling_set
 
 struct tiling_set {
     const struct tiling *tilings;
@@ -365,7 +370,8 @@ struct tiling_set {
 struct tiling_set hopper_fp16_tilings(void);
 struct tiling_set hopper_bf16_tilings(void);
 struct tiling_set hopper_fp8_tilings(void); // as BF16, which it also writes
-struct tiling_set portable_tilings(enum operand_type operands);
+struct tiling_set portable_fp16_tilings(void);
+struct tiling_set portable_bf16_tilings(void);
 
 #ifdef __cplusplus
 }

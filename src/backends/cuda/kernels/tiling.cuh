@@ -34,7 +34,12 @@ struct tile_order {
     static constexpr uint32_t BAND_ROWS = 2304;
 };
 
-// Makes the struct tiling of a Shape, which has the tile's constants and a kernel<EPILOGUE>().
+struct grid_size {
+    unsigned blocks;
+    unsigned shared_bytes; // of each block
+};
+
+// Makes the struct tiling of a Shape, which has the tile's constants, a kernel<EPILOGUE>() and a plan() of its grid.
 template <typename Shape> struct tiling_of {
     using kernel_function = void (*)(gemm);
 
@@ -49,11 +54,12 @@ template <typename Shape> struct tiling_of {
         return kernels[epilogue];
     }
 
-    static cudaError_t init() {
+    static cudaError_t init(unsigned lone_shared_bytes) {
+        const unsigned most_bytes = max((unsigned)Shape::SHARED_BYTES, lone_shared_bytes);
         cudaError_t status = cudaSuccess;
         for (int epilogue = 0; epilogue < EPILOGUE_COUNT && status == cudaSuccess; epilogue++) {
             const kernel_function function = kernel((enum epilogue)epilogue);
-            status = function ? allow_shared_memory(function, Shape::SHARED_BYTES) : cudaSuccess;
+            status = function ? allow_shared_memory(function, most_bytes) : cudaSuccess;
         }
         return status;
     }
@@ -64,9 +70,9 @@ template <typename Shape> struct tiling_of {
         }
         const unsigned tiles =
             count_steps(launch.rows, Shape::ROWS * Shape::CLUSTER) * count_steps(p->linear.outputs, Shape::COLUMNS);
-        const unsigned clusters = min(tiles, launch.multiprocessors * Shape::RESIDENT / Shape::CLUSTER);
-        return launch_kernel(kernel(p->linear.epilogue), dim3(clusters * Shape::CLUSTER), Shape::THREADS,
-                             Shape::SHARED_BYTES, Shape::CLUSTER, launch, *p);
+        const grid_size grid = Shape::plan(tiles, launch);
+        return launch_kernel(kernel(p->linear.epilogue), dim3(grid.blocks), Shape::THREADS, grid.shared_bytes,
+                             Shape::CLUSTER, launch, *p);
     }
 
     static constexpr tiling named(const char *name) {

@@ -1,6 +1,8 @@
 // Stands in for the file of the same name in src/.
 #pragma once
 
+constexpr bool KERNELS_OVERLAP = true;
+
 inline void let_next_kernel_start() {}
 
 inline void await_previous_kernel() {}
@@ -50,6 +52,23 @@ fragment load_fragment(uint32_t address);
 fragment load_fragment_transposed(uint32_t address);
 uint32_t transpose_square(uint32_t pair);
 void multiply_fragments(bool is_bf16, float *sums, const fragment &left, const fragment &right);
+
+inline void copy_piece_if(bool wanted, uint32_t to, const void *from) {
+    if (wanted) {
+        copy_piece(to, from);
+    }
+}
+
+// A GPU would ignore a wrong address, but here it faults.
+inline void prefetch_if(bool wanted, const void *line) {
+    if (wanted) {
+        (void)*(const volatile char *)line;
+    }
+}
+
+template <int THREADS> void block_barrier() {
+    __syncthreads();
+}
 
 template <int PENDING> void copies_wait() {
     finish_copies(PENDING);
