@@ -49,6 +49,7 @@ thread_sanitizer() {
 emulated_gpu() {
     cmake --build build -j "$jobs" --target emulated >/dev/null
     build/emulated/onepass doctor --device cuda
+    ONEPASS_BINARY=build/emulated/onepass .venv/bin/pytest -q tests/e2e/test_gpu_setups.py
 }
 
 # One file a call: given several, clang-tidy 14 reports va_lists as uninitialised. At its default budget of nodes, the

@@ -17,9 +17,22 @@ endif()
 find_package(CUDAToolkit REQUIRED)
 
 # The PTX is for compute_90, so that a later GPU, which compiles it at load, still overlaps its launches.
-set(ONEPASS_CUDA_TARGETS "sm_80;sm_89;sm_90a;sm_120;compute_90" CACHE STRING "GPUs to build the portable kernels for")
-list(TRANSFORM ONEPASS_CUDA_TARGETS REPLACE "^([a-z]+)_(.+)$" "-gencode=arch=compute_\\2,code=\\1_\\2"
-     OUTPUT_VARIABLE portable_targets)
+set(ONEPASS_CUDA_TARGETS "sm_80;sm_89;sm_90;sm_100;sm_120;compute_90" CACHE STRING "GPUs to build the portable kernels for")
+# The portable kernels differ only in whether they overlap their launches, which came with compute_90. So machine code
+# is assembled from one of two kinds of PTX, and nvcc compiles each file at most twice.
+set(portable_targets)
+foreach(target ${ONEPASS_CUDA_TARGETS})
+    if(NOT target MATCHES "^(sm|compute)_([0-9]+)[af]?$" OR CMAKE_MATCH_2 LESS 80)
+        message(FATAL_ERROR "ONEPASS_CUDA_TARGETS has ${target}: give targets from sm_80 or compute_80 on")
+    elseif(CMAKE_MATCH_1 STREQUAL compute)
+        set(ptx ${CMAKE_MATCH_2})
+    elseif(CMAKE_MATCH_2 LESS 90)
+        set(ptx 80)
+    else()
+        set(ptx 90)
+    endif()
+    list(APPEND portable_targets -gencode=arch=compute_${ptx},code=${CMAKE_MATCH_1}_${CMAKE_MATCH_2})
+endforeach()
 
 file(GLOB host_sources CONFIGURE_DEPENDS src/backends/cuda/*.c)
 file(GLOB portable_sources CONFIGURE_DEPENDS src/backends/cuda/kernels/*.cu)

@@ -1,6 +1,7 @@
 #include "base/os.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <limits.h>
 #include <link.h>
 #include <malloc.h>
@@ -47,7 +48,7 @@ static double read_number(const char *folder, const char *name, const char *key,
     long long number = -1;
     for (size_t i = 0; i <= place; i++) {
         const char *start = at;
-        number = strtoll(start, &at, 10);
+        number = strtoll(start, &at, 0);
         if (at == start) {
             return NAN;
         }
@@ -161,6 +162,21 @@ bool os_request_amx(void) {
     return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
 }
 #endif
+
+bool os_has_nvidia_card(const char *root) {
+    enum { NVIDIA = 0x10DE, DISPLAY_CLASS = 3 };
+    char pattern[PATH_MAX];
+    snprintf(pattern, sizeof pattern, "%s/sys/bus/pci/devices/*", root);
+    glob_t found = {0};
+    bool has_card = false;
+    glob(pattern, 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc && !has_card; i++) {
+        has_card = read_number(found.gl_pathv[i], "vendor", "", 0) == NVIDIA &&
+                   floor(read_number(found.gl_pathv[i], "class", "", 0) / 0x10000) == DISPLAY_CLASS;
+    }
+    globfree(&found);
+    return has_card;
+}
 
 void os_prefer_huge_pages(void *start, size_t size) {
     madvise(start, size, MADV_HUGEPAGE);

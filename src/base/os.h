@@ -19,6 +19,9 @@ size_t os_l2_cache_size(void);
 bool os_has_neon(void);    // defined on AArch64 only
 bool os_request_amx(void); // defined on x86-64 only: asks the kernel to save this process's AMX registers
 
+// Whether the PCI bus has a display or 3D controller of NVIDIA's, which shows there without any driver.
+bool os_has_nvidia_card(const char *root);
+
 void os_prefer_huge_pages(void *start, size_t size);
 
 // Frees the physical pages that hold a range. Private anonymous pages then read as zeros, and others keep their data.

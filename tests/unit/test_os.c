@@ -1,4 +1,4 @@
-// The limits that the process finds, under a made-up /proc and /sys.
+// The limits and the cards that the process finds, under a made-up /proc and /sys.
 #include "scratch_folder.h"
 
 #include <sched.h>
@@ -58,11 +58,25 @@ static void a_v1_container_finds_its_limits_at_the_top(void **state) {
     assert_int_equal(os_free_memory(root->path), 4050);
 }
 
+static void an_nvidia_card_shows_on_the_bus(void **state) {
+    struct folder *root = *state;
+    assert_false(os_has_nvidia_card(root->path));
+    put(root, "sys/bus/pci/devices/0000:00:02.0/vendor", STR("0x8086\n"));
+    put(root, "sys/bus/pci/devices/0000:00:02.0/class", STR("0x030000\n"));
+    put(root, "sys/bus/pci/devices/0000:01:00.1/vendor", STR("0x10de\n"));
+    put(root, "sys/bus/pci/devices/0000:01:00.1/class", STR("0x040300\n"));
+    assert_false(os_has_nvidia_card(root->path));
+    put(root, "sys/bus/pci/devices/0000:01:00.0/vendor", STR("0x10de\n"));
+    put(root, "sys/bus/pci/devices/0000:01:00.0/class", STR("0x030200\n"));
+    assert_true(os_has_nvidia_card(root->path));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         IN_FOLDER(the_affinity_mask_counts),
         IN_FOLDER(the_tightest_v2_limit_counts),
         IN_FOLDER(a_v1_container_finds_its_limits_at_the_top),
+        IN_FOLDER(an_nvidia_card_shows_on_the_bus),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

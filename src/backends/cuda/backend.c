@@ -5,8 +5,32 @@
 #include "backends/cuda/gpu.h"
 #include "backends/cuda_module.h"
 #include "base/numbers.h"
+#include "base/os.h"
 
 enum { OLDEST_MAJOR = 8, HOPPER_MAJOR = 9 };
+
+// The first drivers for CUDA 12 and 13. Within one major version, a driver also runs what later toolkits build.
+#if CUDART_VERSION < 13000
+#define NEEDED_DRIVER "NVIDIA driver 525 or later (for CUDA 12)"
+#elif CUDART_VERSION < 14000
+#define NEEDED_DRIVER "NVIDIA driver 580 or later (for CUDA 13)"
+#else
+#define NEEDED_DRIVER "an NVIDIA driver for the CUDA version that built it"
+#endif
+
+// What to do about a driver that gives this status, as the end of a message.
+static const char *driver_advice(cudaError_t status) {
+    switch (status) {
+    case cudaErrorInsufficientDriver:
+        return "; this build needs " NEEDED_DRIVER;
+    case cudaErrorSystemDriverMismatch:
+        return "; the driver's library and its kernel module differ, as after an update without a reboot";
+    case cudaErrorNoDevice:
+        return getenv("CUDA_VISIBLE_DEVICES") ? "; CUDA_VISIBLE_DEVICES is set, and may hide the GPU" : "";
+    default:
+        return "";
+    }
+}
 
 bool gpu_check(struct gpu *gpu, cudaError_t status, const char *action, struct error *error) {
     if (status == cudaSuccess) {
@@ -36,16 +60,42 @@ static bool find_gpus(unsigned *count, char *driver, size_t driver_size, struct 
     int found = 0;
     cudaDriverGetVersion(&version);
     if (version == 0) {
-        return FAIL(error, ERROR_UNAVAILABLE, "no NVIDIA driver is installed");
+        return FAIL(error, ERROR_UNAVAILABLE, "%s",
+                    os_has_nvidia_card("")
+                        ? "there is an NVIDIA GPU, but its driver's libcuda.so.1 does not load: install " NEEDED_DRIVER
+                          ", and give a container the GPU, as Docker's gpus option does"
+                        : "no NVIDIA driver is installed");
     }
     snprintf(driver, driver_size, "for CUDA %d.%d (the module was built with %d.%d)", version / 1000,
              version % 1000 / 10, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
     const cudaError_t status = cudaGetDeviceCount(&found);
     if (status != cudaSuccess) {
-        return FAIL(error, ERROR_UNAVAILABLE, "the NVIDIA driver %s says: %s", driver, cudaGetErrorString(status));
+        return FAIL(error, ERROR_UNAVAILABLE, "the NVIDIA driver %s says: %s%s", driver, cudaGetErrorString(status),
+                    driver_advice(status));
     }
     *count = (unsigned)found;
     return true;
+}
+
+// The first use of a kernel makes the driver look in the module for code that this GPU can run.
+static bool find_code(struct gpu *gpu, const struct cudaDeviceProp *properties, struct error *error) {
+    const cudaError_t status = query_overlap(&gpu->can_overlap);
+    if (status != cudaErrorNoKernelImageForDevice && status != cudaErrorInvalidDeviceFunction &&
+        status != cudaErrorUnsupportedPtxVersion) {
+        return gpu_check(gpu, status, "loading the kernels", error);
+    }
+    cudaGetLastError();
+    if (status == cudaErrorUnsupportedPtxVersion) {
+        return FAIL(error, ERROR_UNAVAILABLE,
+                    "cuda:%d (%s) needs the driver to compile the kernels, which takes an NVIDIA driver for CUDA %d.%d "
+                    "or later",
+                    gpu->index, properties->name, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+    }
+    return FAIL(error, ERROR_UNAVAILABLE,
+                "cuda:%d (%s) has compute capability %d.%d, for which this build has no kernels: build with sm_%d%d "
+                "among ONEPASS_CUDA_TARGETS",
+                gpu->index, properties->name, properties->major, properties->minor, properties->major,
+                properties->minor);
 }
 
 static bool check_options(const struct backend_options *options, struct error *error) {
@@ -88,7 +138,6 @@ static bool choose_kernels(struct gpu *gpu, const struct backend_options *option
     const size_t half_shared = properties.sharedMemPerMultiprocessor / 2;
     gpu->lone_shared_bytes = half_shared <= properties.sharedMemPerBlockOptin ? (unsigned)half_shared : 0;
     gpu->uses_hopper = use_hopper;
-    gpu->can_overlap = properties.major >= HOPPER_MAJOR;
     gpu->tilings[OPERANDS_FP16] = use_hopper ? hopper_fp16_tilings() : portable_fp16_tilings();
     gpu->tilings[OPERANDS_BF16] = use_hopper ? hopper_bf16_tilings() : portable_bf16_tilings();
     gpu->tilings[OPERANDS_FP8] = is_fp8 ? hopper_fp8_tilings() : (struct tiling_set){0};
@@ -97,7 +146,7 @@ static bool choose_kernels(struct gpu *gpu, const struct backend_options *option
              is_fp8       ? "hopper, fp8"
              : use_hopper ? "hopper"
                           : "portable");
-    return true;
+    return find_code(gpu, &properties, error);
 }
 
 // Loads every kernel now. CUDA would otherwise load each during some request.

@@ -210,6 +210,14 @@ cudaError_t rows_init() {
                                                     log_sum, copy_out, copy_parts);
 }
 
+// All portable kernels are compiled for the same targets, so any one of them tells.
+cudaError_t query_overlap(bool *can_overlap) {
+    cudaFuncAttributes attributes = {};
+    const cudaError_t status = cudaFuncGetAttributes(&attributes, (const void *)copy_parts);
+    *can_overlap = attributes.ptxVersion >= 90;
+    return status;
+}
+
 cudaError_t launch_upload(upload job, cudaStream_t stream) {
     const struct launch plainly = {stream, false, 0, 0, 0, false};
     return launch_kernel(copy_parts, dim3(8, UPLOAD_PARTS), 256, 0, 1, plainly, job);
