@@ -122,6 +122,9 @@ typedef struct {
     const char *setup;
 
     const char *revision; // the commit on the hub; NULL for a folder
+
+    // The JSON of the questions that a model from `onepass train` answers; NULL for any other model.
+    const char *questions;
 } onepass_model;
 
 // The library owns a response, which is valid until its call is released. Later versions may add members at the end.
@@ -145,6 +148,7 @@ typedef struct {
     const char *error_type; // a static string that names the kind of error; NULL if the status is 200
 
     const onepass_model *model_info; // describes `model`; NULL if that is
+    uint64_t review_count;           // answers that "x_review" marks
 } onepass_response;
 
 // The prefix cache, over all decoders and devices. The counts run from onepass_open or the last onepass_reset_cache.

@@ -1,13 +1,15 @@
 """System One decision models in your own process: typed questions in, probabilities out."""
 
+from onepass._commands import evaluate, train
 from onepass._library import library
 from onepass._session import Error, LoadError, RequestError, Session
-from onepass._types import Answer, Image, Model, Question, Response, Selection, Span, Text, Usage
+from onepass._types import Answer, Evaluation, Image, Model, Question, Response, Selection, Span, Text, Usage
 
 __version__: str = library.onepass_version().decode()
 __all__ = [
     "Answer",
     "Error",
+    "Evaluation",
     "Image",
     "LoadError",
     "Model",
@@ -19,4 +21,6 @@ __all__ = [
     "Span",
     "Text",
     "Usage",
+    "evaluate",
+    "train",
 ]

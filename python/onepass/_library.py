@@ -66,10 +66,12 @@ class ModelStruct(ctypes.Structure):
         ("fingerprint", c_char_p),
         ("setup", c_char_p),
         ("revision", c_char_p),
+        ("questions", c_char_p),
     ]
 
 
-library = ctypes.CDLL(os.environ.get("ONEPASS_LIBRARY") or str(Path(__file__).with_name("libonepass.so")))
+LIBRARY_PATH = Path(os.environ.get("ONEPASS_LIBRARY") or Path(__file__).with_name("libonepass.so"))
+library = ctypes.CDLL(os.environ.get("ONEPASS_LIBRARY") or str(LIBRARY_PATH))
 
 
 def _declare(name: str, result: type | None, *arguments: type) -> None:

@@ -146,6 +146,8 @@ class Session:
                         fingerprint=model.fingerprint.decode(),
                     )
                 )
+                if model.questions:
+                    models[-1]["x_questions"] = json.loads(model.questions)
         return models
 
     def ask(

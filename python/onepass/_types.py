@@ -64,11 +64,29 @@ class Response(_Response, total=False):
     x_truncated: dict[str, dict[str, int | str]]
     x_scaled_images: list[dict[str, int]]
     x_calibrated: dict[str, bool]
+    x_review: dict[str, bool]
 
 
-class Model(TypedDict):
+class _Model(TypedDict):
     name: str
     description: str
     release_date: str
     revision: str | None
     fingerprint: str
+
+
+class Model(_Model, total=False):
+    x_questions: dict[str, Question]
+
+
+class Evaluation(TypedDict):
+    """What `onepass eval --json` and `onepass train --json` print."""
+
+    format: str
+    version: int
+    model: str
+    answered: int
+    refused: int
+    cut: int
+    precision: float
+    questions: dict[str, dict[str, Any]]

@@ -16,6 +16,8 @@
 #include "protocol/protocol.h"
 #include "runtime/options.h"
 #include "runtime/registry.h"
+#include "runtime/trained_questions.h"
+#include "json/build.h"
 
 // A request that flags put together. --choice, --score and --noul each begin a question, and later flags add to it.
 struct draft {
@@ -302,6 +304,9 @@ static void bars_print(struct bytes *out, const struct request *request, const s
     for (size_t i = 0; i < request->question_count; i++) {
         bytes_append(out, i ? STR("\n") : STR(""));
         print_answer(&canvas, &request->questions[i], response);
+        if (json_is(json_find(json_get(response, "x_review"), request->questions[i].id), JSON_TRUE)) {
+            bytes_append(out, STR("         needs review\n"));
+        }
     }
     const struct json *cut = json_get(response, "x_truncated");
     for (size_t i = 0; cut && i < cut->count; i++) {
@@ -349,22 +354,57 @@ static bool read_input(struct bytes *input, struct error *error) {
     return input->size || FAIL(error, ERROR_USAGE, "standard input is empty (see onepass ask --help)");
 }
 
+// Standard input loses its last line ends, as in the shell's $(...).
+static struct str state_of(const struct ask *task, struct str input) {
+    while (input.size && input.data[input.size - 1] == '\n') {
+        input.size--;
+    }
+    return task->state ? str_of(task->state) : input;
+}
+
+// A trained model is asked its own questions, about a state or about a request that has none. The body holds standard
+// input, unless there is --state.
+static bool add_trained_questions(struct ask *task, struct error *error) {
+    const struct str input = bytes_move_to_arena(&task->body, &task->arena);
+    const struct json *fields = input.data && input.size ? protocol_parse(input, &task->arena, error) : NULL;
+    // Input that is meant as a request is never read as a state, so that a fault in it is reported.
+    const bool is_meant =
+        !task->state && (fields ? json_get(fields, "questions") != NULL : str_starts_with(str_trim(input), "{"));
+    struct trained_questions trained = {0};
+    if (!(input.data || FAIL_MEMORY(error)) ||
+        (!is_meant && !trained_questions_find(&trained, task->model, &task->options, &task->arena, error))) {
+        return false;
+    }
+    if (!trained.questions) {
+        bytes_append(&task->body, input);
+        return !task->state ||
+               FAIL(error, ERROR_USAGE, "--state or --image needs a question: --choice, --score or --noul");
+    }
+    const struct json_member questions = {STR("questions"), *trained.questions};
+    if (json_get(fields, "state")) {
+        const struct json *request = json_with_members(fields, &questions, 1, &task->arena);
+        json_print(&task->body, request);
+        return request || FAIL_MEMORY(error);
+    }
+    for (size_t i = 0; i < questions.value.count; i++) {
+        json_print_key(&task->draft.questions, i ? "," : "", questions.value.members[i].name);
+        json_print(&task->draft.questions, &questions.value.members[i].value);
+    }
+    draft_print(&task->body, &task->draft, state_of(task, input));
+    return true;
+}
+
 static bool make_body(struct ask *task, struct error *error) {
     if (task->draft.images.size && !task->state) {
         task->state = "";
     }
     if (task->draft.question_count == 0) {
-        return task->state
-                   ? FAIL(error, ERROR_USAGE, "--state or --image needs a question: --choice, --score or --noul")
-                   : read_input(&task->body, error);
+        return (task->state || read_input(&task->body, error)) && add_trained_questions(task, error) &&
+               (!task->body.failed || FAIL_MEMORY(error));
     }
     struct bytes input = {0};
     const bool ok = draft_end(&task->draft, error) && (task->state || read_input(&input, error));
-    struct str state = task->state ? str_of(task->state) : bytes_str(&input);
-    while (!task->state && state.size && state.data[state.size - 1] == '\n') { // as the shell's $(...) does
-        state.size--;
-    }
-    draft_print(&task->body, &task->draft, state);
+    draft_print(&task->body, &task->draft, state_of(task, bytes_str(&input)));
     bytes_free(&input);
     return ok && (!task->body.failed || FAIL_MEMORY(error));
 }
@@ -475,6 +515,7 @@ const struct command ask_command = {
     .operands = "[MODEL]",
     .summary = "Answer one request: bars on a terminal, JSON in a pipe",
     .details = "With no question among the flags, standard input is a whole request, as for POST /v1/systemone.\n"
+               "A trained MODEL needs no question: give it only a state.\n"
                "The default MODEL is the request's, or else " DEFAULT_MODEL ".\n\n"
                "  onepass ask --state \"I was charged twice.\" \\\n"
                "      --choice \"What is this about?\" --options billing,shipping,sales \\\n"

@@ -5,23 +5,14 @@
 #include "dataset/output/output.h"
 #include "models/catalog.h"
 
-static bool choose_format(struct batch_output *output, const char *name, struct error *error) {
-    if (output->path && strcmp(output->path, "-") == 0) {
-        output->path = NULL;
-    }
-    if (name) {
-        return batch_format_read(&output->format, name) ||
-               FAIL(error, ERROR_USAGE, "--format is csv, tsv or jsonl, not \"%s\"", name);
-    }
-    const char *dot = output->path ? strrchr(output->path, '.') : ".jsonl";
-    return (dot && batch_format_read(&output->format, dot + 1)) ||
-           FAIL(error, ERROR_USAGE, "%s must end in .csv, .tsv or .jsonl, unless --format is given", output->path);
-}
-
 static int answer_records(struct runner *runner, struct batch_output *output, const char *format_name,
                           struct operands operands) {
     struct error error;
-    if (!choose_format(output, format_name, &error) || !open_questions(runner, operands, &error) ||
+    if (output->path && strcmp(output->path, "-") == 0) {
+        output->path = NULL;
+    }
+    if (!choose_format(&output->format, output->path, format_name, &error) ||
+        !open_questions(runner, operands, &error) ||
         !batch_format_check(&output->format, &runner->dataset.request, &error) ||
         !dataset_open_table(&runner->dataset, NULL, 0, &runner->reporter, &error) ||
         !batch_output_open(output, runner, &error) || !runner_open_model(runner, &error) ||
@@ -46,9 +37,7 @@ static int run(struct arguments arguments) {
     const char *format_name = NULL;
     const struct flag flags[] = {
         {"output", "FILE", "or -o: a .csv, .tsv or .jsonl file (default: standard output)", take_text, &output.path},
-        {"format", "NAME", "csv, tsv or jsonl (default: by the output's name, or jsonl)", take_text, &format_name},
-        {"probabilities", NULL, "in CSV, a column for every option", take_switch, &output.format.has_probabilities},
-        {"excel", NULL, "start CSV with the mark by which Excel knows UTF-8", take_switch, &output.format.has_bom},
+        ANSWER_FLAGS(output.format, format_name),
         {"overwrite", NULL, "replace the output, instead of going on where it ends", take_switch, &output.overwrites},
         DATASET_FLAGS(runner),
         {0},
@@ -67,7 +56,8 @@ const struct command batch_command = {
     .summary = "Answer the same questions for every row of a file",
     .details = "INPUT is CSV, TSV, JSON Lines, a folder of images, or - for standard input. The default MODEL "
                "is\n" DEFAULT_MODEL
-               ", or the server's. After a kill, the same command goes on. Exit code 4: some rows were refused.\n\n"
+               ", or the server's. A trained MODEL needs no --questions. After a kill, the same command goes on.\n"
+               "Exit code 4: some rows were refused.\n\n"
                "  onepass batch --questions questions.json --column message tickets.csv -o answers.csv",
     .run = run,
 };

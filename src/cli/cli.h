@@ -22,8 +22,8 @@ struct command {
     int (*run)(struct arguments arguments);
 };
 
-extern const struct command serve_command, ask_command, batch_command, eval_command, bench_command, mcp_command,
-    models_command, pull_command, rm_command, inspect_command, tokenize_command, doctor_command;
+extern const struct command serve_command, ask_command, batch_command, eval_command, train_command, bench_command,
+    mcp_command, models_command, pull_command, rm_command, inspect_command, tokenize_command, doctor_command;
 
 // `--name VALUE` or `--name=VALUE`; `--name` alone if it has no value_name. A list of flags ends with a NULL name.
 struct flag {
@@ -54,12 +54,14 @@ bool read_size(size_t *size, const char *value, size_t most);
 
 // These macros list the flags that fill an onepass_options.
 // clang-format off
-#define MODEL_FLAGS(options) \
+#define DEVICE_FLAGS(options) \
     {"device", "NAME", "auto (default), cpu, cuda, cuda:N, or a list such as cuda:0,cuda:1", take_text, &(options).device}, \
     {"threads", "N", "CPU threads (default: what the affinity mask and the cgroup allow)", take_positive, &(options).threads}, \
     {"precision", "NAME", "default (16 bits); on a CPU also f32 (exact) or int8; on Hopper also fp8", take_text, &(options).precision}, \
+    {"isa", "NAME", "force kernels: amx, avx512, avx512bw, avx2, neon, generic; on a GPU hopper, portable", take_text, &(options).isa}
+#define MODEL_FLAGS(options) \
+    DEVICE_FLAGS(options), \
     {"lora", "MODE", "merged (default), or unmerged: FP32 branches as in PEFT, over one shared base", take_lora, &(options).unmerged_adapters}, \
-    {"isa", "NAME", "force kernels: amx, avx512, avx512bw, avx2, neon, generic; on a GPU hopper, portable", take_text, &(options).isa}, \
     ZERO_SHOT_FLAG(options), \
     {"max-len", "N", "tokens in a row or a prompt (default: the model's own), up to each model's limit", take_positive, &(options).max_len}, \
     {"truncate", NULL, "cut a state that does not fit, and say so, instead of refusing it", take_switch, &(options).truncate}, \

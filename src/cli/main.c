@@ -8,8 +8,9 @@
 #include "cli/cli.h"
 
 static const struct command *const commands[] = {
-    &serve_command,  &ask_command,  &batch_command, &eval_command,    &mcp_command,      &bench_command,
-    &models_command, &pull_command, &rm_command,    &inspect_command, &tokenize_command, &doctor_command,
+    &serve_command,   &ask_command,      &batch_command,  &eval_command, &train_command,
+    &mcp_command,     &bench_command,    &models_command, &pull_command, &rm_command,
+    &inspect_command, &tokenize_command, &doctor_command,
 };
 
 // Messages from the layers below name an option through option_name(), which looks its flag up here.

@@ -32,6 +32,7 @@ bool state_set_template(struct state_rule *rule, const char *value, struct error
         return FAIL(error, ERROR_USAGE, "give %s or one %s, not both", option_name("column"), option_name("template"));
     }
     rule->is_template = true;
+    rule->written = value;
     for (const char *at = value; *at; at++) {
         if (at[0] == '\\' && (at[1] == 'n' || at[1] == 't')) {
             bytes_append_char(&rule->text, *++at == 'n' ? '\n' : '\t');
@@ -51,6 +52,37 @@ bool state_set_template(struct state_rule *rule, const char *value, struct error
         }
     }
     return !rule->text.failed || FAIL_MEMORY(error);
+}
+
+bool state_rule_save(const struct json **saved, const struct state_rule *rule, struct arena *arena,
+                     struct error *error) {
+    *saved = NULL;
+    if (!rule->is_template && rule->column_count == 0) {
+        return true;
+    }
+    struct bytes text = {0};
+    if (rule->is_template) {
+        print_string_after(&text, "{\"template\":", str_of(rule->written));
+    }
+    for (size_t i = 0; !rule->is_template && i < rule->column_count; i++) {
+        print_string_after(&text, i ? "," : "{\"columns\":[", rule->columns[i]);
+    }
+    bytes_append(&text, rule->is_template ? STR("}") : STR("]}"));
+    const struct str kept = bytes_move_to_arena(&text, arena);
+    *saved = kept.data || FAIL_MEMORY(error) ? json_parse(kept, (struct json_rules){0}, arena, error) : NULL;
+    return *saved != NULL;
+}
+
+bool state_rule_load(struct state_rule *rule, const struct json *saved, struct arena *arena, struct error *error) {
+    const struct json *columns = json_get(saved, "columns");
+    const bool has_columns = json_is(columns, JSON_ARRAY);
+    bool ok = true;
+    for (size_t i = 0; ok && i < (has_columns ? columns->count : 1); i++) {
+        const char *text =
+            arena_copy(arena, json_string(has_columns ? &columns->items[i] : json_get(saved, "template")));
+        ok = (text || FAIL_MEMORY(error)) && (has_columns ? state_add_column : state_set_template)(rule, text, error);
+    }
+    return ok;
 }
 
 void append_as_text(struct bytes *out, const struct json *value) {
@@ -120,18 +152,25 @@ static const struct json *parse_text_file(const char *path, struct arena *arena,
 
 bool dataset_read_questions(struct dataset *dataset, const char *model, struct error *error) {
     const struct json *root = parse_text_file(dataset->questions_path, &dataset->arena, error);
-    const struct json *inner = json_get(root, "questions");
-    const bool is_request = json_is(inner, JSON_OBJECT) && !json_is(json_get(inner, "type"), JSON_STRING);
-    const struct json *questions = is_request ? inner : root;
-    if (json_is(json_get(root, "type"), JSON_STRING)) {
-        return FAIL(error, ERROR_USAGE, "%s: the question needs an id, as in {\"topic\": {\"type\": ...}}",
-                    dataset->questions_path);
-    }
-    if (!root || !protocol_read_questions(&dataset->request, questions, &dataset->arena, error)) {
+    if (!root || !dataset_set_questions(dataset, root, model, error)) {
         error_prefix(error, "%s", dataset->questions_path);
         error->kind = error->kind == ERROR_INVALID ? ERROR_USAGE : error->kind;
         return false;
     }
+    return true;
+}
+
+bool dataset_set_questions(struct dataset *dataset, const struct json *root, const char *model, struct error *error) {
+    const struct json *inner = json_get(root, "questions");
+    const bool is_request = json_is(inner, JSON_OBJECT) && !json_is(json_get(inner, "type"), JSON_STRING);
+    const struct json *questions = is_request ? inner : root;
+    if (json_is(json_get(root, "type"), JSON_STRING)) {
+        return FAIL(error, ERROR_USAGE, "the question needs an id, as in {\"topic\": {\"type\": ...}}");
+    }
+    if (!protocol_read_questions(&dataset->request, questions, &dataset->arena, error)) {
+        return false;
+    }
+    dataset->questions = questions;
     // If the file is a whole request, its other fields go into every request.
     bytes_append_char(&dataset->body_start, '{');
     for (size_t i = 0; is_request && i < root->count; i++) {
@@ -286,7 +325,7 @@ static bool check_text_file(const struct output_files *outputs, const char *path
 
 bool dataset_check_outputs(struct dataset *dataset, const struct output_files *outputs, struct error *error) {
     return check_text_file(outputs, dataset->input_path, error) &&
-           check_text_file(outputs, dataset->questions_path, error) &&
+           (!dataset->questions_path || check_text_file(outputs, dataset->questions_path, error)) &&
            (!dataset->image.data || outputs->count == 0 || check_images(outputs, dataset, error));
 }
 

@@ -221,6 +221,54 @@ static bool add_header(struct remote *remote, const char *header) {
     return longer != NULL;
 }
 
+// A second call changes nothing.
+static bool set_up(struct remote *remote, struct arena *arena, struct error *error) {
+    remote->timeout_seconds = remote->timeout_seconds > 0 ? remote->timeout_seconds : default_timeout_seconds;
+    return remote->headers ||
+           (curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK && add_header(remote, "Content-Type: application/json") &&
+            add_header(remote, "Expect:") &&
+            (!remote->api_key ||
+             add_header(remote, arena_printf(arena, "Authorization: Bearer %s", remote->api_key)))) ||
+           FAIL_MEMORY(error);
+}
+
+static const struct json *get_json(struct remote *remote, const char *url, struct arena *arena, struct error *error) {
+    CURL *curl = url ? new_connection(remote) : NULL;
+    if (!curl) {
+        error_set(error, ERROR_MEMORY, "out of memory");
+        return NULL;
+    }
+    struct remote_reply reply = {0};
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &reply.body);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, &reply);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)ceil(1000 * fmin(remote->timeout_seconds, 1e6)));
+    const CURLcode code = curl_easy_perform(curl);
+    long status = 0;
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_cleanup(curl);
+    const struct str text = bytes_move_to_arena(&reply.body, arena);
+    const struct json *value =
+        code == CURLE_OK && status == 200 && text.data ? json_parse(text, (struct json_rules){0}, arena, error) : NULL;
+    if (code != CURLE_OK) {
+        error_set(error, ERROR_NETWORK, "no answer from %s: %s", url, curl_easy_strerror(code));
+    } else if (!value) {
+        error_set(error, ERROR_NETWORK, "%s answers %ld, with no list of models to take the questions from", url,
+                  status);
+    }
+    return value;
+}
+
+bool remote_list_models(const struct json **list, struct remote *remote, struct arena *arena, struct error *error) {
+    *list = NULL;
+    const bool ok = set_up(remote, arena, error);
+    for (size_t i = 0; ok && !*list && i < remote->url_count; i++) {
+        const struct str base = endpoint_base(str_of(remote->urls[i]));
+        *list = get_json(remote, arena_printf(arena, "%.*s/v1/models", (int)base.size, base.data), arena, error);
+    }
+    return *list != NULL;
+}
+
 static bool open_server(struct remote *remote, size_t index, struct arena *arena, struct error *error) {
     struct remote_server *server = &remote->servers[index];
     const struct str base = endpoint_base(str_of(remote->urls[index]));
@@ -241,12 +289,7 @@ bool remote_open(struct remote *remote, struct str probe, const atomic_bool *is_
                  struct error *error) {
     remote->probe = probe;
     remote->is_stopping = is_stopping;
-    remote->timeout_seconds = remote->timeout_seconds > 0 ? remote->timeout_seconds : default_timeout_seconds;
-    bool ok =
-        (curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK && add_header(remote, "Content-Type: application/json") &&
-         add_header(remote, "Expect:") &&
-         (!remote->api_key || add_header(remote, arena_printf(arena, "Authorization: Bearer %s", remote->api_key)))) ||
-        FAIL_MEMORY(error);
+    bool ok = set_up(remote, arena, error);
     for (size_t i = 0; ok && i < remote->url_count; i++) {
         ok = open_server(remote, i, arena, error);
     }

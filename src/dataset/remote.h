@@ -52,6 +52,11 @@ struct remote_reply {
 bool remote_open(struct remote *remote, struct str probe, const atomic_bool *is_stopping, struct arena *arena,
                  struct error *error);
 
+struct json;
+
+// Gets GET /v1/models from the first server that answers. It needs no remote_open. The list lives in `arena`.
+bool remote_list_models(const struct json **list, struct remote *remote, struct arena *arena, struct error *error);
+
 // Raises the limit on open files for `wanted` posting threads. Returns how many threads fit, and at least 1.
 size_t remote_allow_threads(const struct remote *remote, size_t wanted);
 

@@ -15,6 +15,7 @@
 #include "base/option_names.h"
 #include "client/client.h"
 #include "runtime/session.h"
+#include "runtime/trained_questions.h"
 
 enum { DEFAULT_CONCURRENCY = 64, GPU_CONCURRENCY = 256, MAX_CONCURRENCY = 2048, PAUSE_MICROSECONDS = 20000 };
 enum { MAX_LOCAL_ATTEMPTS = 3 };
@@ -191,6 +192,7 @@ static bool try_questions(struct runner *runner, struct error *error) {
     void *connection = NULL;
     const bool ok = ask_probe(&probe, runner, ANY_SERVER, &connection, error) &&
                     (runner->session || admit_model(runner, probe.model) || FAIL_MEMORY(error));
+    runner->dataset.has_review = json_get(probe.response, "x_review") != NULL;
     remote_report_changes(&runner->remote, &runner->reporter);
     remote_disconnect(connection);
     item_free(&probe);
@@ -212,13 +214,9 @@ static bool open_session(struct runner *runner, struct error *error) {
     runner->options.models = &runner->model;
     runner->options.model_count = runner->model != NULL;
     runner->options.deadline_seconds = no_deadline_seconds;
-    onepass_error failure;
-    runner->session = onepass_open(&runner->options, &failure);
+    runner->session = (runner->embeds ? session_open_encoder : session_open)(&runner->options, error);
     if (!runner->session) {
-        const enum error_kind kind = failure.status == ONEPASS_BAD_OPTION    ? ERROR_USAGE
-                                     : failure.status == ONEPASS_HUB_REFUSED ? ERROR_HUB_REFUSED
-                                                                             : ERROR_FILE;
-        return FAIL(error, kind, "%s", failure.message);
+        return false;
     }
     runner->identity.name = str_of(onepass_model_at(runner->session, 0)->name);
     runner->identity.fingerprint = str_of(onepass_model_at(runner->session, 0)->fingerprint);
@@ -250,10 +248,48 @@ bool runner_open_model(struct runner *runner, struct error *error) {
            try_questions(runner, error);
 }
 
-bool runner_check_outputs(struct runner *runner, const char *first, const char *second, struct error *error) {
+// Without a name, the server's default model answers, and it is listed first.
+static bool find_served_questions(const struct json **questions, struct runner *runner, struct error *error) {
+    const struct json *list;
+    if (!remote_list_models(&list, &runner->remote, &runner->arena, error)) {
+        return false;
+    }
+    const struct json *models = json_get(list, "models");
+    for (size_t i = 0; json_is(models, JSON_ARRAY) && i < models->count; i++) {
+        if (!runner->model || str_is(json_string(json_get(&models->items[i], "name")), runner->model)) {
+            *questions = json_get_set(&models->items[i], "x_questions");
+            break;
+        }
+    }
+    return true;
+}
+
+bool runner_take_trained_questions(struct runner *runner, struct error *error) {
+    struct dataset *dataset = &runner->dataset;
+    const bool is_remote = runner->remote.url_count > 0;
+    struct trained_questions trained = {0};
+    if (!(is_remote ? find_served_questions(&trained.questions, runner, error)
+                    : trained_questions_find(&trained, runner->model, &runner->options, &runner->arena, error))) {
+        return false;
+    }
+    if (trained.state && dataset->rule.column_count == 0 && !dataset->rule.is_template) {
+        report_note(&runner->reporter, "the state is made from the same columns as in training; %s picks others",
+                    option_name("column"));
+        if (!state_rule_load(&dataset->rule, trained.state, &runner->arena, error)) {
+            return false;
+        }
+    }
+    return !trained.questions ||
+           dataset_set_questions(dataset, trained.questions, is_remote ? runner->model : NULL, error);
+}
+
+bool runner_check_outputs(struct runner *runner, const char *const *paths, size_t count, struct error *error) {
     struct output_files *outputs = &runner->outputs;
     *outputs = standard_output_files();
-    bool ok = output_files_add(outputs, first, error) && output_files_add(outputs, second, error);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = output_files_add(outputs, paths[i], error);
+    }
     for (size_t i = 0; ok && i < runner->options.calibration_count; i++) {
         ok = output_files_check_input(outputs, runner->options.calibrations[i], error);
     }

@@ -37,6 +37,7 @@ struct runner {
     const char *model;
     struct remote remote; // with no URL, the model runs in this process
     unsigned concurrency;
+    bool embeds;              // the model is an encoder to train on, whose responses hold the states' embeddings
     bool keeps_going;         // a record that alone keeps getting 500 or 504 is refused, and does not stop the run
     struct reporter reporter; // its progress counts records
 
@@ -50,9 +51,13 @@ struct runner {
     atomic_bool is_stopping; // tells the requests in flight to give up
 };
 
-// Fails if two outputs are the same file, or if one is a file that the run reads. The outputs are the standard streams,
-// `first` and `second`, which may be NULL.
-bool runner_check_outputs(struct runner *runner, const char *first, const char *second, struct error *error);
+// Gives the dataset the questions of a trained model, and its rule for the state unless the dataset has one. Any other
+// model leaves the dataset without questions.
+bool runner_take_trained_questions(struct runner *runner, struct error *error);
+
+// Fails if two outputs are the same file, or if one is a file that the run reads. The outputs are the standard streams
+// and `paths`, of which any may be NULL.
+bool runner_check_outputs(struct runner *runner, const char *const *paths, size_t count, struct error *error);
 
 // Loads the model or reaches the servers, and tries the questions once. Fails if one of the outputs that
 // runner_check_outputs was given is a file of the model.

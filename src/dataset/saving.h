@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-enum { MAX_OUTPUT_FILES = 4 }; // including the two standard streams
+enum { MAX_OUTPUT_FILES = 5 }; // including the two standard streams
 
 // A regular file, or the place where one would be created.
 struct file_id {

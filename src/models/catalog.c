@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "models/foreign_files.h"
+#include "models/trained/family.h"
 
 extern const struct family laya_family, modernbert_family, decider_family, cua_s1_family, jev_vl_family, jemm_family,
     d3_family, omnijev_family, qwen35_family, vela_family, open_jev_family, valen_family, kev_family, lfm2_family,
@@ -11,7 +12,7 @@ extern const struct family laya_family, modernbert_family, decider_family, cua_s
 static const struct family *const families[] = {
     &laya_family,   &entailment_family, &classifier_family, &similarity_family, &modernbert_family, &decider_family,
     &cua_s1_family, &jev_vl_family,     &jemm_family,       &d3_family,         &omnijev_family,    &vela_family,
-    &lfm2_family,   &open_jev_family,   &valen_family,      &kev_family,        &qwen35_family,
+    &lfm2_family,   &open_jev_family,   &valen_family,      &kev_family,        &qwen35_family,     &trained_family,
 };
 
 const struct known_model *catalog_at(size_t index) {

@@ -599,6 +599,9 @@ static void print_answer(struct bytes *out, const struct json *sent, const struc
     if (answers->has_calibration) {
         bytes_append(out, answer->is_calibrated ? STR(",\"x_calibrated\":true") : STR(",\"x_calibrated\":false"));
     }
+    if (answers->has_review) {
+        bytes_append(out, answer->needs_review ? STR(",\"x_review\":true") : STR(",\"x_review\":false"));
+    }
     bytes_append_char(out, '}');
     print_extras(out, answer->extras);
 }

@@ -50,6 +50,15 @@ static void add_calibrated(struct bytes *out, const struct request *request, con
     bytes_append(out, STR("}}"));
 }
 
+static void add_review(struct bytes *out, const struct request *request, const struct answers *answers) {
+    reopen_object(out);
+    for (size_t i = 0; i < request->question_count; i++) {
+        json_print_key(out, i ? "," : ",\"x_review\":{", request->questions[i].id);
+        bytes_append(out, answers->items[i].needs_review ? STR("true") : STR("false"));
+    }
+    bytes_append(out, STR("}}"));
+}
+
 int protocol_print_outcome(struct bytes *out, const struct outcome *outcome) {
     const bool is_single = outcome->request->dialect == DIALECT_SINGLE_QUESTION;
     if (outcome->error) {
@@ -62,6 +71,9 @@ int protocol_print_outcome(struct bytes *out, const struct outcome *outcome) {
     }
     if (outcome->answers->has_calibration) {
         add_calibrated(out, outcome->request, outcome->answers);
+    }
+    if (outcome->answers->has_review) {
+        add_review(out, outcome->request, outcome->answers);
     }
     print_extras(out, outcome->answers->extras);
     return 200;

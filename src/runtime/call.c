@@ -313,6 +313,9 @@ static void print_response(onepass_call *call) {
     for (size_t i = 0; response->status == 200 && i < call->part_count; i++) {
         response->question_count += outcomes[i].request->question_count;
         response->input_tokens += outcomes[i].answers->input_tokens;
+        for (size_t question = 0; question < outcomes[i].request->question_count; question++) {
+            response->review_count += outcomes[i].answers->items[question].needs_review;
+        }
     }
     time_stages(call);
     response->print_seconds = clock_now() - print_start;

@@ -8,6 +8,9 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "models/catalog.h"
+#include "models/trained/family.h"
+#include "protocol/request.h"
+#include "json/print.h"
 
 // /v1/models must give a date, and a checkpoint does not hold one.
 static const char unknown_release_date[] = "1970-01-01";
@@ -103,6 +106,24 @@ static bool find_family(struct model *model, const char *argument, bool zero_sho
     return false;
 }
 
+static bool read_trained_questions(struct model *model, struct error *error) {
+    struct training_record *record = model->layout.training;
+    bool ok = protocol_read_questions(&record->request, record->questions, &model->arena, error);
+    for (size_t i = 0; ok && i < record->request.question_count; i++) {
+        ok = !question_has_labels(&record->request.questions[i]) ||
+             FAIL(error, ERROR_FILE, "a set or a span cannot be trained");
+    }
+    if (!ok) {
+        error->kind = error->kind == ERROR_MEMORY ? ERROR_MEMORY : ERROR_FILE;
+        error_prefix(error, "%s: its questions", model->label);
+        return false;
+    }
+    struct bytes text = {0};
+    json_print(&text, record->questions);
+    model->questions = bytes_move_to_arena(&text, &model->arena).data;
+    return model->questions || FAIL_MEMORY(error);
+}
+
 static bool open_layout(struct model *model, size_t variant, struct layout_options options, struct error *error) {
     struct origin *origin = &model->origin;
     origin->variant = model->variants.items[variant];
@@ -117,7 +138,7 @@ static bool open_layout(struct model *model, size_t variant, struct layout_optio
     if (model->layout.release_date) {
         model->release_date = model->layout.release_date;
     }
-    if (!ok || model->settings.failed) {
+    if (!ok || model->settings.failed || (model->layout.training && !read_trained_questions(model, error))) {
         return false;
     }
     if (model->layout.adapter) {
@@ -137,7 +158,9 @@ bool model_open(struct model *model, const char *argument, struct layout_options
         return false;
     }
     model->origin.source = model->source;
-    if (!find_family(model, argument, options.zero_shot, error)) {
+    if (options.embeds) {
+        model->family = &embedding_family;
+    } else if (!find_family(model, argument, options.zero_shot, error)) {
         return false;
     }
     if (!model->description) {
@@ -280,7 +303,16 @@ static bool hash_weights(struct model *model, struct error *error) {
     struct sha256 hash = {0};
     add_tensors(&hash, &model->layout.net, model->weights);
     add_tensors(&hash, &model->layout.net, model->adapter ? adapter_weights(model->adapter) : NULL);
-    const bool ok = sha256_peek(model->fingerprint, &hash, error);
+    bool ok = sha256_peek(model->fingerprint, &hash, error);
+    const struct training_record *record = model->layout.training;
+    if (ok && record) {
+        sha256_add(&hash, record->head_hash);
+        ok = str_is(record->base_fingerprint, model->fingerprint)
+                 ? sha256_peek(model->fingerprint, &hash, error)
+                 : FAIL(error, ERROR_FILE,
+                        "%s was trained on other weights than those in %s; restore them, or train again", model->label,
+                        source_folder(model->layout.base));
+    }
     sha256_free(&hash);
     return ok;
 }

@@ -14,9 +14,11 @@ static const double default_deadline_seconds = 60;
 static const double mebibyte = 1 << 20;
 
 static bool open_models(onepass *session, const onepass_options *options, struct error *error) {
+    struct layout_options layout_options = layout_options_of(options);
+    layout_options.embeds = session->embeds;
     for (size_t i = 0; i < max_size(options->model_count, 1); i++) {
         const char *argument = options->model_count ? options->models[i] : DEFAULT_MODEL;
-        if (!registry_add(&session->registry, argument, layout_options_of(options), reporter_of(options), error)) {
+        if (!registry_add(&session->registry, argument, layout_options, reporter_of(options), error)) {
             return false;
         }
     }
@@ -55,7 +57,8 @@ static bool assign_setup(struct setup *setup, const struct registry *registry, s
                                            .release_date = served->release_date,
                                            .fingerprint = registry_network(registry, i, 0)->fingerprint,
                                            .setup = setup->hashes[i],
-                                           .revision = served->revision};
+                                           .revision = served->revision,
+                                           .questions = registry_network(registry, i, 0)->questions};
         ok = hash_setup(setup, registry, i, error);
     }
     return ok;
@@ -200,8 +203,11 @@ static bool start(onepass *session, const onepass_options *options, struct error
     return session->engine != NULL;
 }
 
-onepass *session_open(const onepass_options *options, struct error *error) {
+static onepass *open_session(const onepass_options *options, bool embeds, struct error *error) {
     onepass *session = calloc(1, sizeof *session);
+    if (session) {
+        session->embeds = embeds;
+    }
     if (session ? start(session, options, error) : FAIL_MEMORY(error)) {
         return session;
     }
@@ -210,6 +216,14 @@ onepass *session_open(const onepass_options *options, struct error *error) {
     }
     session_close(session);
     return NULL;
+}
+
+onepass *session_open(const onepass_options *options, struct error *error) {
+    return open_session(options, false, error);
+}
+
+onepass *session_open_encoder(const onepass_options *options, struct error *error) {
+    return open_session(options, true, error);
 }
 
 void session_close(onepass *session) {

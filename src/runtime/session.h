@@ -29,11 +29,15 @@ struct onepass {
     struct engine *engine;
     double deadline_seconds;
     bool extras;
+    bool embeds; // as in struct layout_options
     size_t max_questions;
 };
 
 onepass *session_open(const onepass_options *options, struct error *error);
 void session_close(onepass *session);
+
+// Opens a session for training, whose models are encoders that add the state's embedding to each response.
+onepass *session_open_encoder(const onepass_options *options, struct error *error);
 
 // Reads the options' calibration files again, for the weights that are loaded, and sets `has_changed` if they differ
 // from those in use. Calls may run meanwhile. A failure changes nothing.

@@ -20,6 +20,7 @@ struct answer {
     bool lost_start;             // the dropped tokens include a conversation's oldest turns
     bool lost_end;               // the dropped tokens include the state's end, or other members' end
     bool is_calibrated;          // by the user's calibration file
+    bool needs_review;           // the model does not trust this answer
     struct str extras;           // the model's own members: see models/common/extras.h
 
     // Labels' probabilities are independent. For a span question, each is the largest over the words.
@@ -41,6 +42,7 @@ struct answers {
     struct answer *items;
     size_t input_tokens;
     bool has_calibration;              // the user gave a file for this model
+    bool has_review;                   // the model says of each answer whether it needs review
     const struct answer_image *images; // one for each of the request's
     size_t image_count;
     struct str extras;

@@ -36,3 +36,20 @@ def read_csv(text, **dialect):
 
 def read_lines(text):
     return [json.loads(line) for line in text.split("\n") if line]
+
+
+def labelled_rows(count, seed=0):
+    """Rows for QUESTIONS whose labels can be learned even with random weights: each label has words of its own."""
+    generator = random.Random(seed)
+    rows = []
+    for _ in range(count):
+        team, urgent, risk = generator.randrange(3), generator.randrange(2), generator.randrange(3)
+        words = [WORDS[team], WORDS[3 + urgent], WORDS[5 + risk]] * 2 + generator.choices(WORDS[8:], k=2)
+        generator.shuffle(words)
+        labels = QUESTIONS["team"]["criteria"][team], ["no", "yes"][urgent], QUESTIONS["risk"]["criteria"][risk]
+        rows.append(dict(zip(["text", *QUESTIONS], [" ".join(words), *labels], strict=True)))
+    return rows
+
+
+def write_rows(path, rows):
+    return write(path, as_csv([rows[0].keys(), *(row.values() for row in rows)]))

@@ -69,7 +69,6 @@ def test_bars_make_text_harmless_and_say_what_they_leave_out(checkpoint):
         ([], "", "standard input is empty"),
         ([], "{", "line 1"),
         ([], '{"state":"s","questions":{"a":{"type":"score","criteria":[null]}}}', "questions.a.score.criteria.0: "),
-        (["--state", "s"], "", "needs a question"),
         (["--options", "a,b"], "", "must come after"),
         (["--state", "s", "--choice", "Which?"], "", "needs its options"),
         (["--state", "s", "--choice", "Which?", "--options", "a,,b"], "", "an option is empty"),
@@ -82,6 +81,12 @@ def test_bars_make_text_harmless_and_say_what_they_leave_out(checkpoint):
 def test_a_bad_request_is_reported_before_a_model_is_loaded(tmp_path, arguments, given, cause):
     result = run("ask", tmp_path / "no-model", *arguments, input=given)
     assert result.returncode == 2 and cause in result.stderr
+
+
+def test_a_state_alone_is_too_little_for_a_model_that_was_not_trained_here(checkpoint):
+    for model in ["laya", checkpoint("laya")]:
+        result = run("ask", model, "--state", "s")
+        assert result.returncode == 2 and "needs a question" in result.stderr
 
 
 def test_a_terminal_is_not_waited_on(tmp_path):

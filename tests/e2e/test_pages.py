@@ -11,7 +11,7 @@ import pytest
 from harness import run, serve
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
-from tables import as_csv, sentences, write
+from tables import QUESTIONS, as_csv, labelled_rows, sentences, write, write_rows
 
 HOSTILE = '<img src=x onerror=alert(1)> it\'s "$HOME" `id` \\ true 😀'
 expect.set_options(timeout=30_000)
@@ -49,6 +49,8 @@ def page(tab, server):
     }
     for event, listener in listeners.items():
         tab.on(event, listener)
+    tab.goto(f"{server.url}/health")
+    tab.evaluate("sessionStorage.clear()")
     tab.goto(server.url)
     expect(tab.get_by_label("Model")).to_have_value("laya")
     yield tab
@@ -207,6 +209,46 @@ def assert_reads_well(page, faint):
 def test_light_dark_and_narrow(page):
     ask(page)
     assert_reads_well(page, ".faint")
+
+
+def test_the_work_outlasts_a_reload_and_the_questions_are_saved(page, tmp_path):
+    page.get_by_label("Model").select_option("qwen3.5-0.8b")
+    page.locator("#state").fill(HOSTILE)
+    page.get_by_label("Question", exact=True).first.fill(HOSTILE)
+    page.get_by_role("button", name="Remove question").last.click()
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.png")
+    page.locator("#file").set_input_files(tmp_path / "a.png")
+    expect(page.locator("#snippet")).to_contain_text("base64")
+    request, _ = ask(page)
+    page.reload()
+    expect(page.get_by_label("Model")).to_have_value("qwen3.5-0.8b")
+    assert ask(page)[0] == request and request["images"] and list(request["questions"]) == ["topic", "mood"]
+    with page.expect_download() as caught:
+        page.get_by_role("button", name="Save q.json").click()
+    assert caught.value.suggested_filename == "q.json"
+    assert json.loads(caught.value.path().read_text()) == request["questions"]
+    set_questions(page, '{"unfinished')
+    page.reload()
+    expect(page.get_by_label("Questions as JSON")).to_have_value('{"unfinished')
+
+
+def test_a_trained_model_opens_on_its_questions(page, checkpoint, tmp_path):
+    table = write_rows(tmp_path / "in.csv", labelled_rows(40))
+    flags = ["--model", checkpoint("modernbert-base"), "--questions", write(tmp_path / "q.json", json.dumps(QUESTIONS))]
+    assert run("train", table, "-o", tmp_path / "tickets", *flags).returncode == 0
+    with serve(tmp_path / "tickets", checkpoint("laya")) as both:
+        page.goto(both.url)
+        expect(page.get_by_label("Id").first).to_have_value("team")
+        request, response = ask(page)
+        assert request["questions"] == QUESTIONS
+        titles = page.locator("article h3").all_inner_texts()
+        assert ["needs review" in title for title in titles] == list(response["x_review"].values()) == [True] * 3
+        page.get_by_label("Model").select_option("laya")
+        page.get_by_label("Id").first.fill("mine")
+        page.get_by_label("Model").select_option("tickets")
+        assert ask(page)[0]["questions"] == QUESTIONS
+        page.get_by_label("Model").select_option("laya")
+        expect(page.get_by_label("Id").first).to_have_value("mine")
 
 
 def test_the_report(page, server, tmp_path):

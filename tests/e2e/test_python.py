@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import BINARY, HAS_ASAN, ROOT, run
 from PIL import Image
-from tables import QUESTIONS, sentences, write
+from tables import QUESTIONS, labelled_rows, read_csv, sentences, write, write_rows
 
 if HAS_ASAN:
     pytest.skip("Python cannot load a library built with AddressSanitizer", allow_module_level=True)
@@ -210,3 +210,28 @@ def test_zero_shot_overrides_the_refusal_of_an_unread_head(checkpoint, tmp_path)
         onepass.Session(folder, device="cpu")
     with onepass.Session(folder, device="cpu", zero_shot=True) as opened:
         assert [model["name"] for model in opened.models] == ["model"]
+
+
+def test_train_and_evaluate_take_files_rows_and_frames(checkpoint, tmp_path, caplog):
+    import pandas
+
+    rows = labelled_rows(60)
+    rows[7]["risk"] = float("nan")
+    blanked = write_rows(tmp_path / "in.csv", [*rows[:7], rows[7] | {"risk": ""}, *rows[8:]])
+    options = {"model": checkpoint("modernbert-base"), "questions": QUESTIONS, "threads": 1}
+    for name, table in {"file": blanked, "rows": iter(rows), "frame": pandas.DataFrame(rows)}.items():
+        report = onepass.train(table, tmp_path / name, **options)
+        assert report["questions"]["risk"]["held_out"]["rows"] == 59 and report["refused"] == 0
+        assert (tmp_path / name / "trained.json").read_text() == (tmp_path / "file" / "trained.json").read_text()
+    with pytest.raises(onepass.Error, match="holds a trained model"):
+        onepass.train(rows, tmp_path / "file", **options)
+    with pytest.raises(TypeError, match="each row must be a dict"):
+        onepass.train(["a"], tmp_path / "other", label="team")
+
+    renamed = [{"body": row["text"], "y": row["team"]} for row in rows] + [{"body": "a", "y": "?"}]
+    report = onepass.evaluate(tmp_path / "rows", renamed, label={"team": "y"}, column="body", output=tmp_path / "a.csv")
+    right = [row["team.correct"] == "true" for row in read_csv((tmp_path / "a.csv").read_text())]
+    assert report["questions"]["team"]["all"]["accuracy"] == pytest.approx(sum(right) / 60) and len(right) == 61
+    assert "1 rows were refused" in caplog.text
+    with onepass.Session(tmp_path / "frame") as trained:
+        assert trained.ask("a", trained.models[0]["x_questions"])["x_review"].keys() == QUESTIONS.keys()

@@ -67,7 +67,7 @@ void onepass_release(onepass_call *call) {
 
 const onepass_model *onepass_model_at(const onepass *session, size_t index) {
     (void)session;
-    static const onepass_model model = {"stand-in", "", "2026-01-01", "", "", NULL};
+    static const onepass_model model = {"stand-in", "", "2026-01-01", "", "", NULL, NULL};
     return index == 0 ? &model : NULL;
 }
 

@@ -8,6 +8,7 @@ struct sample {
     uint32_t label;   // the right option
     uint32_t bucket;  // of its state, from 0 to 99
     uint32_t network; // the index of the network that answered
+    uint32_t record;  // its index among the answered records
     double probabilities[];
 };
 

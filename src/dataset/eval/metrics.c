@@ -35,11 +35,31 @@ static struct cutoff find_cutoff(struct outcome *outcomes, size_t count, double 
     return best;
 }
 
+static bool is_surer(struct wrong_answer a, struct wrong_answer b) {
+    return a.probability != b.probability ? a.probability > b.probability : a.record < b.record;
+}
+
+static void rank_wrong_answer(struct metrics *metrics, struct wrong_answer wrong) {
+    size_t place = metrics->surest_count;
+    while (place > 0 && is_surer(wrong, metrics->surest[place - 1])) {
+        place--;
+    }
+    if (place < MAX_SURE_ERRORS) {
+        metrics->surest_count = min_size(metrics->surest_count + 1, MAX_SURE_ERRORS);
+        memmove(&metrics->surest[place + 1], &metrics->surest[place],
+                (metrics->surest_count - place - 1) * sizeof wrong);
+        metrics->surest[place] = wrong;
+    }
+}
+
 static void add_sample(struct metrics *metrics, struct outcome *outcome, const struct sample *sample) {
     const double *p = sample->probabilities;
     const size_t top = likeliest_option(p, metrics->option_count);
     *outcome = (struct outcome){p[top], top == sample->label};
     metrics->right += outcome->is_right;
+    if (!outcome->is_right) {
+        rank_wrong_answer(metrics, (struct wrong_answer){sample->record, sample->label, top, p[top]});
+    }
     metrics->confusion[sample->label * metrics->option_count + top]++;
     metrics->log_loss -= calibration_logit(p[sample->label]);
     for (size_t i = 0; i < metrics->option_count; i++) {

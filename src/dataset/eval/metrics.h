@@ -3,7 +3,7 @@
 
 #include "dataset/eval/fit.h"
 
-enum { RELIABILITY_BINS = 10, COVERAGE_POINTS = 200 };
+enum { RELIABILITY_BINS = 10, COVERAGE_POINTS = 200, MAX_SURE_ERRORS = 20 };
 
 struct bin {
     size_t count;
@@ -18,6 +18,14 @@ struct cutoff {
     size_t right;
 };
 
+// One record's wrong answer.
+struct wrong_answer {
+    size_t record;
+    size_t label;
+    size_t answer;
+    double probability;
+};
+
 struct metrics {
     size_t count;
     size_t right;
@@ -29,6 +37,8 @@ struct metrics {
     struct cutoff cutoff; // the lowest threshold on the answer's probability that reaches the precision
     struct cutoff curve[COVERAGE_POINTS + 1]; // from the highest threshold to the lowest
     size_t curve_count;
+    struct wrong_answer surest[MAX_SURE_ERRORS]; // the likeliest first, and of equals the earliest
+    size_t surest_count;
 
     size_t option_count;
     size_t *confusion;             // [label][answer]

@@ -48,7 +48,7 @@ static const char *style_of(size_t view) {
 static void end_plot(struct bytes *out, const struct results *results, const char *caption) {
     bytes_append(out, STR("</svg><figcaption>"));
     for (size_t view = VIEW_BEFORE; view < view_count(results); view++) {
-        bytes_printf(out, "<span class=\"key %s\">%s</span>", style_of(view), view_titles[view]);
+        bytes_printf(out, "<span class=\"key %s\">%s</span>", style_of(view), view_title(results, view));
     }
     bytes_printf(out, "<p>%s</p></figcaption></figure>\n", caption);
 }
@@ -134,7 +134,9 @@ static void print_between(struct bytes *out, const char *before, struct str text
 static void print_summary(struct bytes *out, const struct results *results, const struct metrics *metrics) {
     bytes_printf(out, "<p class=\"verdict\"><b>%.1f%%</b> of the %s are right. ",
                  100 * share_of(metrics->right, metrics->count),
-                 results->fit_path ? "fitted answers on held-out rows" : "answers");
+                 results->fit_path      ? "fitted answers on held-out rows"
+                 : results->is_training ? "answers on held-out rows"
+                                        : "answers");
     if (metrics->cutoff.count) {
         bytes_printf(out,
                      "A threshold of <b>%s</b> keeps <b>%.1f%%</b> of the rows, and %.1f%% of those are right.</p>\n",
@@ -148,7 +150,7 @@ static void print_summary(struct bytes *out, const struct results *results, cons
 static void print_figures(struct bytes *out, const struct results *results, const struct question_result *result) {
     bytes_append(out, STR("<div class=\"wide\"><table class=\"figures\"><tr><td>"));
     for (size_t view = first_view_shown(results); view < view_count(results); view++) {
-        bytes_printf(out, "<th scope=\"col\">%s", view_titles[view]);
+        bytes_printf(out, "<th scope=\"col\">%s", view_title(results, view));
     }
     for (size_t figure = 0; figure < FIGURE_COUNT; figure++) {
         const struct short_text title = figure_title(figure, results->precision);
@@ -169,6 +171,23 @@ static void print_mistakes(struct bytes *out, const struct question *question, c
         print_between(out, "\n<tr><td class=\"name\">", answer_name(question, mistakes[i].label), "");
         print_between(out, "<td class=\"name\">", answer_name(question, mistakes[i].answer), "");
         bytes_printf(out, "<td>%zu", mistakes[i].count);
+    }
+    bytes_append(out, STR("</table></div>\n"));
+}
+
+static void print_surest(struct bytes *out, const struct results *results, const struct question_result *result) {
+    const struct metrics *metrics = final_view(results, result);
+    bytes_printf(out,
+                 "<h3>Surest wrong answers</h3><p class=\"note\">Where a model is this sure, the label may be the "
+                 "mistake.</p><div class=\"wide\"><table><tr><th>%s<th>Probability<th class=\"name\">Label<th "
+                 "class=\"name\">Answer<th class=\"name\">State",
+                 results->runner->dataset.table.kind == TABLE_IMAGES ? "Image" : "Line");
+    for (const struct wrong_answer *wrong = metrics->surest; wrong < metrics->surest + metrics->surest_count; wrong++) {
+        const struct excerpt excerpt = excerpts_at(&results->excerpts, wrong->record);
+        bytes_printf(out, "\n<tr><td>%zu<td>%.1f%%", excerpt.line, 100 * wrong->probability);
+        print_between(out, "<td class=\"name\">", answer_name(result->question, wrong->label), "");
+        print_between(out, "<td class=\"name\">", answer_name(result->question, wrong->answer), "");
+        print_between(out, "<td class=\"name state\"><bdi>", excerpt.text, "</bdi>");
     }
     bytes_append(out, STR("</table></div>\n"));
 }
@@ -239,6 +258,7 @@ static void print_result(struct bytes *out, const struct results *results, const
     print_between(out, "<code>", result->column, "</code>.</p>\n");
     print_summary(out, results, metrics);
     print_figures(out, results, result);
+    describe_training_and_review(out, results, result, "<p class=\"note\">", "</p>\n");
     if (results->fit_path) {
         for (unsigned network = 0; network < results->network_count; network++) {
             struct bytes sentences = {0};
@@ -260,6 +280,9 @@ static void print_result(struct bytes *out, const struct results *results, const
     bytes_append(out, STR("</div>"));
     if (question->option_count > MAX_IN_ROOMY_MATRIX && metrics->right < metrics->count) {
         print_mistakes(out, question, metrics);
+    }
+    if (metrics->surest_count) {
+        print_surest(out, results, result);
     }
     print_matrix(out, question, metrics);
     print_options(out, results, result);

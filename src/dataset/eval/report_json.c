@@ -117,6 +117,37 @@ static void print_networks(struct bytes *out, const struct results *results, con
     bytes_append_char(out, ']');
 }
 
+static void print_surest(struct bytes *out, const struct results *results, const struct question_result *result) {
+    const struct metrics *metrics = final_view(results, result);
+    bytes_append(out, STR(",\"surest_wrong\":["));
+    for (size_t i = 0; i < metrics->surest_count; i++) {
+        const struct wrong_answer *wrong = &metrics->surest[i];
+        const struct excerpt excerpt = excerpts_at(&results->excerpts, wrong->record);
+        struct error mended; // an image's name may not be UTF-8, and error_set makes any text so
+        error_set(&mended, ERROR_NONE, "%.*s", (int)excerpt.text.size, excerpt.text.data);
+        bytes_printf(out, "%s{\"line\":%zu", i ? "," : "", excerpt.line);
+        print_string_after(out, ",\"state\":", str_of(mended.message));
+        print_string_after(out, ",\"label\":", answer_name(result->question, wrong->label));
+        print_string_after(out, ",\"answer\":", answer_name(result->question, wrong->answer));
+        print_number_after(out, STR(",\"probability\":"), wrong->probability);
+        bytes_append_char(out, '}');
+    }
+    bytes_append_char(out, ']');
+}
+
+static void print_training_and_review(struct bytes *out, const struct results *results,
+                                      const struct question_result *result) {
+    const struct review_counts *review = &result->review;
+    if (results->is_training) {
+        print_number_after(out, STR(",\"penalty\":"), result->penalty);
+        print_number_after(out, STR(",\"temperature\":"), result->temperature);
+    }
+    if (review->marked + review->passed > 0) {
+        bytes_printf(out, ",\"review\":{\"marked\":%zu,\"passed\":%zu,\"passed_right\":%zu}", review->marked,
+                     review->passed, review->right);
+    }
+}
+
 void results_print_json(struct bytes *out, const struct results *results) {
     static const char *const view_names[VIEW_COUNT] = {"all", "held_out", "held_out_fitted"};
     const struct runner_counts *counts = &results->runner->counts;
@@ -135,9 +166,11 @@ void results_print_json(struct bytes *out, const struct results *results) {
         }
         bytes_append_char(out, ']');
         for (size_t view = 0; view < view_count(results); view++) {
-            print_scores(out, view_names[view], &result->views[view]);
+            print_scores(out, view_names[results->is_training ? VIEW_BEFORE : view], &result->views[view]);
             print_details(out, &result->views[view]);
         }
+        print_surest(out, results, result);
+        print_training_and_review(out, results, result);
         if (results->fit_path) {
             print_networks(out, results, result);
         }

@@ -5,7 +5,10 @@
 #include "base/option_names.h"
 #include "client/client.h"
 
-const char *const view_titles[VIEW_COUNT] = {"All rows", "Held out", "Held out, fitted"};
+const char *view_title(const struct results *results, size_t view) {
+    static const char *const titles[VIEW_COUNT] = {"All rows", "Held out", "Held out, fitted"};
+    return titles[results->is_training ? VIEW_BEFORE : view];
+}
 
 enum figure {
     RECORDS,
@@ -91,12 +94,30 @@ void describe_fit(struct bytes *out, const struct results *results, const struct
     }
 }
 
-enum { MAX_IN_MATRIX = 12, MAX_MISTAKES = 10 };
+void describe_training_and_review(struct bytes *out, const struct results *results,
+                                  const struct question_result *result, const char *before, const char *after) {
+    const struct review_counts *review = &result->review;
+    if (results->is_training) {
+        bytes_printf(
+            out,
+            "%sEach fifth of the rows was held out in turn. That chose a penalty of %g and a temperature of %.3g.%s",
+            before, result->penalty, result->temperature, after);
+    }
+    if (review->passed) {
+        bytes_printf(out, "%s%s of the answers are marked for review, and %s of the others are right.%s", before,
+                     share_text(review->marked, review->marked + review->passed).text,
+                     share_text(review->right, review->passed).text, after);
+    } else if (review->marked) {
+        bytes_printf(out, "%sEvery answer is marked for review.%s", before, after);
+    }
+}
+
+enum { MAX_IN_MATRIX = 12, MAX_MISTAKES = 10, MAX_WRONG_ANSWERS = 5 };
 
 static void print_figures(struct bytes *out, const struct results *results, const struct question_result *result) {
     bytes_printf(out, "  %-29s", "");
     for (size_t view = first_view_shown(results); view < view_count(results); view++) {
-        bytes_printf(out, "%18s", view_titles[view]);
+        bytes_printf(out, "%18s", view_title(results, view));
     }
     for (size_t figure = 0; figure < FIGURE_COUNT; figure++) {
         bytes_printf(out, "\n  %-29s", figure_title(figure, results->precision).text);
@@ -138,6 +159,23 @@ static void print_mistakes(struct bytes *out, const struct question *question, c
     }
 }
 
+static void print_surest(struct bytes *out, const struct results *results, const struct question_result *result) {
+    const struct metrics *metrics = final_view(results, result);
+    const bool has_lines = results->runner->dataset.table.kind != TABLE_IMAGES;
+    bytes_append(out, metrics->surest_count ? STR("\n  The surest wrong answers\n") : STR(""));
+    for (size_t i = 0; i < metrics->surest_count && i < MAX_WRONG_ANSWERS; i++) {
+        const struct wrong_answer *wrong = &metrics->surest[i];
+        const struct excerpt excerpt = excerpts_at(&results->excerpts, wrong->record);
+        bytes_printf(out, "  %5.1f%%  %s %zu, ", 100 * wrong->probability, has_lines ? "line" : "image", excerpt.line);
+        append_printable(out, answer_name(result->question, wrong->label));
+        bytes_append(out, STR(" taken for "));
+        append_printable(out, answer_name(result->question, wrong->answer));
+        bytes_append(out, STR(": "));
+        append_printable(out, excerpt.text);
+        bytes_append_char(out, '\n');
+    }
+}
+
 void results_print_text(struct bytes *out, const struct results *results) {
     for (const struct question_result *result = results->items; result < results->items + results->count; result++) {
         const struct question *question = result->question;
@@ -153,13 +191,15 @@ void results_print_text(struct bytes *out, const struct results *results) {
             describe_fit(out, results, result, network);
             bytes_append_char(out, '\n');
         }
+        describe_training_and_review(out, results, result, "\n  ", "\n");
         if (question->kind == QUESTION_NOUL && metrics->option_cutoffs[1].count) {
             const struct cutoff cutoff = metrics->option_cutoffs[1];
             bytes_printf(out, "\n  Taking noul >= %s for yes is right for %.1f%%, and finds %.1f%% of the yeses.\n",
                          threshold_text(cutoff).text, 100 * share_of(cutoff.right, cutoff.count),
                          100 * share_of(cutoff.right, metrics_labelled(metrics, 1)));
         }
-        bytes_printf(out, "\n  %s: ", view_titles[view_count(results) - 1]);
+        bytes_printf(out, "\n  %s: ", view_title(results, view_count(results) - 1));
         (question->option_count <= MAX_IN_MATRIX ? print_matrix : print_mistakes)(out, question, metrics);
+        print_surest(out, results, result);
     }
 }

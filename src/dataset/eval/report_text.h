@@ -5,7 +5,7 @@
 #include "dataset/eval/results.h"
 
 enum { FIGURE_COUNT = 10 };
-extern const char *const view_titles[VIEW_COUNT];
+const char *view_title(const struct results *results, size_t view);
 struct short_text figure_title(size_t figure, double precision);
 struct short_text figure_text(size_t figure, const struct metrics *metrics);
 
@@ -15,6 +15,11 @@ struct short_text threshold_text(struct cutoff cutoff);
 // Appends sentences on what was fitted for one network, and what was left as it was.
 void describe_fit(struct bytes *out, const struct results *results, const struct question_result *result,
                   unsigned network);
+
+// Appends a sentence on how the question was trained, and one on the marks for review, where there is anything to say.
+// Each stands between `before` and `after`. The sentences hold no text of the user's.
+void describe_training_and_review(struct bytes *out, const struct results *results,
+                                  const struct question_result *result, const char *before, const char *after);
 
 // Returns a percentage, or "-" if the whole is 0.
 struct short_text share_text(size_t part, size_t whole);

@@ -5,49 +5,7 @@
 #include "base/numbers.h"
 #include "base/option_names.h"
 #include "client/client.h"
-
-// Spreadsheets and pandas turn 1 into 1.0, or 1,0.
-static struct str without_zero_decimals(struct str text) {
-    size_t end = text.size;
-    while (end > 0 && text.data[end - 1] == '0') {
-        end--;
-    }
-    const bool has_them =
-        end >= 2 && end < text.size && text.size - end < 3 && (text.data[end - 1] == '.' || text.data[end - 1] == ',');
-    return has_them ? (struct str){text.data, end - 1} : text;
-}
-
-static size_t side_of(struct str label) {
-    static const char *const words[] = {"no", "yes", "false", "true", "0", "1", "n", "y", "f", "t"};
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        if (str_is_any_case(label, words[i])) {
-            return i % 2;
-        }
-    }
-    return NAME_ABSENT;
-}
-
-// Returns the option that a label names, as people write labels, or else NAME_ABSENT or NAME_AMBIGUOUS.
-static size_t label_option(const struct question *question, struct str label) {
-    const struct str number = without_zero_decimals(label);
-    if (question->kind == QUESTION_NOUL) {
-        return side_of(number);
-    }
-    struct str names[QUESTION_MAX_OPTIONS];
-    bool has_numeric_name = false;
-    for (size_t i = 0; i < question->option_count; i++) {
-        names[i] = answer_name(question, i);
-        has_numeric_name |= names[i].size == 1 && names[i].data[0] >= '0' && names[i].data[0] <= '9' &&
-                            !str_equal(names[i], question->options[i].name);
-    }
-    size_t option = names_find(names, question->option_count, label);
-    option = option == NAME_ABSENT ? names_find(names, question->option_count, number) : option;
-    // Where levels are called "1" to "5", a 0 is a mistake and not an index.
-    for (size_t i = 0; option >= question->option_count && !has_numeric_name && i < question->option_count; i++) {
-        option = question->kind == QUESTION_SCORE && str_equal(question->options[i].name, number) ? i : option;
-    }
-    return option;
-}
+#include "dataset/eval/labels.h"
 
 enum { FOLD_PERCENT = 20 };
 
@@ -173,8 +131,8 @@ static void warn_unless_better(const struct question_result *result, const struc
     }
 }
 
-static bool measure_question(struct question_result *result, const struct results *results, struct arena *arena,
-                             struct error *error) {
+bool results_measure(const struct results *results, struct question_result *result, struct error *error) {
+    struct arena *arena = &results->runner->arena;
     if (result->samples.count == 0) {
         return FAIL(error, ERROR_USAGE, "no row could be scored for \"%.*s\"", STR_SHOWN(result->question->id));
     }
@@ -194,61 +152,66 @@ static bool measure_question(struct question_result *result, const struct result
     return ok;
 }
 
+static bool add_result(struct results *results, const struct question *question, struct str column,
+                       struct error *error) {
+    if (question_has_labels(question)) {
+        return FAIL(error, ERROR_USAGE, "\"%.*s\" is a %s; %s a choice, a score or a noul", STR_SHOWN(question->id),
+                    question_kind_name(question->kind), results->is_training ? "train learns" : "eval scores");
+    }
+    results->items[results->count++] =
+        (struct question_result){question, column, .samples.option_count = question->option_count};
+    return true;
+}
+
+static bool has_result(const struct results *results, const struct question *question) {
+    for (size_t i = 0; i < results->count; i++) {
+        if (results->items[i].question == question) {
+            return true;
+        }
+    }
+    return false;
+}
+
 // A bare column belongs to the only question, or to the question of its name.
-static bool match_label(struct question_result *result, const char *label, const struct request *request,
-                        struct error *error) {
-    const char *equals = strchr(label, '=');
-    const struct str id = equals ? (struct str){label, (size_t)(equals - label)} : str_of(label);
-    result->column = str_of(equals ? equals + 1 : label);
-    for (size_t i = 0; i < request->question_count; i++) {
-        if (str_equal(request->questions[i].id, id) || (!equals && request->question_count == 1)) {
-            result->question = &request->questions[i];
-            result->samples.option_count = result->question->option_count;
-            return !question_has_labels(result->question) ||
-                   FAIL(error, ERROR_USAGE, "\"%.*s\" is a %s; eval scores a choice, a score or a noul",
-                        STR_SHOWN(result->question->id), question_kind_name(result->question->kind));
+static bool match_label(struct results *results, const char *label, struct error *error) {
+    const struct request *request = &results->runner->dataset.request;
+    struct str id;
+    struct str column;
+    const bool has_id = label_split(&id, &column, label);
+    for (const struct question *question = request->questions; question < request->questions + request->question_count;
+         question++) {
+        if (str_equal(question->id, id) || (!has_id && request->question_count == 1)) {
+            return has_result(results, question)
+                       ? FAIL(error, ERROR_USAGE, "\"%.*s\" has two %s", STR_SHOWN(question->id), option_name("label"))
+                       : add_result(results, question, column, error);
         }
     }
     return FAIL(error, ERROR_USAGE, "%s %s names no question; write it as ID=COLUMN, such as %.*s=%s",
-                option_name("label"), label, STR_SHOWN(request->questions[0].id), result->column.data);
+                option_name("label"), label, STR_SHOWN(request->questions[0].id), column.data);
 }
 
 bool results_open(struct results *results, const char *const *labels, size_t count, struct error *error) {
     struct runner *runner = results->runner;
-    struct str *columns = ARENA_NEW(&runner->arena, struct str, count);
-    results->items = ARENA_NEW(&runner->arena, struct question_result, count);
+    struct dataset *dataset = &runner->dataset;
+    const struct request *request = &dataset->request;
+    struct str *columns = ARENA_NEW(&runner->arena, struct str, request->question_count);
+    results->items = ARENA_NEW(&runner->arena, struct question_result, request->question_count);
     bool ok = (columns && results->items) || FAIL_MEMORY(error);
     for (size_t i = 0; ok && i < count; i++) {
-        ok = match_label(&results->items[i], labels[i], &runner->dataset.request, error);
-        columns[i] = results->items[i].column;
-        for (size_t j = 0; ok && j < i; j++) {
-            ok = results->items[j].question != results->items[i].question ||
-                 FAIL(error, ERROR_USAGE, "\"%.*s\" has two %s", STR_SHOWN(results->items[i].question->id),
-                      option_name("label"));
-        }
+        ok = match_label(results, labels[i], error);
     }
-    ok = ok && dataset_open_table(&runner->dataset, columns, count, &runner->reporter, error);
-    for (; ok && results->count < count; results->count++) {
-        results->items[results->count].column = columns[results->count];
+    for (size_t i = 0; ok && results->labels_every_question && i < request->question_count; i++) {
+        const struct question *question = &request->questions[i];
+        ok = has_result(results, question) || add_result(results, question, question->id, error);
+    }
+    for (size_t i = 0; ok && i < results->count; i++) {
+        columns[i] = results->items[i].column;
+    }
+    ok = ok && (dataset->table.path || dataset_open_table(dataset, columns, results->count, &runner->reporter, error));
+    for (size_t i = 0; ok && i < results->count; i++) {
+        ok = table_find_column(&results->items[i].column, &dataset->table, error);
     }
     return ok;
-}
-
-// Returns an empty text for no label.
-static struct str label_text(const struct json *value) {
-    switch (value ? value->type : JSON_NULL) {
-    case JSON_NUMBER:
-        return (struct str){value->text, value->count};
-    case JSON_TRUE:
-        return STR("true");
-    case JSON_FALSE:
-        return STR("false");
-    case JSON_ARRAY:
-    case JSON_OBJECT:
-        return str_of(json_type_name(value));
-    default:
-        return str_trim(json_string(value));
-    }
 }
 
 // Sets `label` to the record's label, and returns the option that the label names.
@@ -258,8 +221,12 @@ static size_t read_label(struct str *label, const struct question_result *result
     return label->size ? label_option(result->question, *label) : NAME_ABSENT;
 }
 
-// Refuses a record with a bad label or with none. Any other counts for the questions that it has a label for.
-static void filter_record(void *context, struct item *item) {
+size_t results_read_label(const struct question_result *result, const struct item *item, struct arena *arena) {
+    struct str label;
+    return read_label(&label, result, &item->record, arena);
+}
+
+void results_check_labels(void *context, struct item *item) {
     const struct results *results = context;
     bool has_label = false;
     for (const struct question_result *result = results->items; result < results->items + results->count; result++) {
@@ -276,39 +243,62 @@ static void filter_record(void *context, struct item *item) {
     item->refusal = has_label ? item->refusal : "it has no label";
 }
 
+static bool add_sample(struct results *results, struct question_result *result, const struct item *item, size_t label,
+                       struct error *error) {
+    struct sample *sample = samples_add(&result->samples);
+    if (!sample) {
+        return FAIL_MEMORY(error);
+    }
+    *sample = (struct sample){.label = (uint32_t)label, .record = (uint32_t)(results->excerpts.count - 1)};
+    answer_read(sample->probabilities, item->response, result->question);
+    const struct json *mark = json_find(json_get(item->response, "x_review"), result->question->id);
+    if (mark) {
+        review_count(&result->review, mark->type == JSON_TRUE,
+                     likeliest_option(sample->probabilities, result->samples.option_count) == label);
+    }
+    return !results->fit_path || place_sample(sample, results, item, &results->runner->arena, error);
+}
+
 static bool keep_record(void *context, const struct item *item, struct error *error) {
     struct results *results = context;
+    const struct dataset *dataset = &results->runner->dataset;
     struct arena arena = {0};
-    bool ok = true;
+    size_t labels[REQUEST_MAX_QUESTIONS];
+    for (size_t i = 0; i < dataset->request.question_count; i++) {
+        labels[i] = NAME_ABSENT;
+    }
+    bool ok = !item->response || excerpts_add(&results->excerpts, item->record.line, item->state) || FAIL_MEMORY(error);
     for (size_t i = 0; ok && item->response && i < results->count; i++) {
         struct question_result *result = &results->items[i];
-        struct str label;
-        const size_t option = read_label(&label, result, &item->record, &arena);
-        struct sample *sample = option < result->question->option_count ? samples_add(&result->samples) : NULL;
-        if (sample) {
-            sample->label = (uint32_t)option;
-            ok = !results->fit_path || place_sample(sample, results, item, &results->runner->arena, error);
-            answer_read(sample->probabilities, item->response, result->question);
-        }
+        const size_t label = labels[result->question - dataset->request.questions] =
+            results_read_label(result, item, &arena);
         const struct json *mark = json_find(json_get(item->response, "x_calibrated"), result->question->id);
-        ok = ok && (!result->samples.data.failed || FAIL_MEMORY(error)) &&
+        ok = (label >= result->question->option_count || add_sample(results, result, item, label, error)) &&
              (!results->fit_path || !json_is(mark, JSON_TRUE) ||
               FAIL(error, ERROR_USAGE, "the server calibrates \"%.*s\" already; fit through one without %s",
                    STR_SHOWN(result->question->id), option_name("calibrations")));
     }
+    if (results->answers_format) {
+        batch_print_record(&results->answers, results->answers_format, dataset, item, labels);
+    }
     arena_free(&arena);
-    return ok;
+    return ok && (!results->answers.failed || FAIL_MEMORY(error));
 }
 
 bool results_collect(struct results *results, struct error *error) {
-    bool ok = runner_run(results->runner, (struct runner_handler){filter_record, keep_record, results}, error);
+    if (results->answers_format) {
+        batch_print_header(&results->answers, results->answers_format, &results->runner->dataset);
+    }
+    bool ok = runner_run(results->runner, (struct runner_handler){results_check_labels, keep_record, results}, error);
     for (size_t i = 0; ok && i < results->count; i++) {
-        ok = measure_question(&results->items[i], results, &results->runner->arena, error);
+        ok = results_measure(results, &results->items[i], error);
     }
     return ok;
 }
 
 void results_free(struct results *results) {
+    excerpts_free(&results->excerpts);
+    bytes_free(&results->answers);
     for (size_t i = 0; i < results->count; i++) {
         bytes_free(&results->items[i].samples.data);
     }

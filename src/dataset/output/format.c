@@ -21,6 +21,39 @@ bool batch_format_check(const struct batch_format *format, const struct request 
                 option_name("probabilities"), options, MAX_COLUMNS);
 }
 
+// A mark says yes or no of one answer. It is unknown where there is no answer, or no label.
+enum mark { MARK_UNKNOWN, MARK_FALSE, MARK_TRUE };
+enum mark_kind { MARK_REVIEW, MARK_CORRECT, MARK_KINDS };
+static const char *const mark_names[MARK_KINDS] = {"review", "correct"};
+
+// One record with what is known about it.
+struct subject {
+    const struct batch_format *format;
+    const struct dataset *dataset;
+    const struct item *item;
+    const size_t *labels;
+};
+
+static bool has_marks(struct subject subject, enum mark_kind kind) {
+    return kind == MARK_REVIEW ? subject.format->threshold > 0 || subject.dataset->has_review
+                               : subject.format->has_verdicts;
+}
+
+static enum mark mark_of(struct subject subject, enum mark_kind kind, const struct question *question) {
+    const struct json *response = subject.item->response;
+    double probabilities[QUESTION_MAX_OPTIONS];
+    if (!response || question_has_labels(question) || !answer_read(probabilities, response, question)) {
+        return MARK_UNKNOWN;
+    }
+    const size_t top = likeliest_option(probabilities, question->option_count);
+    if (kind == MARK_REVIEW) {
+        const bool is_marked = json_is(json_find(json_get(response, "x_review"), question->id), JSON_TRUE);
+        return is_marked || probabilities[top] < subject.format->threshold ? MARK_TRUE : MARK_FALSE;
+    }
+    const size_t label = subject.labels ? subject.labels[question - subject.dataset->request.questions] : NAME_ABSENT;
+    return label >= question->option_count ? MARK_UNKNOWN : label == top ? MARK_TRUE : MARK_FALSE;
+}
+
 // The same loop over the columns prints the header and each record, so that the two cannot drift apart.
 struct line {
     struct bytes *out;
@@ -67,7 +100,8 @@ static void put_probability(struct line *line, const double *value, struct str i
     end_cell(line, id, part, option);
 }
 
-static void put_one_answer(struct line *line, const struct question *question, const struct json *response) {
+static void put_one_answer(struct line *line, const struct question *question, struct subject subject) {
+    const struct json *response = subject.item->response;
     double probabilities[QUESTION_MAX_OPTIONS];
     const bool is_answered = response && answer_read(probabilities, response, question);
     const size_t top = is_answered ? likeliest_option(probabilities, question->option_count) : 0;
@@ -78,6 +112,13 @@ static void put_one_answer(struct line *line, const struct question *question, c
         const char *kind = question_kind_name(question->kind);
         put_value(line, json_get(json_find(json_get(response, "answers"), question->id), kind), question->id, kind,
                   STR(""));
+    }
+    for (enum mark_kind kind = MARK_REVIEW; kind < MARK_KINDS; kind++) {
+        if (has_marks(subject, kind)) {
+            const enum mark mark = mark_of(subject, kind, question);
+            bytes_append(&line->cell, mark == MARK_UNKNOWN ? STR("") : mark == MARK_TRUE ? STR("true") : STR("false"));
+            end_cell(line, question->id, mark_names[kind], STR(""));
+        }
     }
     for (size_t i = 0; line->format->has_probabilities && i < question->option_count; i++) {
         put_probability(line, is_answered ? &probabilities[i] : NULL, question->id, "p.", answer_name(question, i));
@@ -108,7 +149,9 @@ static const char *status_of_item(const struct item *item) {
     return item->refusal ? "refused" : item->is_truncated ? "cut" : "answered";
 }
 
-static void print_cells(struct line *line, const struct dataset *dataset, const struct item *item) {
+static void print_cells(struct line *line, struct subject subject) {
+    const struct dataset *dataset = subject.dataset;
+    const struct item *item = subject.item;
     const struct json *fields = &item->record.fields;
     for (size_t i = 0; i < dataset->table.columns.count; i++) {
         const struct str name = dataset->table.columns.names[i];
@@ -122,7 +165,7 @@ static void print_cells(struct line *line, const struct dataset *dataset, const 
         } else if (question->kind == QUESTION_SPAN) {
             put_spans(line, question, item->response);
         } else {
-            put_one_answer(line, question, item->response);
+            put_one_answer(line, question, subject);
         }
     }
     bytes_append(&line->cell, str_of(status_of_item(item)));
@@ -157,7 +200,21 @@ static void print_strictly(struct bytes *out, const struct json *value) {
     }
 }
 
-static void print_json_line(struct bytes *out, const struct item *item) {
+static void print_marks(struct bytes *out, struct subject subject, enum mark_kind kind) {
+    const struct request *request = &subject.dataset->request;
+    bytes_printf(out, ",\"%s\":{", mark_names[kind]);
+    for (size_t i = 0, printed = 0; i < request->question_count; i++) {
+        const enum mark mark = mark_of(subject, kind, &request->questions[i]);
+        if (mark != MARK_UNKNOWN) {
+            json_print_key(out, printed++ ? "," : "", request->questions[i].id);
+            bytes_append(out, mark == MARK_TRUE ? STR("true") : STR("false"));
+        }
+    }
+    bytes_append_char(out, '}');
+}
+
+static void print_json_line(struct bytes *out, struct subject subject) {
+    const struct item *item = subject.item;
     const struct json *fields = &item->record.fields;
     print_strictly(out, fields);
     reopen_object(out);
@@ -171,6 +228,11 @@ static void print_json_line(struct bytes *out, const struct item *item) {
         bytes_printf(out, ",\"line\":%zu,\"error\":", item->record.line);
         json_print_string(out, str_of(item->refusal));
     } else {
+        for (enum mark_kind kind = MARK_REVIEW; kind < MARK_KINDS; kind++) {
+            if (has_marks(subject, kind)) {
+                print_marks(out, subject, kind);
+            }
+        }
         bytes_append(out, STR(",\"response\":"));
         json_print(out, item->response);
     }
@@ -179,18 +241,20 @@ static void print_json_line(struct bytes *out, const struct item *item) {
 
 void batch_print_header(struct bytes *out, const struct batch_format *format, const struct dataset *dataset) {
     if (format->delimiter) {
+        const struct item no_item = {0};
         struct arena arena = {0};
         bytes_append(out, format->has_bom ? STR("\xEF\xBB\xBF") : STR(""));
-        print_cells(&(struct line){out, format, .arena = &arena}, dataset, &(struct item){0});
+        print_cells(&(struct line){out, format, .arena = &arena}, (struct subject){format, dataset, &no_item, NULL});
         arena_free(&arena);
     }
 }
 
 void batch_print_record(struct bytes *out, const struct batch_format *format, const struct dataset *dataset,
-                        const struct item *item) {
+                        const struct item *item, const size_t *labels) {
+    const struct subject subject = {format, dataset, item, labels};
     if (format->delimiter) {
-        print_cells(&(struct line){.out = out, .format = format}, dataset, item);
+        print_cells(&(struct line){.out = out, .format = format}, subject);
     } else {
-        print_json_line(out, item);
+        print_json_line(out, subject);
     }
 }

@@ -41,6 +41,9 @@ static bool hash_settings(char digest[SHA256_TEXT_SIZE], struct batch_output *ou
     if (options->max_image_tokens || options->unmerged_adapters || options->extras) {
         bytes_printf(&text, "%u %d %d\n", options->max_image_tokens, options->unmerged_adapters, options->extras);
     }
+    if (format->threshold > 0) {
+        bytes_printf(&text, "threshold %.17g\n", format->threshold);
+    }
     bytes_append(&text, dataset->reading.csv.quoting == QUOTING_NONE ? STR("no quoting\n") : STR(""));
     bytes_append(&text, bytes_str(&dataset->body_start));
     json_print_string(&text, dataset->image.data ? dataset->image : STR(""));
@@ -137,11 +140,11 @@ bool batch_output_open(struct batch_output *output, struct runner *runner, struc
     output->runner = runner;
     output->descriptor = output->path ? -1 : STDOUT_FILENO;
     if (!output->path) {
-        return runner_check_outputs(runner, NULL, NULL, error);
+        return runner_check_outputs(runner, NULL, 0, error);
     }
     output->resume_path = arena_printf(&output->arena, "%s" RESUME_SUFFIX, output->path);
     if (!(output->resume_path || FAIL_MEMORY(error)) ||
-        !runner_check_outputs(runner, output->path, output->resume_path, error) ||
+        !runner_check_outputs(runner, (const char *const[]){output->path, output->resume_path}, 2, error) ||
         !hash_settings(output->settings, output, runner->dataset.reading.encoding, error)) {
         return false;
     }
@@ -241,7 +244,7 @@ bool batch_output_start(struct batch_output *output, struct error *error) {
 
 bool batch_output_write(void *context, const struct item *item, struct error *error) {
     struct batch_output *output = context;
-    batch_print_record(&output->pending, &output->format, &output->runner->dataset, item);
+    batch_print_record(&output->pending, &output->format, &output->runner->dataset, item, NULL);
     return flush(output, false, error);
 }
 

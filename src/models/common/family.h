@@ -34,6 +34,7 @@ struct layout_options {
     uint32_t max_image_tokens;   // a larger image is scaled down; 0 for the default
     const char *prepared_images; // a folder, or NULL
     bool zero_shot;              // do not refuse a model for files that its family leaves unread
+    bool embeds;                 // open any encoder for training, whatever family it has
 };
 
 enum { DEFAULT_MAX_IMAGE_TOKENS = 4096 };
@@ -84,6 +85,15 @@ struct origin {
 
 enum { MAX_IMPORTS = 6 };
 
+// What a model that `onepass train` made knows of its training.
+struct training_record {
+    const struct json *questions;
+    struct request request;      // those questions, which the runtime validates after `open`
+    const struct json *state;    // the columns or the template that made a record's state; NULL for the default
+    struct str base_fingerprint; // the runtime refuses other weights
+    struct str head_hash;        // of what was learned. It goes into the model's fingerprint
+};
+
 // A family's description of one model, which `open` fills in. The runtime loads the weights that `net` describes. A
 // layout lives in the settings' arena, and is read-only once the model is loaded.
 struct layout {
@@ -96,6 +106,7 @@ struct layout {
     struct tensor_import imports[MAX_IMPORTS]; // further weight files; the list ends at a NULL `file`
     const char *release_date;                  // YYYY-MM-DD, where the files give one
     const void *details;                       // the family's own
+    struct training_record *training;          // NULL unless `onepass train` made the model
 
     // vision.h and prepared_images.h set the rest.
     struct image_rule image_rule;

@@ -65,6 +65,9 @@ void metrics_count(struct metrics *metrics, const struct record *record) {
     if (model) {
         add(&metrics->answers, model->name, 0, 1);
         add(&metrics->questions, model->name, 0, response->question_count);
+        if (response->model_info->questions) {
+            add(&metrics->reviews, model->name, 0, response->review_count);
+        }
         add(&metrics->input_tokens, model->name, 0, response->input_tokens);
         observe(model->routes, MAX_TIMED_ROUTES, record->route, record->seconds);
         const struct stages stages = stages_of(response);
@@ -170,6 +173,7 @@ static void print_counted(struct bytes *out, struct metrics *metrics) {
     print_counter(out, "errors_total", "type", "Requests that got no answer.", &metrics->errors);
     print_counter(out, "answers_total", "model", "Requests that a model answered.", &metrics->answers);
     print_counter(out, "questions_total", "model", "Questions answered.", &metrics->questions);
+    print_counter(out, "reviews_total", "model", "Answers that were marked for review.", &metrics->reviews);
     print_counter(out, "input_tokens_total", "model", "Tokens, as responses count them.", &metrics->input_tokens);
     print_heading(out, "request_duration_seconds", "histogram",
                   "From an answered request's first byte to its response's last.");

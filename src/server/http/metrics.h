@@ -35,8 +35,9 @@ struct metrics {
     pthread_mutex_t lock;
     struct counter requests; // by route and status
     struct counter errors;   // by type
-    struct counter answers;  // these three by model
+    struct counter answers;  // these four by model
     struct counter questions;
+    struct counter reviews;
     struct counter input_tokens;
     struct model_metrics *models;
     uint64_t reloads;

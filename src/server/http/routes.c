@@ -143,7 +143,8 @@ static void print_model(struct bytes *out, const char *name, const char *descrip
     } else {
         bytes_append(out, STR("null"));
     }
-    bytes_printf(out, ",\"fingerprint\":\"%s\"}", model->fingerprint);
+    bytes_printf(out, ",\"fingerprint\":\"%s\"%s%s}", model->fingerprint, model->questions ? ",\"x_questions\":" : "",
+                 model->questions ? model->questions : "");
 }
 
 static void handle_models(struct exchange *exchange, onepass *session) {

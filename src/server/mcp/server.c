@@ -138,6 +138,9 @@ static void list_models(struct bytes *out, const onepass *session) {
         print_string_after(&json,
                            i ? "},{\"name\":" : "{\"models\":[{\"name\":", str_of(onepass_model_at(session, i)->name));
         print_string_after(&json, ",\"description\":", str_of(onepass_model_at(session, i)->description));
+        if (onepass_model_at(session, i)->questions) {
+            bytes_printf(&json, ",\"x_questions\":%s", onepass_model_at(session, i)->questions);
+        }
     }
     bytes_append(&json, STR("}]}"));
     print_success(out, bytes_str(&json));

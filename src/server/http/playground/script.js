@@ -103,43 +103,131 @@ function switchEditor() {
     toggle.checked = true;
     showError(error.message);
   }
-  $("questions").hidden = !toggle.checked;
-  $("cards").hidden = $("add-question").hidden = toggle.checked;
+  showEditor();
   showSnippet();
+  keepWork();
+}
+
+function showEditor() {
+  $("questions").hidden = !$("questions-are-json").checked;
+  $("cards").hidden = $("add-question").hidden = $("questions-are-json").checked;
+}
+
+const readEditor = () => ({cards: readCards(), json: $("questions").value, isJson: $("questions-are-json").checked});
+
+function fillEditor({cards, json, isJson}) {
+  $("cards").replaceChildren();
+  cards.forEach(addCard);
+  $("questions").value = json;
+  $("questions-are-json").checked = isJson;
+  showEditor();
+}
+
+function editorOf(questions) {
+  const json = quote(questions, null, 2);
+  try {
+    return {cards: cardsOf(json), json, isJson: false};
+  } catch {
+    return {cards: [], json, isJson: true};
+  }
+}
+
+function questionsText() {
+  const text = $("questions-are-json").checked ? $("questions").value.trim() : cardsText(readCards());
+  parsed(text, "The questions' text");
+  return text;
+}
+
+function saveQuestions() {
+  try {
+    const href = URL.createObjectURL(new Blob([`${questionsText()}\n`], {type: "application/json"}));
+    Object.assign(element("a", ""), {href, download: "q.json"}).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60000);
+  } catch (error) {
+    showError(error.message);
+  }
+}
+
+// The work, which the tab keeps over a reload. The API key is no part of it. Each trained model has its own questions,
+// under its fingerprint, and all other models share those under "".
+
+const WORK_KEY = "onepass-playground-1";
+let work = {editors: {}, editorKey: ""};
+let listedModels = [];
+
+function keepWork() {
+  work.editors[work.editorKey] = readEditor();
+  Object.assign(work, {state: $("state").value, stateIsJson: $("state-is-json").checked, model: $("model").value || work.model});
+  const images = [...$("images").querySelectorAll("img[src]")].map(({alt, src}) => ({alt, src}));
+  for (const kept of [{...work, images}, {...work, images: []}]) {
+    try {
+      return sessionStorage.setItem(WORK_KEY, quote(kept));
+    } catch { // the images are too large, or the browser allows no storage
+    }
+  }
+}
+
+function restoreWork() {
+  try {
+    const {images, ...kept} = JSON.parse(sessionStorage.getItem(WORK_KEY));
+    fillEditor(kept.editors[kept.editorKey]);
+    $("state").value = kept.state;
+    $("state-is-json").checked = kept.stateIsJson;
+    for (const {alt, src} of images) showImage(alt).src = src;
+    work = kept;
+  } catch { // nothing was kept
+  }
+}
+
+function showModelsQuestions() {
+  const model = listedModels.find(model => model.name === $("model").value);
+  const key = model?.x_questions ? model.fingerprint + quote(Object.keys(model.x_questions)) : "";
+  if (key !== work.editorKey) {
+    work.editors[work.editorKey] = readEditor();
+    work.editorKey = key;
+    fillEditor(work.editors[key] ?? editorOf(model.x_questions));
+  }
+  showSnippet();
+  keepWork();
 }
 
 // The images
 
-function addImage(file) {
-  if (!IMAGE_TYPES.includes(file.type)) return showError(`${file.name} is not a PNG, JPEG or WebP image.`);
-  const image = Object.assign(new Image(), {alt: file.name});
-  const remove = Object.assign(element("button", "", "Remove"), {type: "button", ariaLabel: `Remove ${file.name}`});
+// Returns the image, for the caller to set its source.
+function showImage(name) {
+  const image = Object.assign(new Image(), {alt: name});
+  const remove = Object.assign(element("button", "", "Remove"), {type: "button", ariaLabel: `Remove ${name}`});
   const item = element("li", "", image, remove);
   remove.onclick = () => {
     item.remove();
     $("add-image").focus();
     requestChanged();
   };
+  $("images").append(item);
+  return image;
+}
+
+function addImage(file) {
+  if (!IMAGE_TYPES.includes(file.type)) return showError(`${file.name} is not a PNG, JPEG or WebP image.`);
+  const image = showImage(file.name);
   const reader = new FileReader();
   reader.onload = () => {
     image.src = reader.result;
     requestChanged();
   };
   reader.onerror = () => {
-    item.remove();
+    image.parentElement.remove();
     showError(`${file.name} cannot be read.`);
   };
   reader.readAsDataURL(file);
-  $("images").append(item);
 }
 
 // The request, and the same as code
 
 function requestText() {
   const state = $("state-is-json").checked ? $("state").value.trim() : quote($("state").value);
-  const questions = $("questions-are-json").checked ? $("questions").value.trim() : cardsText(readCards());
   parsed(state, "The state");
-  parsed(questions, "The questions' text");
+  const questions = questionsText();
   const images = [...$("images").querySelectorAll("img[src]")].map(image => quote(image.src));
   const members = [`"state": ${state}`, `"questions": ${questions}`];
   if (images.length) members.push(`"images": [${images.join(", ")}]`);
@@ -183,6 +271,7 @@ function requestChanged() {
   $("answers").classList.add("stale");
   $("copied").textContent = "";
   showSnippet();
+  keepWork();
 }
 
 async function copyAs(chosen) {
@@ -271,7 +360,8 @@ function showAnswers(request, response) {
   $("answers").replaceChildren(...Object.entries(request.questions).map(([id, question]) => {
     const cut = response.x_truncated?.[id];
     const end = {start: "the start", end: "the end", both: "both ends"}[cut?.cut_from];
-    const tags = [id, response.x_calibrated?.[id] === true && "calibrated", cut && `${cut.state_tokens_dropped} tokens were cut from ${end} of the state`];
+    const tags = [id, response.x_calibrated?.[id] === true && "calibrated", response.x_review?.[id] === true && "needs review",
+      cut && `${cut.state_tokens_dropped} tokens were cut from ${end} of the state`];
     const title = element("h3", "", asText(question.instructions ?? ""), element("span", "faint", tags.filter(Boolean).join(", ")));
     return element("article", "", title, ...answerParts(id, question, request.state, response));
   }));
@@ -330,9 +420,11 @@ async function loadModels() {
     const {models} = (await send("v1/models")).body;
     $("model").replaceChildren(...models.filter(model => model.name !== "jev-latest")
       .map(model => Object.assign(new Option(model.name), {title: model.description})));
+    listedModels = models;
+    if (models.some(model => model.name === work.model)) $("model").value = work.model;
     $("status").textContent = "";
     showError("");
-    showSnippet();
+    showModelsQuestions();
   } catch (error) {
     if (error.status === 503) {
       $("status").textContent = "The models are loading…";
@@ -347,6 +439,8 @@ async function loadModels() {
 
 $("request").onsubmit = ask;
 $("key").onchange = loadModels;
+$("model").onchange = showModelsQuestions;
+$("save-questions").onclick = saveQuestions;
 $("questions-are-json").onchange = switchEditor;
 $("copy-curl").onclick = () => copyAs(asCurl);
 $("copy-python").onclick = () => copyAs(asPython);
@@ -379,5 +473,6 @@ document.ondragover = document.ondragleave = document.ondrop = event => {
 addCard({id: "topic", instructions: "What is this about?", criteria: "billing\nshipping\nsales"});
 addCard({id: "mood", type: "score", instructions: "How does the customer feel?", criteria: "pleased\nworried\nangry"});
 addCard({id: "refund", type: "noul", instructions: "Is a refund due?"});
+restoreWork();
 showSnippet();
 loadModels();
