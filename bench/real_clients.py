@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """The server at its default flags, used through the official SDK at its defaults: a timeout of 10 s and two retries.
 
-`overload` offers a multiple of the server's capacity, and counts the answers that reach the callers. `fairness` times
-short requests beside one heavy client, on an encoder and on a decoder. The exit status is 1 if a target is missed.
+`overload` offers a multiple of the server's capacity, and counts the answers that reach the callers. `encoder` and
+`decoder` time short requests beside one heavy client. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -12,11 +12,11 @@ import json
 import os
 import random
 import statistics
+import subprocess
 import sys
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import typesafe_sdk as sdk
@@ -26,7 +26,6 @@ from typesafe_sdk.constants import DEFAULT_TIMEOUT
 
 ENCODER, DECODER = "modernbert-base", "qwen3.5-0.8b"
 MIN_SHARE_OF_CAPACITY, MAX_TIMES_IDLE = 0.85, 8
-QUESTIONS: dict[str, Any] = {"urgent": {"type": "noul", "instructions": "Is this urgent?"}}
 OVERLOAD_WORDS, SHORT_WORDS = 150, 20
 CALLS_PER_CLIENT = 16  # far fewer than the 100 connections of a client's pool, so that no call waits for the pool
 RANDOM = random.Random(0)
@@ -34,6 +33,10 @@ RANDOM = random.Random(0)
 
 def text(words: int) -> str:
     return " ".join(RANDOM.choices(WORDS, k=words))
+
+
+def questions(count: int = 1) -> dict[str, Any]:
+    return {f"q{index}": {"type": "noul", "instructions": f"Is this of level {index}?"} for index in range(count)}
 
 
 @contextlib.contextmanager
@@ -52,8 +55,9 @@ def serve_on_other_cores(model: str) -> Iterator[Any]:
 class Callers:
     """Any number of simultaneous SDK calls, and what became of them."""
 
-    def __init__(self, url: str, timeout: float | None) -> None:
+    def __init__(self, url: str, question_count: int, timeout: float | None = None) -> None:
         self.url = url
+        self.questions = questions(question_count)
         self.timeout = timeout
         self.clients: list[sdk.AsyncTypeSafeClient] = []
         self.free: list[sdk.AsyncTypeSafeClient] = []  # each client once for each call that it may still take
@@ -66,7 +70,7 @@ class Callers:
             self.free += self.clients[-1:] * CALLS_PER_CLIENT
         client = self.free.pop()
         try:
-            await client.system_one(state=text(OVERLOAD_WORDS), questions=QUESTIONS)
+            await client.system_one(state=text(OVERLOAD_WORDS), questions=self.questions)
             self.answer_times.append(time.monotonic())
         except sdk.TypeSafeError as error:
             self.failures[str(getattr(error, "status", type(error).__name__))] += 1
@@ -107,19 +111,31 @@ def steady_rate(times: list[float], start: float, end: float) -> float:
     return sum(first < moment <= last for moment in times) / (last - first)
 
 
+async def measure_capacity(server: Any, question_count: int) -> float:
+    callers = Callers(server.url, question_count)
+    return await callers.run(callers.closed_loop(max(12 // question_count, 2)), 8, 1)
+
+
 async def overload(options: argparse.Namespace) -> bool:
     """N times capacity is N times the arrivals, or the workers, that the server can answer within their timeout."""
     timeout = options.timeout or DEFAULT_TIMEOUT
     rows = [["Load", "Times capacity", "Answers a second", "Of capacity", "Failed calls", "Attempts timed out"]]
     shares = []
     with serve_on_other_cores(options.encoder) as server:
-        callers = Callers(server.url, None)
-        capacity = await callers.run(callers.closed_loop(12), 9, 1)
-        print(f"{options.encoder}, {OVERLOAD_WORDS} words: capacity is {capacity:.2f} answers a second\n")
+        capacity = await measure_capacity(server, options.questions)
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
+            try:
+                beside_busy_core = await measure_capacity(server, options.questions)
+            finally:
+                spinner.kill()
+        print(
+            f"{options.encoder}, {options.questions} x {OVERLOAD_WORDS} words: capacity is {capacity:.2f} answers a second"
+        )
+        print(f"A busy loop on the clients' core leaves {beside_busy_core / capacity:.0%} of that\n")
         for factor in options.factors:
             for kind in ("closed loop", "random arrivals"):
                 server.wait_until(lambda: server.metric("onepass_queue_requests") == 0)
-                callers = Callers(server.url, options.timeout)
+                callers = Callers(server.url, options.questions, options.timeout)
                 if kind == "closed loop":
                     load = callers.closed_loop(round(factor * capacity * timeout))
                 else:
@@ -140,17 +156,19 @@ async def count_hang_ups(server: Any, seconds: float) -> int:
     return int(await asyncio.to_thread(server.metric, series) - before)
 
 
-def heavy_clients(server: Any, client: sdk.AsyncTypeSafeClient) -> dict[str, Callable[[], Awaitable[object]]]:
+def heavy_clients(
+    server: Any, client: sdk.AsyncTypeSafeClient, batch_words: int
+) -> dict[str, Callable[[], Awaitable[object]]]:
     """Each makes one call. They take longer than the SDK's timeout, so their callers have raised it."""
 
     def send_batch() -> None:
-        body = json.dumps({"states": [text(150) for _ in range(64)], "questions": QUESTIONS})
+        body = json.dumps({"states": [text(batch_words) for _ in range(64)], "questions": questions()})
         status, _, response = server.send("POST", "/v1/systemone/batch", body)
         if status != 200:
-            sys.exit(response.decode())
+            raise RuntimeError(response.decode())
 
     def ask(state: Any) -> Awaitable[object]:
-        return client.system_one(state=state, questions=QUESTIONS, timeout=120, retry=sdk.RetryPolicy(max_retries=0))
+        return client.system_one(state=state, questions=questions(), timeout=120, retry=sdk.RetryPolicy(max_retries=0))
 
     screen = file_of(picture(1920, 1080))
     return {
@@ -164,40 +182,50 @@ async def time_short_request(client: sdk.AsyncTypeSafeClient) -> float:
     """In milliseconds, with any retries."""
     start = time.monotonic()
     with contextlib.suppress(sdk.TypeSafeError):
-        await client.system_one(state=text(SHORT_WORDS), questions=QUESTIONS)
+        await client.system_one(state=text(SHORT_WORDS), questions=questions())
         return 1000 * (time.monotonic() - start)
     return float("inf")
 
 
-async def fairness(options: argparse.Namespace) -> bool:
+async def fairness(model: object, batch_words: int, kinds: int) -> bool:
     """The slowest short request must meet the target, and not only the median."""
-    rows = [["Model", "Beside", "Its time, s", "Requests", "Idle, ms", "Median, ms", "Slowest, ms", "Times idle"]]
+    rows = [["Beside", "Its time, s", "Short requests", "Idle, ms", "Median, ms", "Slowest, ms", "Times idle"]]
     ratios = []
-    decoder = options.decoder or write_checkpoint(DECODER, harness.BINARY.parent / "bench")
-    for model, kinds in ((options.encoder, 2), (decoder, 3)):
-        with harness.serve(model) as server:
-            async with sdk.AsyncTypeSafeClient(api_key="any", base_url=server.url) as client:
-                idle = statistics.median([await time_short_request(client) for _ in range(11)])
-                for name, call in list(heavy_clients(server, client).items())[:kinds]:
-                    start = time.monotonic()
-                    heavy = asyncio.ensure_future(call())
-                    times = []
-                    while not (await asyncio.wait([heavy], timeout=RANDOM.uniform(0, 8e-3 * idle)))[0]:
-                        times.append(await time_short_request(client))
-                    await heavy
-                    ratios.append(max(times) / idle)
-                    figures = [time.monotonic() - start, len(times), idle, statistics.median(times), max(times)]
-                    rows.append([Path(model).name, name, *(f"{each:.0f}" for each in figures), f"{ratios[-1]:.1f}"])
+    with harness.serve(model) as server:
+        async with sdk.AsyncTypeSafeClient(api_key="any", base_url=server.url) as client:
+            idle = statistics.median([await time_short_request(client) for _ in range(11)])
+            for name, call in list(heavy_clients(server, client, batch_words).items())[:kinds]:
+                start = time.monotonic()
+                heavy = asyncio.ensure_future(call())
+                times = []
+                while not (await asyncio.wait([heavy], timeout=RANDOM.uniform(0, 8e-3 * idle)))[0]:
+                    times.append(await time_short_request(client))
+                await heavy
+                ratios.append(max(times) / idle)
+                figures = [time.monotonic() - start, len(times), idle, statistics.median(times), max(times)]
+                rows.append([name, *(f"{each:.0f}" for each in figures), f"{ratios[-1]:.1f}"])
+    print(f"{model}, short requests of {SHORT_WORDS} words\n")
     print_table(rows)
     return max(ratios) <= MAX_TIMES_IDLE
 
 
+async def encoder(options: argparse.Namespace) -> bool:
+    return await fairness(options.encoder, batch_words=150, kinds=2)
+
+
+async def decoder(options: argparse.Namespace) -> bool:
+    """The batch's states are short, so that two cores can answer it within the default deadline."""
+    folder = options.decoder or write_checkpoint(DECODER, harness.BINARY.parent / "bench")
+    return await fairness(folder, batch_words=20, kinds=3)
+
+
 def main() -> int:
-    checks = {check.__name__: check for check in (overload, fairness)}
+    checks = {check.__name__: check for check in (overload, encoder, decoder)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"{', '.join(checks)}; by default both")
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"{', '.join(checks)}; by default all")
     parser.add_argument("--factors", type=float, nargs="+", default=[2, 6, 20], help="multiples of capacity")
     parser.add_argument("--seconds", type=float, default=40, help="of each load, of which the first timeout is ignored")
+    parser.add_argument("--questions", type=int, default=3, help="in each request under overload")
     parser.add_argument("--timeout", type=float, help="for the SDK under overload. The server is not told of it")
     parser.add_argument("--encoder", default=ENCODER)
     parser.add_argument("--decoder", help=f"a folder to use, instead of writing a random {DECODER}")
