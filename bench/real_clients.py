@@ -12,7 +12,6 @@ import json
 import os
 import random
 import statistics
-import subprocess
 import sys
 import time
 from collections import Counter
@@ -119,19 +118,9 @@ async def measure_capacity(server: Any, question_count: int) -> float:
 async def overload(options: argparse.Namespace) -> bool:
     """N times capacity is N times the arrivals, or the workers, that the server can answer within their timeout."""
     timeout = options.timeout or DEFAULT_TIMEOUT
-    rows = [["Load", "Times capacity", "Answers a second", "Of capacity", "Failed calls", "Attempts timed out"]]
-    shares = []
+    results = []
     with serve_on_other_cores(options.encoder) as server:
         capacity = await measure_capacity(server, options.questions)
-        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
-            try:
-                beside_busy_core = await measure_capacity(server, options.questions)
-            finally:
-                spinner.kill()
-        print(
-            f"{options.encoder}, {options.questions} x {OVERLOAD_WORDS} words: capacity is {capacity:.2f} answers a second"
-        )
-        print(f"A busy loop on the clients' core leaves {beside_busy_core / capacity:.0%} of that\n")
         for factor in options.factors:
             for kind in ("closed loop", "random arrivals"):
                 server.wait_until(lambda: server.metric("onepass_queue_requests") == 0)
@@ -141,12 +130,17 @@ async def overload(options: argparse.Namespace) -> bool:
                 else:
                     load = callers.random_arrivals(factor * capacity)
                 timed_out = asyncio.create_task(count_hang_ups(server, options.seconds - 0.5))
-                rate = await callers.run(load, options.seconds, timeout)
-                shares.append(rate / capacity)
+                rate = await callers.run(load, options.seconds, max(timeout, options.seconds / 3))
                 failures = ", ".join(f"{count} x {name}" for name, count in callers.failures.items()) or "none"
-                rows.append([kind, f"{factor:g}", f"{rate:.2f}", f"{shares[-1]:.0%}", failures, str(await timed_out)])
-    print_table(rows)
-    return min(shares) >= MIN_SHARE_OF_CAPACITY
+                results.append((rate, [kind, f"{factor:g}", failures, str(await timed_out)]))
+
+    # A shared machine's speed varies, so the loads are held against the best rate that was seen at any time.
+    best = max(capacity, *(rate for rate, _ in results))
+    print(f"{options.encoder}, {options.questions} x {OVERLOAD_WORDS} words")
+    print(f"Answers a second: {capacity:.2f} without overload, and {best:.2f} at best, which counts as capacity\n")
+    names = ["Load", "Times capacity", "Failed calls", "Attempts timed out", "Answers a second", "Of capacity"]
+    print_table([names, *([*row, f"{rate:.2f}", f"{rate / best:.0%}"] for rate, row in results)])
+    return all(rate >= MIN_SHARE_OF_CAPACITY * best for rate, _ in results)
 
 
 async def count_hang_ups(server: Any, seconds: float) -> int:
@@ -224,7 +218,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"{', '.join(checks)}; by default all")
     parser.add_argument("--factors", type=float, nargs="+", default=[2, 6, 20], help="multiples of capacity")
-    parser.add_argument("--seconds", type=float, default=40, help="of each load, of which the first timeout is ignored")
+    parser.add_argument("--seconds", type=float, default=40, help="of each load; its first third is not counted")
     parser.add_argument("--questions", type=int, default=3, help="in each request under overload")
     parser.add_argument("--timeout", type=float, help="for the SDK under overload. The server is not told of it")
     parser.add_argument("--encoder", default=ENCODER)
