@@ -204,6 +204,33 @@ static void a_call_is_told_of_its_clients_patience(void **state) {
     http_server_stop(session->server);
 }
 
+static void expect_response(onepass *session, int client, int status, const char *part) {
+    assert_true(socket_send(client, STR(REQUEST), STR(""), INFINITY));
+    end_call(await_call(session), status);
+    char text[4096] = "";
+    for (size_t size = 0; !strstr(text, "\r\n\r\n{}");) {
+        const ssize_t received = recv(client, text + size, sizeof text - 1 - size, 0);
+        assert_true(received > 0);
+        size += (size_t)received;
+    }
+    assert_contains(text, part);
+}
+
+static void many_refusals_without_an_answer_lengthen_the_retry_hint(void **state) {
+    onepass *session = *state;
+    const int client = connect_and_send(session, "\r\n");
+    for (size_t i = 0; i < 200; i++) {
+        expect_response(session, client, 529,
+                        i < 32    ? "Retry-After: 1\r\n"
+                        : i < 128 ? "Retry-After: "
+                                  : "Retry-After: 5\r\n");
+    }
+    expect_response(session, client, 200, "200 OK");
+    expect_response(session, client, 529, "Retry-After: 1\r\n");
+    close(client);
+    http_server_stop(session->server);
+}
+
 static void a_client_that_only_stops_sending_gets_its_answers(void **state) {
     onepass *session = *state;
     const int client = connect_and_send(session, REQUEST REQUEST);
@@ -257,6 +284,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(work_is_dropped_when_its_client_leaves, start, finish),
         cmocka_unit_test_setup_teardown(a_call_is_told_of_its_clients_patience, start, finish),
+        cmocka_unit_test_setup_teardown(many_refusals_without_an_answer_lengthen_the_retry_hint, start, finish),
         cmocka_unit_test_setup_teardown(a_client_that_only_stops_sending_gets_its_answers, start, finish),
         cmocka_unit_test_setup_teardown(stopping_finishes_accepted_work_and_refuses_the_rest, start, finish),
         cmocka_unit_test_setup_teardown(a_lost_device_stops_the_server_after_its_last_503, start, finish),

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/numbers.h"
 #include "base/option_names.h"
 #include "server/http/routes.h"
 
@@ -140,10 +141,17 @@ static bool read_request(struct connection *connection) {
     return (!expects_continue || send_continue(exchange, time)) && read_until(connection, PARSE_DONE, time);
 }
 
+// Refusals take their time from the answers, so clients are told to stay away for longer when there are very many.
+static unsigned count_refusal(struct service *service) {
+    enum { REFUSALS_PER_STEP = 32, MAX_RETRY_SECONDS = 5 };
+    return (unsigned)min_size(1 + service->refusals++ / REFUSALS_PER_STEP, MAX_RETRY_SECONDS);
+}
+
 static bool send_reply(struct connection *connection, bool keep_alive) {
     struct exchange *exchange = &connection->exchange;
     const struct http_request *request = &exchange->request;
     const char *persistence = !keep_alive ? "close" : request->parser.http_minor == 0 ? "keep-alive" : NULL;
+    exchange->reply.retry_seconds = exchange->reply.status == 529 ? count_refusal(exchange->service) : 0;
     if (!reply_print_head(&exchange->reply, connection->id, persistence)) {
         return false;
     }

@@ -27,7 +27,7 @@ static const struct status {
     {431, "Request Header Fields Too Large", "request_too_large", ""},
     {503, "Service Unavailable", "unavailable", "Retry-After: 1\r\n"},
     {504, "Gateway Timeout", "timeout", ""},
-    {529, "Overloaded", "overloaded", "Retry-After: 1\r\n"},
+    {529, "Overloaded", "overloaded", ""},
     {500, "Internal Server Error", "internal_error", ""}, // last: it also stands for any status not listed
 };
 
@@ -121,6 +121,9 @@ bool reply_print_head(struct reply *reply, struct request_id id, const char *con
     }
     if (reply->response && reply->response->model_info) {
         print_model(head, reply->response->model_info);
+    }
+    if (reply->status == 529) {
+        bytes_printf(head, "Retry-After: %u\r\n", reply->retry_seconds);
     }
     if (reply->allow) {
         bytes_printf(head, "Allow: %s\r\n", reply->allow);

@@ -23,6 +23,7 @@ struct reply {
     const char *headers;      // extra headers, each with its CRLF; or NULL
     const char *error_type;   // of a refusal
     const char *allow;        // for a 405: the route's methods
+    unsigned retry_seconds;   // for a 529: when to try again
     struct bytes cors_headers;
     onepass_call *call;               // owned
     const onepass_response *response; // the call's response; if set, it replaces `body`

@@ -92,6 +92,7 @@ static void run_call(struct exchange *exchange, onepass *session, onepass_reques
         reply->response = onepass_wait(reply->call, -1);
         reply->status = reply->response->status;
         if (reply->status == 200) {
+            exchange->service->refusals = 0;
             exchange->service->answers_are_quick = reply->response->inference_seconds < QUICK_SECONDS;
             patience_note_answer(&exchange->service->patience, client, reply->response->inference_seconds);
         }

@@ -23,6 +23,7 @@ struct service {
     uint64_t run_id; // random, so that request ids differ between processes
     atomic_size_t connection_count;
     atomic_size_t waiting_connections; // connections that wait for an answer
+    atomic_size_t refusals;            // with 529, since the last answer
     struct patience patience;
     struct metrics metrics;
     struct log_writer *log; // on standard output
