@@ -65,7 +65,7 @@ void metrics_count(struct metrics *metrics, const struct record *record) {
     if (model) {
         add(&metrics->answers, model->name, 0, 1);
         add(&metrics->questions, model->name, 0, response->question_count);
-        if (response->model_info->questions) {
+        if (response->model_info && response->model_info->questions) {
             add(&metrics->reviews, model->name, 0, response->review_count);
         }
         add(&metrics->input_tokens, model->name, 0, response->input_tokens);
