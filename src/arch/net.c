@@ -6,6 +6,7 @@
 #include "arch/head.h"
 #include "arch/weight_cache.h"
 #include "checkpoint/names.h"
+#include "types/dot_run.h"
 
 struct net {
     struct net_spec spec; // its sizes only: the names may be gone
@@ -180,6 +181,15 @@ size_t net_max_length(const struct net *net) {
     return net->max_length;
 }
 
+static bool pick_fits(const struct net *net, struct pick pick, uint32_t rows) {
+    const struct dot_run run = dot_run_of(pick);
+    if (run.count == 0) {
+        return pick.read < rows && pick.table_row < net->head.table_rows;
+    }
+    return net->spec.head.reads_ranges && (size_t)pick.read + run.count <= rows && run.distance <= pick.read &&
+           run.piece < net->head.table_rows && run.other_piece < net->head.table_rows;
+}
+
 static bool indexes_fit(const struct net *net, const struct segment *segment) {
     const size_t last_tag = (size_t)segment->tag + (segment->second_start > 0);
     const size_t token_types = net->spec.backbone.token_types;
@@ -197,7 +207,7 @@ static bool indexes_fit(const struct net *net, const struct segment *segment) {
     }
     const uint32_t rows = net->spec.head.reads_ranges ? segment->range_count : segment->read_count;
     for (size_t i = 0; i < segment->pick_count; i++) {
-        fit &= segment->picks[i].read < rows && segment->picks[i].table_row < net->head.table_rows;
+        fit &= pick_fits(net, segment->picks[i], rows);
     }
     return fit;
 }

@@ -13,7 +13,7 @@
 #include "types/matrix.h"
 
 // Raise this with any change to this file or to the structs that it includes: the CUDA module is checked against it.
-enum { BACKEND_ABI = 10 };
+enum { BACKEND_ABI = 11 };
 
 enum precision {
     PRECISION_DEFAULT, // the backend's fast operands: int16 on a CPU, FP16 on a GPU
@@ -329,7 +329,8 @@ struct backend_ops {
     // range's count
     void (*average)(struct backend *backend, struct buffer *out, const struct buffer *in);
     // The residuals' rows, each padded with zeros to a multiple of PIECE_VALUES, lie side by side. The piece of pick p
-    // is the picks[p].table_row-th PIECE_VALUES values of row picks[p].read, or zeros past their end
+    // is the picks[p].table_row-th PIECE_VALUES values of row picks[p].read, or zeros past their end. A pick may
+    // instead be a run of dot products of such pieces, in FP32: see types/dot_run.h
     void (*copy_out)(struct backend *backend, const struct buffer *const *residuals, size_t count);
     // out[t] = the pool's row features[t], for the tokens that have one; to a residual
     void (*place_features)(struct backend *backend, struct buffer *out, const struct feature_pool *pool);

@@ -9,6 +9,7 @@
 #include "backends/cpu/internal.h"
 #include "base/option_names.h"
 #include "base/os.h"
+#include "types/dot_run.h"
 
 enum { ASSUMED_L2_SIZE = 512 << 10 }; // used if the system does not report the size
 
@@ -99,20 +100,51 @@ static void average(struct backend *backend, struct buffer *out, const struct bu
                  (struct rows_job){.count = cpu->host.batch->size.ranges, .out = out, .in = in});
 }
 
+static void load_piece(float *piece, const struct buffer *const *buffers, size_t count, size_t row, size_t number) {
+    size_t buffer = 0;
+    size_t column = number * PIECE_VALUES;
+    while (buffer < count && column >= buffers[buffer]->spec.width) {
+        column -= round_up(buffers[buffer++]->spec.width, PIECE_VALUES);
+    }
+    memset(piece, 0, PIECE_VALUES * sizeof *piece);
+    if (buffer < count) {
+        const size_t size = min_size(buffers[buffer]->spec.width - column, PIECE_VALUES);
+        memcpy(piece, buffer_row(buffers[buffer], row) + column, size * sizeof *piece);
+    }
+}
+
+// The sums are kept in lanes, so that the compiler can use vector instructions without changing their order.
+static float dot_pieces(const float *left, const float *right) {
+    enum { LANES = 32 };
+    float lanes[LANES] = {0};
+    for (size_t at = 0; at < PIECE_VALUES; at += LANES) {
+        for (size_t lane = 0; lane < LANES; lane++) {
+            lanes[lane] += left[at + lane] * right[at + lane];
+        }
+    }
+    for (size_t i = 0; i < 8; i++) {
+        lanes[i] = (lanes[i] + lanes[i + 8]) + (lanes[i + 16] + lanes[i + 24]);
+    }
+    return ((lanes[0] + lanes[1]) + (lanes[2] + lanes[3])) + ((lanes[4] + lanes[5]) + (lanes[6] + lanes[7]));
+}
+
 static void copy_out(struct backend *backend, const struct buffer *const *buffers, size_t count) {
     const struct host_backend *host = &cpu_of(backend)->host;
-    cpu_of(backend)->pausable_pass = NULL;
     for (size_t i = 0; i < host->batch->size.picks; i++) {
         const struct pick pick = host->batch->picks[i];
-        size_t buffer = 0;
-        size_t column = (size_t)pick.table_row * PIECE_VALUES;
-        while (buffer < count && column >= buffers[buffer]->spec.width) {
-            column -= round_up(buffers[buffer++]->spec.width, PIECE_VALUES);
+        const struct dot_run run = dot_run_of(pick);
+        float *piece = host_result(host, i);
+        if (run.count == 0) {
+            load_piece(piece, buffers, count, pick.read, pick.table_row);
+            continue;
         }
-        float *piece = memset(host_result(host, i), 0, PIECE_VALUES * sizeof *piece);
-        if (buffer < count) {
-            const size_t size = min_size(buffers[buffer]->spec.width - column, PIECE_VALUES);
-            memcpy(piece, buffer_row(buffers[buffer], pick.read) + column, size * sizeof *piece);
+        memset(piece, 0, PIECE_VALUES * sizeof *piece);
+        for (uint32_t j = 0; j < run.count; j++) {
+            float left[PIECE_VALUES];
+            float right[PIECE_VALUES];
+            load_piece(left, buffers, count, pick.read + j, run.piece);
+            load_piece(right, buffers, count, dot_run_other(pick, run, j), run.other_piece);
+            piece[j] = dot_pieces(left, right);
         }
     }
 }

@@ -10,6 +10,7 @@
 #include "backends/reference/internal.h"
 #include "base/numbers.h"
 #include "image/resize.h"
+#include "types/dot_run.h"
 
 static void close_backend(struct backend *backend) {
     arena_free(&reference_of(backend)->host.arena);
@@ -227,19 +228,38 @@ static void average(struct backend *backend, struct buffer *out, const struct bu
     }
 }
 
+static void load_piece(float *piece, const struct buffer *const *buffers, size_t count, size_t row, size_t wanted) {
+    memset(piece, 0, PIECE_VALUES * sizeof *piece);
+    size_t number = 0;
+    for (size_t buffer = 0; buffer < count; buffer++) {
+        const size_t width = buffers[buffer]->spec.width;
+        for (size_t first = 0; first < width; first += PIECE_VALUES, number++) {
+            for (size_t j = 0; number == wanted && j < PIECE_VALUES; j++) {
+                piece[j] = first + j < width ? row_of(buffers[buffer], row)[first + j] : 0;
+            }
+        }
+    }
+}
+
 static void copy_out(struct backend *backend, const struct buffer *const *buffers, size_t count) {
     const struct batch *batch = batch_of(backend);
     for (size_t i = 0; i < batch->size.picks; i++) {
         const struct pick pick = batch->picks[i];
+        const struct dot_run run = dot_run_of(pick);
         float *piece = memset(host_result(&reference_of(backend)->host, i), 0, PIECE_VALUES * sizeof *piece);
-        size_t number = 0;
-        for (size_t buffer = 0; buffer < count; buffer++) {
-            const size_t width = buffers[buffer]->spec.width;
-            for (size_t first = 0; first < width; first += PIECE_VALUES, number++) {
-                for (size_t j = 0; number == pick.table_row && j < PIECE_VALUES; j++) {
-                    piece[j] = first + j < width ? row_of(buffers[buffer], pick.read)[first + j] : 0;
-                }
+        if (run.count == 0) {
+            load_piece(piece, buffers, count, pick.read, pick.table_row);
+        }
+        for (uint32_t j = 0; j < run.count; j++) {
+            float left[PIECE_VALUES];
+            float right[PIECE_VALUES];
+            load_piece(left, buffers, count, pick.read + j, run.piece);
+            load_piece(right, buffers, count, dot_run_other(pick, run, j), run.other_piece);
+            double sum = 0;
+            for (size_t k = 0; k < PIECE_VALUES; k++) {
+                sum += (double)left[k] * right[k];
             }
+            piece[j] = (float)sum;
         }
     }
 }

@@ -6,6 +6,7 @@
 
 #include "backends/selftest/random.h"
 #include "base/numbers.h"
+#include "types/dot_run.h"
 
 #define ROWWISE(title, what, segments, type, width, options)                                                           \
     {                                                                                                                  \
@@ -111,6 +112,7 @@ static const struct op_case cases[] = {
     ROWWISE("average, many segments", AVERAGE, MANY, F32, 77, 0),
     GEMM("store, norm, ranges", STORE, NONE, TILE_BORDERS, F32, 130, 320, FULL_NORM | WITH_BIAS | ON_RANGES),
     ROWWISE("copy out ranges", COPY_OUT, TILE_BORDERS, F32, 300, FULL_NORM | ON_RANGES),
+    ROWWISE("copy out dot products", COPY_OUT, TILE_BORDERS, F32, 300, FULL_NORM | ON_RANGES | WITH_DOT_RUNS),
     ROWWISE("copy out decoder's reads", COPY_OUT, SHORT, F32, 1024, RMS_NORM | ON_READS),
 
     ROWWISE("embed, positions, token types", EMBED, TILE_BORDERS, F32, 384, FULL_NORM | WITH_POSITIONS | WITH_TAGS),
@@ -319,6 +321,15 @@ static uint32_t choose_table_row(const struct op_case *test, struct rng *rng) {
     return random_bits(rng) % (test->operation == CHECK_COPY_OUT ? (uint32_t)pieces : TABLE_ROWS);
 }
 
+static struct pick choose_dot_run(const struct op_case *test, uint32_t read, uint32_t read_count, struct rng *rng) {
+    struct dot_run run;
+    run.count = 1 + random_bits(rng) % (uint32_t)min_size(read_count - read, PIECE_VALUES);
+    run.piece = choose_table_row(test, rng);
+    run.other_piece = choose_table_row(test, rng);
+    run.distance = random_bits(rng) % (read + 1);
+    return dot_run_pick(read, run);
+}
+
 static void make_segment(struct sample_segment *made, const struct sample *sample, uint32_t length, struct rng *rng) {
     const struct op_case *test = &sample->test;
     const uint32_t read_count = (length + 2) / 3;
@@ -340,7 +351,9 @@ static void make_segment(struct sample_segment *made, const struct sample *sampl
         reads[i] = random_bits(rng) % length;
     }
     for (uint32_t i = 0; i < pick_count; i++) {
-        picks[i] = (struct pick){i % read_count, choose_table_row(test, rng)};
+        picks[i] = test->flags & WITH_DOT_RUNS && i % 8 == 0
+                       ? choose_dot_run(test, i % read_count, read_count, rng)
+                       : (struct pick){i % read_count, choose_table_row(test, rng)};
     }
     for (size_t row = 0; row < made->in_rows; row++) {
         fill_input_row(in + row * test->in_width, sample, row, rng);

@@ -39,6 +39,7 @@ enum op_flag {
     WITH_CAP = 1 << 18,
     TO_READS = 1 << 19, // the input is over tokens, and the output over reads
     WITH_SCALE = 1 << 20,
+    WITH_DOT_RUNS = 1 << 21,
 };
 
 enum batch_shape { BATCH_SHORT, BATCH_TILE_BORDERS, BATCH_LONG, BATCH_MANY };

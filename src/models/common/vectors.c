@@ -49,8 +49,12 @@ float vector_dot(const float *left, const float *right, size_t size) {
     return IS_WIDE ? wide_dot(left, right, size) : dot(left, right, size);
 }
 
+float vector_length_from_squares(float squares) {
+    return fmaxf(sqrtf(squares), 1e-12F);
+}
+
 float vector_length(const float *vector, size_t size) {
-    return fmaxf(sqrtf(vector_dot(vector, vector, size)), 1e-12F);
+    return vector_length_from_squares(vector_dot(vector, vector, size));
 }
 
 // Abramowitz and Stegun's formula 7.1.28, which needs no exponential and no branch. libm's erff takes ten times as

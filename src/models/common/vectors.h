@@ -7,6 +7,7 @@ float vector_dot(const float *left, const float *right, size_t size);
 
 // Returns the L2 norm, but at least 1e-12, as in PyTorch's normalize.
 float vector_length(const float *vector, size_t size);
+float vector_length_from_squares(float squares);
 
 // The sum of weights[i] * GELU(left[i] + right[i]), with erf to within 2e-6.
 float vector_gelu_dot(const float *weights, const float *left, const float *right, size_t size);

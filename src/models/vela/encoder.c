@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "models/common/files.h"
 #include "models/common/vectors.h"
+#include "types/dot_run.h"
 
 enum marker {
     MARK_QUESTION,
@@ -214,6 +215,20 @@ static void add_question(struct segment_builder *out, const struct encoder *enco
     }
 }
 
+// The words' ranges follow the labels', to the last. Each run of PIECE_VALUES words gets one piece of their squared
+// lengths, and then one piece of their dot products with each label.
+static void add_word_products(struct segment_builder *out, uint32_t first_label, uint32_t label_count) {
+    struct segment *segment = out->segment;
+    for (uint32_t word = first_label + label_count; word < segment->range_count; word += PIECE_VALUES) {
+        const uint32_t count = (uint32_t)min_size(segment->range_count - word, PIECE_VALUES);
+        out->picks[segment->pick_count++] = dot_run_pick(word, (struct dot_run){count, PIECE_WORD, PIECE_WORD, 0});
+        for (uint32_t label = first_label; label < first_label + label_count; label++) {
+            out->picks[segment->pick_count++] =
+                dot_run_pick(word, (struct dot_run){count, PIECE_WORD, PIECE_LABEL, word - label});
+        }
+    }
+}
+
 static bool add_segment(struct vela_run *run, const struct vela_pass *pass) {
     const struct encoder *encoder = run->vela->own;
     const struct state_part *parts = run->state.parts;
@@ -221,7 +236,10 @@ static bool add_segment(struct vela_run *run, const struct vela_pass *pass) {
     for (enum role role = 0; role < ROLE_COUNT; role++) {
         starts[role + 1] = starts[role] + parts[role].is_present + pass->slices[role].count;
     }
-    size_t picks = pass->span ? pass->span->question->option_count + vela_words_of(run, pass).count : 0;
+    const size_t labels = pass->span ? pass->span->question->option_count : 0;
+    const size_t words = pass->span ? vela_words_of(run, pass).count : 0;
+    size_t picks =
+        labels + max_size(words, divide_up(words, PIECE_VALUES) * (1 + labels)); // or reads, if they are more
     for (size_t i = 0; i < plain_count_of(run, pass); i++) {
         picks += 2 + 2 * run->plain[i]->question->option_count;
     }
@@ -236,12 +254,14 @@ static bool add_segment(struct vela_run *run, const struct vela_pass *pass) {
     }
     const struct vela_question *span = pass->span;
     if (span) {
-        for (size_t i = 0; i < span->question->option_count; i++) {
+        const uint32_t first_label = out.segment->range_count;
+        for (size_t i = 0; i < labels; i++) {
             segment_add_picks(&out, segment_add_read(&out, out.segment->length + span->option_starts[i], 1),
                               PIECE_LABEL, 1);
         }
         segment_add_ids(&out, span->block.ids, span->block.count);
-        segment_add_words(&out, run, pass, starts[span->target.first] + 1, PIECE_WORD, 1);
+        segment_add_words(&out, run, pass, starts[span->target.first] + 1, PIECE_WORD, 0);
+        add_word_products(&out, first_label, (uint32_t)labels);
     }
     segment_add_ids(&out, &encoder->markers[MARK_SCHEMA_END], 1);
     for (enum role role = 0; role < ROLE_COUNT; role++) {
@@ -287,16 +307,19 @@ static const float *read_span(const struct vela_run *run, const struct vela_pass
     for (size_t label = 0; label < label_count; label++) {
         scales[label] = encoder->span_scale / vector_length(labels + label * PIECE_VALUES, encoder->width);
     }
-    const float *vector = labels + (label_count - 1) * PIECE_VALUES;
+    const float *runs = labels + label_count * PIECE_VALUES;
+    const size_t run_values = (1 + label_count) * PIECE_VALUES;
+    size_t reads = 0; // words that share a token share its read
     for (size_t i = held.first; i < held.first + held.count; i++) {
-        vector += i == held.first || words[i].token != words[i - 1].token ? PIECE_VALUES : 0;
-        const double length = vector_length(vector, encoder->width);
+        reads += i == held.first || words[i].token != words[i - 1].token;
+        const float *products = runs + (reads - 1) / PIECE_VALUES * run_values + (reads - 1) % PIECE_VALUES;
+        const double length = vector_length_from_squares(products[0]);
         double *logits = vela_word_logits(pass->span, i);
         for (size_t label = 0; label < label_count; label++) {
-            logits[label] += vector_dot(vector, labels + label * PIECE_VALUES, encoder->width) * scales[label] / length;
+            logits[label] += products[(1 + label) * PIECE_VALUES] * scales[label] / length;
         }
     }
-    return vector + PIECE_VALUES;
+    return runs + divide_up(reads, PIECE_VALUES) * run_values;
 }
 
 static const float *read_pass(struct vela_run *run, const struct vela_pass *pass, const float *readouts) {

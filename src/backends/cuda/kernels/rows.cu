@@ -1,5 +1,6 @@
 // The small kernels of a pass, in which a warp takes a row, and the upload of a batch. backend.h has the formulas.
 #include "backends/cuda/kernels/warp_rows.cuh"
+#include "types/dot_run.h"
 
 namespace {
 
@@ -176,20 +177,67 @@ __global__ void log_sum(activations out, activations in, uint32_t count, bool ad
     });
 }
 
-// Copies [picks, PIECE_VALUES] from the residual buffers to host memory.
+// Where one piece of every row lies in the copied buffers.
+struct piece_source {
+    const activations *buffer;
+    uint32_t column;
+    uint32_t width; // of the buffer; 0 past the last one
+
+    __device__ piece_source(const copied_buffers &copied, uint32_t piece) {
+        uint32_t index = 0;
+        while (index < copied.count && piece >= count_steps(copied.buffers[index].width, PIECE_VALUES)) {
+            piece -= count_steps(copied.buffers[index++].width, PIECE_VALUES);
+        }
+        buffer = &copied.buffers[index];
+        column = piece * PIECE_VALUES;
+        width = index < copied.count ? buffer->width : 0;
+    }
+
+    __device__ octet load(uint32_t row, uint32_t first) const {
+        return column + first < width ? load_residual(*buffer, row, column + first) : octet{};
+    }
+};
+
+// A quad takes one of the run's dot products at a time. Its 32 sums are the lanes of vector_dot, and are added alike.
+__device__ void store_dot_run(float *out, const copied_buffers &copied, pick chosen, dot_run run) {
+    const piece_source left(copied, run.piece);
+    const piece_source right(copied, run.other_piece);
+#pragma unroll 1
+    for (uint32_t i = threadIdx.x % 32 / 4; i < PIECE_VALUES; i += 8) {
+        octet sums = {};
+        if (i < run.count) {
+#pragma unroll
+            for (uint32_t group = 0; group < PIECE_VALUES; group += GROUP_COLUMNS) {
+                const octet a = left.load(chosen.read + i, group + threadIdx.x % 4 * 8);
+                const octet b = right.load(dot_run_other(chosen, run, i), group + threadIdx.x % 4 * 8);
+#pragma unroll
+                for (int lane = 0; lane < 8; lane++) {
+                    sums.at[lane] += a.at[lane] * b.at[lane];
+                }
+            }
+        }
+#pragma unroll
+        for (float &sum : sums.at) {
+            sum = sum_over_quad(sum);
+        }
+        const float *x = sums.at;
+        store_if(threadIdx.x % 4 == 0, out + i, ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7])));
+    }
+}
+
+// Writes [picks, PIECE_VALUES] from the residual buffers to host memory.
 __global__ void copy_out(const __grid_constant__ copied_buffers copied, const __grid_constant__ device_batch batch) {
     float *pieces = batch.header->logits;
     for_my_rows(&batch.header->picks, [&](uint32_t index) {
         const pick chosen = batch.picks[index];
-        uint32_t piece = chosen.table_row;
-        uint32_t buffer = 0;
-        while (buffer < copied.count && piece >= count_steps(copied.buffers[buffer].width, PIECE_VALUES)) {
-            piece -= count_steps(copied.buffers[buffer++].width, PIECE_VALUES);
+        const dot_run run = dot_run_of(chosen);
+        float *piece = pieces + (size_t)index * PIECE_VALUES;
+        if (run.count > 0) {
+            store_dot_run(piece, copied, chosen, run);
+        } else {
+            store_floats(piece + my_first_column(),
+                         piece_source(copied, chosen.table_row).load(chosen.read, my_first_column()));
         }
-        const uint32_t column = piece * PIECE_VALUES + my_first_column();
-        const bool inside = buffer < copied.count && column < copied.buffers[buffer].width;
-        store_floats(pieces + (size_t)index * PIECE_VALUES + my_first_column(),
-                     inside ? load_residual(copied.buffers[buffer], chosen.read, column) : octet{});
     });
 }
 
