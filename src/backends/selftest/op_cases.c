@@ -166,6 +166,9 @@ static double gemm_tolerance(const struct op_case *test, enum precision precisio
 
 double op_case_tolerance(const struct op_case *test, enum precision precision) {
     const bool exact = precision == PRECISION_F32;
+    if (test->flags & WITH_DOT_RUNS) { // a dot product of two pieces gathers 256 errors, and may itself be near zero
+        return 16e-6;
+    }
     switch (test->operation) {
     case CHECK_GATHER:
         return 0;
