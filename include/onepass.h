@@ -209,7 +209,7 @@ ONEPASS_API void onepass_get_cache_stats(onepass *session, onepass_cache_stats *
 // Fills the first `stats->size` bytes. Never waits for a device.
 ONEPASS_API void onepass_get_load_stats(onepass *session, onepass_load_stats *stats);
 
-// Returns whether any call with the session's deadline would now get 529. The check is cheap, so that a server can
+// Returns whether the queue is so full that every call would now get 529. The check is cheap, so that a server can
 // refuse a request before reading it.
 ONEPASS_API bool onepass_is_full(onepass *session);
 

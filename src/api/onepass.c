@@ -95,7 +95,7 @@ void onepass_get_load_stats(onepass *session, onepass_load_stats *stats) {
 }
 
 bool onepass_is_full(onepass *session) {
-    return engine_is_full(session->engine, session->deadline_seconds);
+    return engine_is_full(session->engine);
 }
 
 onepass_call *onepass_submit(onepass *session, const onepass_request *request) {

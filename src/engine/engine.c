@@ -73,8 +73,8 @@ void engine_limit_tokens(struct engine *engine, size_t tokens) {
     scheduler_limit_tokens(engine->scheduler, tokens);
 }
 
-bool engine_is_full(struct engine *engine, double seconds_allowed) {
-    return scheduler_is_full(engine->scheduler, seconds_allowed);
+bool engine_is_full(struct engine *engine) {
+    return scheduler_is_full(engine->scheduler);
 }
 
 struct scheduler_stats engine_load(struct engine *engine) {

@@ -44,8 +44,8 @@ void engine_cancel(struct engine *engine, struct job *job);
 // Sets how many waiting tokens make the queue full.
 void engine_limit_tokens(struct engine *engine, size_t tokens);
 
-// Returns whether a job with this much time until its deadline would be refused now, however small the job is.
-bool engine_is_full(struct engine *engine, double seconds_allowed);
+// Returns whether the queue is at its limit on jobs or tokens, so that even the smallest job would be refused now.
+bool engine_is_full(struct engine *engine);
 
 struct scheduler_stats engine_load(struct engine *engine);
 

@@ -254,7 +254,7 @@ static const double max_waiting_share = 0.5;
 static const double reserve_seconds = 2;
 static const double max_reserve_share = 0.2;
 
-// A queue's batches on a GPU stay small for this long after a short call has had to wait for one.
+// A queue's batches on a GPU stay small for this long after a short call has met that queue's jobs.
 static const double slicing_seconds = 60;
 
 // A best-effort job first runs long enough for its own batches to correct the cost model. It is then given up if it
@@ -362,11 +362,13 @@ static double patience_of(const struct submission *call, double now) {
 }
 
 // Other calls are refused or delayed for the sake of this time. A guess at the client's patience does not justify that
-// for a call that is too long to be answered in time on half of the device.
+// for a call that is too long to be answered in time on half of the device. A call that leaves no margin even alone is
+// never due, since it would keep all others out until it ends.
 static double due_time_of(const struct submission *call, double now) {
     const double patience = patience_of(call, now);
-    const double seconds = fmin(call->first->deadline - now, 2 * call->seconds <= patience ? patience : INFINITY);
-    return now + seconds - fmin(reserve_seconds, seconds * max_reserve_share);
+    const double allowed = fmin(call->first->deadline - now, 2 * call->seconds <= patience ? patience : INFINITY);
+    const double seconds = allowed - fmin(reserve_seconds, allowed * max_reserve_share);
+    return call->seconds * admission_margin <= seconds ? now + seconds : INFINITY;
 }
 
 // Returns whether the call would be answered in time in its queue's share of the devices, and whether it and all other
@@ -1102,10 +1104,9 @@ void scheduler_limit_tokens(struct scheduler *scheduler, size_t tokens) {
     pthread_mutex_unlock(&scheduler->lock);
 }
 
-bool scheduler_is_full(struct scheduler *scheduler, double seconds_allowed) {
+bool scheduler_is_full(struct scheduler *scheduler) {
     pthread_mutex_lock(&scheduler->lock);
-    const bool result = scheduler->job_count > 0 && !best_effort_job(scheduler) &&
-                        (is_at_limits(scheduler) || backlog(scheduler) * admission_margin > seconds_allowed);
+    const bool result = scheduler->job_count > 0 && !best_effort_job(scheduler) && is_at_limits(scheduler);
     pthread_mutex_unlock(&scheduler->lock);
     return result;
 }

@@ -73,7 +73,7 @@ void scheduler_stop(struct scheduler *scheduler);
 void scheduler_submit(struct scheduler *scheduler, struct job *job);
 void scheduler_cancel(struct scheduler *scheduler, struct job *job);
 void scheduler_limit_tokens(struct scheduler *scheduler, size_t tokens);
-bool scheduler_is_full(struct scheduler *scheduler, double seconds_allowed);
+bool scheduler_is_full(struct scheduler *scheduler);
 struct scheduler_stats scheduler_get_stats(struct scheduler *scheduler);
 struct kv_cache_stats scheduler_cache_stats(struct scheduler *scheduler, size_t device, size_t model);
 void scheduler_reset_caches(struct scheduler *scheduler);

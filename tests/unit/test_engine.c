@@ -262,14 +262,11 @@ static void cancelled_work_is_dropped(void **state) {
     assert_int_equal(devices[0].passes, 2);
 }
 
-static void a_wait_past_half_the_deadline_is_refused(void **state) {
+static void a_wait_past_half_of_the_spare_time_is_refused(void **state) {
     (void)state;
     start_engine(1, 1);
-    assert_false(engine_is_full(engine, 0));
     SUBMIT(.id = 1, .sequences = HUGE_SEQUENCES);
     const double seconds = engine_load(engine).seconds;
-    assert_true(engine_is_full(engine, 1.1 * seconds));
-    assert_false(engine_is_full(engine, 1.2 * seconds));
     assert_false(job_wait(&SUBMIT(.id = 1, .sequences = HUGE_SEQUENCES)->job, 0));
     struct task *refused = SUBMIT(.id = 2, .sequences = HUGE_SEQUENCES, .deadline = 4.9 * seconds);
     assert_true(job_wait(&refused->job, 0));
@@ -282,9 +279,10 @@ static void a_wait_past_half_the_deadline_is_refused(void **state) {
 static void a_best_effort_job_keeps_nobody_out(void **state) {
     (void)state;
     start_engine(1, 1);
+    engine_limit_tokens(engine, 1000);
     struct task *best_effort = SUBMIT(.id = 1, .sequences = HUGE_SEQUENCES, .deadline = 60);
     await_count(&devices[0].passes, 1);
-    assert_false(engine_is_full(engine, 60));
+    assert_false(engine_is_full(engine));
     assert_int_equal(outcome(SUBMIT(.id = 1, .sequences = HUGE_SEQUENCES, .deadline = 60)), ERROR_DEADLINE);
     assert_false(job_wait(&best_effort->job, 0));
     struct task *next = SUBMIT(.id = 2, .sequences = 1, .deadline = 60);
@@ -325,7 +323,9 @@ static void waiting_tokens_are_bounded_and_passes_are_counted(void **state) {
     engine_limit_tokens(engine, 4 * SEQUENCE_TOKENS);
     occupy();
     SUBMIT(.id = 1, .sequences = 3);
+    assert_false(engine_is_full(engine));
     struct task *last = SUBMIT(.id = 2, .sequences = 2);
+    assert_true(engine_is_full(engine));
     assert_int_equal(outcome(SUBMIT(.id = 3, .sequences = 1)), ERROR_OVERLOADED);
     assert_int_equal(engine_load(engine).waiting_tokens, 5 * SEQUENCE_TOKENS);
     devices[0].permits = -1;
@@ -488,7 +488,7 @@ int main(void) {
         cmocka_unit_test_teardown(rounds_follow_one_another, stop_engine),
         cmocka_unit_test_teardown(a_deadline_ends_a_job_while_its_device_is_busy, stop_engine),
         cmocka_unit_test_teardown(cancelled_work_is_dropped, stop_engine),
-        cmocka_unit_test_teardown(a_wait_past_half_the_deadline_is_refused, stop_engine),
+        cmocka_unit_test_teardown(a_wait_past_half_of_the_spare_time_is_refused, stop_engine),
         cmocka_unit_test_teardown(a_best_effort_job_keeps_nobody_out, stop_engine),
         cmocka_unit_test_teardown(a_best_effort_job_ends_once_it_has_proved_hopeless, stop_engine),
         cmocka_unit_test_teardown(a_best_effort_job_that_was_misjudged_is_answered, stop_engine),

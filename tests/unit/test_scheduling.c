@@ -390,6 +390,21 @@ static void a_flood_does_not_make_an_admitted_call_late(void **state) {
     assert_int_equal(brief.hang_ups, 0);
 }
 
+static void a_call_that_needs_nearly_its_whole_deadline_keeps_nobody_out(void **state) {
+    (void)state;
+    for (size_t states = 58; states <= MAX_PARTS; states++) { // from 47 s to 52 s
+        struct tally lengthy = {0};
+        struct tally brief = {0};
+        START(0);
+        CLIENTS(&lengthy, 1, .tokens = 808, .states = states, .asks_once = true);
+        CLIENTS(&brief, 1, .tokens = SHORT_TOKENS, .start_time = 1, .pause = 1);
+        run(61);
+        assert_int_equal(lengthy.answers, 1);
+        assert_int_equal(brief.refusals + brief.hang_ups, 0);
+        assert_at_most(brief.slowest, 1.5 * idle_seconds(SHORT_TOKENS));
+    }
+}
+
 static void a_gpu_slices_long_prompts_only_beside_short_calls(void **state) {
     (void)state;
     struct tally alone = {0};
@@ -423,6 +438,7 @@ int main(void) {
         cmocka_unit_test(a_short_call_interrupts_a_call_that_interrupts_another),
         cmocka_unit_test(short_calls_leave_a_long_one_half_of_the_device),
         cmocka_unit_test(a_flood_does_not_make_an_admitted_call_late),
+        cmocka_unit_test(a_call_that_needs_nearly_its_whole_deadline_keeps_nobody_out),
         cmocka_unit_test(a_gpu_slices_long_prompts_only_beside_short_calls),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
