@@ -65,6 +65,10 @@ void engine_submit(struct engine *engine, struct job *job) {
     scheduler_submit(engine->scheduler, job);
 }
 
+bool engine_has_time_for_images(struct engine *engine, struct job *job, const struct image *images, size_t count) {
+    return scheduler_has_time_for_images(engine->scheduler, job, images, count);
+}
+
 void engine_cancel(struct engine *engine, struct job *job) {
     scheduler_cancel(engine->scheduler, job);
 }

@@ -38,6 +38,10 @@ void engine_stop(struct engine *engine);
 // The jobs that `next_part` chains to this one count as one call with it, and are admitted or refused together.
 void engine_submit(struct engine *engine, struct job *job);
 
+// Returns false, with ERROR_OVERLOADED as the job's error, if its images alone would get the job refused now. This
+// saves decoding them. The job needs only its model and its two times, and an image only its key and its target size.
+bool engine_has_time_for_images(struct engine *engine, struct job *job, const struct image *images, size_t count);
+
 // Ends the job with ERROR_CANCELLED, unless it has ended already. On return, the engine no longer touches the job.
 void engine_cancel(struct engine *engine, struct job *job);
 

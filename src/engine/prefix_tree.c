@@ -49,14 +49,8 @@ struct builder {
 
 // ---- 1. Images
 
-static struct image_identity identity_of(const struct image *image) {
-    struct image_identity identity = {.width = image->target_width, .height = image->target_height};
-    memcpy(identity.key, image->key, sizeof identity.key);
-    return identity;
-}
-
 static const struct input_image *find_image(const struct prefix_tree *tree, const struct image *image) {
-    const struct image_identity identity = identity_of(image);
+    const struct image_identity identity = image_identity_of(image);
     for (size_t i = 0; i < tree->image_count; i++) {
         if (memcmp(&tree->images[i].identity, &identity, sizeof identity) == 0) {
             return &tree->images[i];
@@ -86,8 +80,8 @@ static bool list_images(struct prefix_tree *tree, const struct plan *plan, struc
         for (uint32_t token = 0; token < segment->length; token++) {
             ids[token] = -1 - (int32_t)(tree->image_count * IMAGE_MAX_TOKENS + token);
         }
-        tree->images[tree->image_count++] =
-            (struct input_image){identity_of(segment->image), segment->image, segment->ids[0], segment->length, ids};
+        tree->images[tree->image_count++] = (struct input_image){image_identity_of(segment->image), segment->image,
+                                                                 segment->ids[0], segment->length, ids};
     }
     return true;
 }

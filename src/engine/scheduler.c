@@ -388,6 +388,18 @@ static bool has_time_for(struct scheduler *scheduler, const struct submission *c
            seconds * admission_margin <= fmin(call->first->deadline, due_time + reserve_seconds) - now;
 }
 
+// Returns false, with the error of the call's first job set, if the admitted jobs leave no room for the call.
+static bool check_queue(struct scheduler *scheduler, const struct submission *call, double now) {
+    if (!is_at_limits(scheduler) && has_time_for(scheduler, call, now)) {
+        return true;
+    }
+    const double seconds_allowed = call->first->deadline - now;
+    const double patience = patience_of(call, now);
+    return patience < seconds_allowed && !is_at_limits(scheduler)
+               ? fail_as_impatient(call->first, backlog(scheduler), patience)
+               : fail_as_full(scheduler, call->first, backlog(scheduler), seconds_allowed);
+}
+
 // Returns false, with the error of the call's first job set, if the call is refused.
 static bool admit(struct scheduler *scheduler, const struct submission *call, double now, struct link *ended) {
     struct job *job = call->first;
@@ -408,13 +420,7 @@ static bool admit(struct scheduler *scheduler, const struct submission *call, do
         end_job(scheduler, displaced, NULL, ended);
         return true;
     }
-    if (!is_at_limits(scheduler) && has_time_for(scheduler, call, now)) {
-        return true;
-    }
-    const double patience = patience_of(call, now);
-    return patience < seconds_allowed && !is_at_limits(scheduler)
-               ? fail_as_impatient(job, backlog(scheduler), patience)
-               : fail_as_full(scheduler, job, backlog(scheduler), seconds_allowed);
+    return check_queue(scheduler, call, now);
 }
 
 // A short call that meets longer ones will probably not be the last, so their next batches on a GPU are kept small.
@@ -1060,6 +1066,40 @@ void scheduler_submit(struct scheduler *scheduler, struct job *first) {
         pthread_cond_broadcast(&scheduler->has_work);
     }
     announce(&ended);
+}
+
+// Returns the work of encoding and prefilling an image, or 0 if any device has its features or an earlier image is
+// equal.
+static double new_image_work(const struct scheduler *scheduler, const struct scheduled_model *model,
+                             const struct image *images, size_t index) {
+    const struct image_identity identity = image_identity_of(&images[index]);
+    bool is_known = false;
+    for (size_t i = 0; i < index; i++) {
+        is_known |= memcmp(images[i].key, identity.key, sizeof identity.key) == 0;
+    }
+    for (size_t device = 0; device < scheduler->device_count; device++) {
+        is_known |= vision_cache_find(&model->replicas[device].cache->images, &identity) != NULL;
+    }
+    return is_known
+               ? 0
+               : net_image_work(model->net, &images[index]) + net_work(model->net, 0, image_tokens(&images[index]));
+}
+
+// A job that is too long for its deadline passes here, so that scheduler_submit can tell it so.
+bool scheduler_has_time_for_images(struct scheduler *scheduler, struct job *job, const struct image *images,
+                                   size_t count) {
+    const struct scheduled_model *model = &scheduler->models[job->model];
+    struct submission call = {.first = job, .job_count = 1};
+    pthread_mutex_lock(&scheduler->lock);
+    const bool is_busy = scheduler->job_count > 0 && !best_effort_job(scheduler);
+    for (size_t i = 0; is_busy && i < count; i++) {
+        call.seconds += new_image_work(scheduler, model, images, i) / model->throughput;
+    }
+    const double now = clock_now();
+    charge_batches(scheduler, now);
+    const bool ok = call.seconds == 0 || call.seconds > job->deadline - now || check_queue(scheduler, &call, now);
+    pthread_mutex_unlock(&scheduler->lock);
+    return ok;
 }
 
 void scheduler_cancel(struct scheduler *scheduler, struct job *job) {

@@ -71,6 +71,8 @@ void scheduler_stop(struct scheduler *scheduler);
 
 // Each of these implements a function of engine.h, which describes it.
 void scheduler_submit(struct scheduler *scheduler, struct job *job);
+bool scheduler_has_time_for_images(struct scheduler *scheduler, struct job *job, const struct image *images,
+                                   size_t count);
 void scheduler_cancel(struct scheduler *scheduler, struct job *job);
 void scheduler_limit_tokens(struct scheduler *scheduler, size_t tokens);
 bool scheduler_is_full(struct scheduler *scheduler);

@@ -21,6 +21,12 @@ struct image_identity {
     uint32_t height;
 };
 
+static inline struct image_identity image_identity_of(const struct image *image) {
+    struct image_identity identity = {.width = image->target_width, .height = image->target_height};
+    memcpy(identity.key, image->key, sizeof identity.key);
+    return identity;
+}
+
 struct vision_entry {
     struct link lru_link; // in no list once the entry is evicted
     struct image_identity identity;

@@ -405,6 +405,32 @@ static void a_call_that_needs_nearly_its_whole_deadline_keeps_nobody_out(void **
     }
 }
 
+static bool has_time_for_image(uint32_t side, double timeout) {
+    const struct image image = {.target_width = side * TOKEN_SIDE, .target_height = side * TOKEN_SIDE};
+    struct job job = {.deadline = now + deadline_seconds, .hang_up_time = timeout > 0 ? now + timeout : 0};
+    const bool has_time = engine_has_time_for_images(engine, &job, &image, 1);
+    assert_int_equal(job.error.kind, has_time ? ERROR_NONE : ERROR_OVERLOADED);
+    return has_time;
+}
+
+// The mock takes as long to encode an image as to prefill it, so 32 x 32 tokens are as much work as each queued call.
+static void images_are_refused_before_they_are_decoded(void **state) {
+    (void)state;
+    struct tally tally = {0};
+    START(.is_decoder = true);
+    assert_true(has_time_for_image(32, sdk_timeout));
+    CLIENTS(&tally, 4, .tokens = 2048);
+    pthread_mutex_lock(&world);
+    for (size_t i = 0; i < client_count; i++) {
+        call(&clients[i]);
+    }
+    const bool results[] = {has_time_for_image(32, sdk_timeout), has_time_for_image(32, 0),
+                            has_time_for_image(4, sdk_timeout)};
+    pthread_mutex_unlock(&world);
+    run(0);
+    assert_true(!results[0] && results[1] && results[2]);
+}
+
 static void a_gpu_slices_long_prompts_only_beside_short_calls(void **state) {
     (void)state;
     struct tally alone = {0};
@@ -439,6 +465,7 @@ int main(void) {
         cmocka_unit_test(short_calls_leave_a_long_one_half_of_the_device),
         cmocka_unit_test(a_flood_does_not_make_an_admitted_call_late),
         cmocka_unit_test(a_call_that_needs_nearly_its_whole_deadline_keeps_nobody_out),
+        cmocka_unit_test(images_are_refused_before_they_are_decoded),
         cmocka_unit_test(a_gpu_slices_long_prompts_only_beside_short_calls),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
