@@ -142,6 +142,7 @@ def test_every_option_that_the_library_can_name_is_a_field_and_a_keyword():
     library = [path for layer in layers[layers.index("api") :] for path in (ROOT / "src" / layer).rglob("*.[ch]*")]
     named = {name for path in library for name in re.findall(r'option_name\("(\w+)"\)', path.read_text())}
     assert "cache_bytes" in named
+    named -= {"patience_seconds"}  # a member of a request, which the package leaves at 0
     assert named <= {*dict(_library.OptionsStruct._fields_), "ONEPASS_IMAGES_OFF"}
     # Session cannot set these two, so no message about their values reaches it.
     named -= {"isa", "prepared_images"}
