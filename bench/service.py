@@ -44,10 +44,9 @@ def text(words: int) -> str:
 def request(words: int, questions: int = 1, **fields: Any) -> dict[str, Any]:
     kinds: list[dict[str, Any]] = [
         {"type": "choice", "criteria": ["billing", "shipping", "sales"]},
-        {"type": "noul"},
         {"type": "score", "criteria": ["low", "high"]},
     ]
-    asked = {f"q{i}": {"instructions": text(4), **kinds[i % 3]} for i in range(questions)}
+    asked = {f"q{i}": {"instructions": text(4), **kinds[i % len(kinds)]} for i in range(questions)}
     return {"state": text(words), "questions": asked, **fields}
 
 

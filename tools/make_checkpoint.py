@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from checkpoints import dense, laya, lfm2, modernbert, qwen35, qwen_multimodal, qwen_tunings, scorers, vela
+from checkpoints import bert, dense, laya, lfm2, modernbert, qwen35, qwen_multimodal, qwen_tunings, scorers, vela
 from checkpoints.recipe import Recipe
 
 WRITERS: dict[str, Callable[[Path, Recipe], None]] = {
@@ -19,6 +19,9 @@ WRITERS: dict[str, Callable[[Path, Recipe], None]] = {
     "laya-multilingual": partial(laya.write, laya.MULTILINGUAL),
     "laya-typed-decisions": partial(laya.write, laya.TYPED_DECISIONS),
     "modernbert-base": modernbert.write,
+    "minilm": bert.write_minilm,
+    "roberta-mnli": bert.write_roberta_mnli,
+    "distilbert-classifier": bert.write_classifier,
     "cua-s1-4b": qwen_tunings.write_cua,
     **{f"decider-{size}": partial(qwen_tunings.write_decider, size) for size in qwen_tunings.DECIDER_CONFIGS},
     "jemm": qwen_multimodal.write_jemm,

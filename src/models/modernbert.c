@@ -1,6 +1,7 @@
 // Any ModernBertForMaskedLM as a zero-shot decision model. The model fills in the blank of
 //     CLS {state}\n\nQuestion: {instructions}\nAnswer: MASK . SEP
-// and an option's logit is the mean logit of its tokens, less the same with "N/A" for the state.
+// and an option's logit is the mean logit of its tokens, less the same with "N/A" for the state. Nouls are refused,
+// since the model answers many of them at chance.
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -96,9 +97,7 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
 static void write_option(struct prompt *prompt, const struct question *question, size_t index) {
     const struct question_option *option = &question->options[index];
     bytes_append_char(&prompt->text, ' ');
-    if (question->kind == QUESTION_NOUL) {
-        bytes_append(&prompt->text, index == 0 ? STR("No") : STR("Yes"));
-    } else if (question->kind == QUESTION_CHOICE) {
+    if (question->kind == QUESTION_CHOICE) {
         encoder_add_name(prompt, option->name);
     }
     if (question->kind != QUESTION_SCORE && prompt_has_text(option->description)) {
@@ -203,6 +202,9 @@ static bool build_question(struct segment sequences[2], struct option_picks *pic
     const struct masked_lm *model = work->model;
     struct decision *decision = work->decision;
     const struct question *question = &decision->request->questions[index];
+    if (question->kind == QUESTION_NOUL) {
+        return encoder_refuse_kind(question, "\"choice\" and \"score\" questions", work->prompt.error);
+    }
     struct tokens suffix;
     bytes_append_char(&work->prompt.text, ' ');
     prompt_add_value(&work->prompt, question->instructions);
@@ -300,7 +302,7 @@ static const struct known_model known_models[] = {
         .name = "modernbert-base",
         .repository = "answerdotai/ModernBERT-base",
         .revision = "8949b909ec900327062f0ebf497f51aef5e6f0c8",
-        .description = "Stock ModernBERT-base (150M), zero-shot. Less accurate than Laya, and weak on yes/no questions",
+        .description = "Stock ModernBERT-base (150M), zero-shot, for choices and scores. Less accurate than Laya",
         .release_date = "2024-12-19",
         .megabytes = 599,
         .licence = APACHE_LICENCE,
@@ -310,7 +312,7 @@ static const struct known_model known_models[] = {
 
 const struct family modernbert_family = {
     .name = "modernbert",
-    .description = "A stock ModernBERT masked language model, zero-shot. Weak on yes/no questions",
+    .description = "A stock ModernBERT masked language model, zero-shot, for choices and scores",
     .is_zero_shot = true,
     .known_models = known_models,
     .recognise = recognise,

@@ -11,7 +11,7 @@ from references.samples import words
 from tokenizers import Tokenizer
 
 DECODERS = ["cua-s1-4b", "decider-2b", "jev-27b-vl", "qwen3.5-0.8b"]
-ENCODERS = ["laya-english", "laya-multilingual", "modernbert-base", "vela-0.3b"]
+ENCODERS = ["laya-english", "laya-multilingual", "modernbert-base", "vela-0.3b", "roberta-mnli"]
 # One model for each way of laying out a prompt.
 FAMILIES = [
     *ENCODERS,

@@ -45,7 +45,7 @@ def test_the_oldest_turns_are_cut(checkpoint, name):
         responses = [server.ask(request) for request in requests]
     assert [response["x_truncated"]["q"]["cut_from"] for response in responses] == ["start"] * 3
     assert responses[1]["answers"] != responses[2]["answers"]
-    if not name.startswith("vela"):  # its long states are laid out in windows
+    if not name.startswith(("vela", "roberta")):  # one lays long states out in windows, and the other has no room
         wholes = first_plans(folder, requests, "--max-len", 4096)
         for whole, plan, response in zip(wholes, plans, responses, strict=True):
             dropped = response["x_truncated"]["q"]["state_tokens_dropped"]

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from comparisons import DEVICES
 from harness import BINARY, MODULE, run, serve
-from references.samples import varied_requests
+from references.samples import varied_requests, without_nouls
 
 REQUEST = {"state": "the order is late", "questions": {"q": {"type": "choice", "criteria": ["order", "card"]}}}
 
@@ -105,7 +105,7 @@ ON_CPU = [["--device", "cpu", "--threads", "2"], ["--device", "cpu", "--threads"
 )
 @pytest.mark.heavy
 def test_the_same_request_gives_the_same_bytes(model, servers, checkpoint):
-    requests = varied_requests(32, seed=5)
+    requests = without_nouls(varied_requests(32, seed=5))
     with serve(checkpoint(model), *servers[0]) as server:
         alone = [server.post(request) for request in requests]
     assert {status for status, _ in alone} == {200} and len({body for _, body in alone}) == 32
@@ -126,9 +126,9 @@ def test_a_request_that_yields_nan_fails_alone(device_name, checkpoint, tmp_path
     tensors["model.embeddings.tok_embeddings.weight"][poisoned] = 3e38  # finite, but its norm is not
     save_file(tensors, folder / "model.safetensors")
 
-    requests = varied_requests(24, seed=6)
+    requests = without_nouls(varied_requests(24, seed=6))
     for index in range(0, len(requests), 3):
-        requests[index] = {**REQUEST, "state": "call |||PHONE_NUMBER||| now"}
+        requests[index] = requests[index] | {"state": "call |||PHONE_NUMBER||| now"}
     with serve(folder, "--device", device_name) as server:
         alone = [server.post(request) for request in requests]
         assert [status for status, _ in alone] == [500, 200, 200] * 8

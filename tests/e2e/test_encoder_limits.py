@@ -14,7 +14,7 @@ BOTH = pytest.mark.parametrize("name", ["laya", "modernbert-base"])
 @BOTH
 def test_a_long_state_is_refused_with_counts_and_cures_that_work(checkpoint, name):
     folder = checkpoint(name)
-    request = one_question(text(600), "noul")
+    request = one_question(text(600), criteria=["a", "b"])
     with serve(folder, "--max-len", 512) as server:
         status, body = server.post(request)
         assert status == 400
@@ -31,8 +31,10 @@ def test_a_long_state_is_refused_with_counts_and_cures_that_work(checkpoint, nam
 @BOTH
 def test_the_longest_sequence(checkpoint, name):
     folder = checkpoint(name)
-    frame = len(first_plan(folder, one_question("", "noul"))[0]["ids"])
-    fitting, beyond = (one_question(text(8192 - frame + extra), "noul", {"max_len": 8192}) for extra in (0, 1))
+    frame = len(first_plan(folder, one_question("", criteria=["a", "b"]))[0]["ids"])
+    fitting, beyond = (
+        one_question(text(8192 - frame + extra), fields={"max_len": 8192}, criteria=["a", "b"]) for extra in (0, 1)
+    )
     assert len(first_plan(folder, fitting)[0]["ids"]) == 8192
     assert "8193 tokens" in too_long(folder, beyond) and "Shorten" in too_long(folder, beyond)
 
@@ -60,13 +62,15 @@ def test_a_huge_text_of_few_tokens_is_read_to_its_end(checkpoint, tmp_path):
 
 @BOTH
 def test_truncation_never_cuts_the_question(checkpoint, name):
-    request = one_question("hello", "noul", {"max_len": 100}, instructions=text(100))
+    request = one_question("hello", fields={"max_len": 100}, criteria=["a", "b"], instructions=text(100))
     assert "cuts only the state" in too_long(checkpoint(name), request, "--truncate")
 
 
 @BOTH
 def test_the_work_of_one_request_is_bounded(checkpoint, name):
-    questions = {str(index): {"type": "noul", "instructions": "Late?"} for index in range(1024)}
+    questions = {
+        str(index): {"type": "choice", "instructions": "Late?", "criteria": ["a", "b"]} for index in range(1024)
+    }
     request = {"state": text(2100), "questions": questions, "max_len": 4096}
     assert "2097152 tokens" in too_long(checkpoint(name), request)
 
@@ -136,7 +140,7 @@ def test_zero_shot_answers_do_not_depend_on_option_order(checkpoint):
 
 def test_zero_shot_refuses_a_question_whose_empty_sequence_does_not_fit(checkpoint):
     folder = checkpoint("modernbert-base")
-    request = one_question("", "noul")
+    request = one_question("", criteria=["a", "b"])
     state_row, empty_row = first_plan(folder, request)
     message = too_long(folder, request | {"max_len": len(state_row["ids"])})
     assert f"Raise max_len to {len(empty_row['ids'])}" in message
@@ -145,7 +149,7 @@ def test_zero_shot_refuses_a_question_whose_empty_sequence_does_not_fit(checkpoi
 def test_max_len_is_held_to_the_model_s_positions(checkpoint, tmp_path):
     changes = {"config.json": {"max_position_embeddings": 256}}
     folder = edited(checkpoint("modernbert-base"), tmp_path / "short", changes)
-    assert "max_len is 256" in too_long(folder, one_question(text(300), "noul"))
+    assert "max_len is 256" in too_long(folder, one_question(text(300), criteria=["a", "b"]))
     assert "1 to 256" in first_plan(folder, one_question("a", "noul", {"max_len": 257}))["detail"][0]["msg"]
     assert re.search(r"max_len +256 .*the model's limit", run("inspect", folder, "--max-len", 257).stdout)
 
@@ -163,7 +167,7 @@ def test_max_len_is_held_to_the_model_s_positions(checkpoint, tmp_path):
         ("laya", "encoder/config.json", {"vocab_size": 1000}, "another model's tokenizer"),
         ("laya", "tokenizer/tokenizer_config.json", {"mask_token": ...}, "mask_token"),
         ("laya", "tokenizer/tokenizer_config.json", {"cls_token": "<bos>"}, "<bos>"),
-        ("modernbert-base", "config.json", {"model_type": "bert"}, '"bert", an unknown architecture'),
+        ("modernbert-base", "config.json", {"model_type": "albert"}, '"albert", an unknown architecture'),
         ("modernbert-base", "config.json", {"architectures": ["ModernBertModel"]}, "ModernBertForMaskedLM"),
         ("modernbert-base", "config.json", {"classifier_activation": "silu"}, "classifier_activation"),
         ("modernbert-base", "config.json", {"tie_word_embeddings": False}, "decoder.weight"),

@@ -10,7 +10,7 @@ from family_tools import first_plans, one_question, text
 from harness import BINARY, EMULATED, TORCH_GPU, run, serve
 from image_tools import QUESTIONS
 from references.decoder_samples import decoder_requests
-from references.samples import largest_difference, probabilities_of, varied_requests
+from references.samples import largest_difference, probabilities_of, varied_requests, without_nouls
 
 pytestmark = pytest.mark.gpu
 
@@ -83,7 +83,7 @@ def laya_in_fp32(folder):
 def modernbert_in_fp32(folder):
     from references.modernbert import ZeroShotModernBert
 
-    requests = requests_up_to(1000)[::4]
+    requests = without_nouls(requests_up_to(1000)[::4])
     reference = ZeroShotModernBert(folder)
     return requests, probabilities_by(reference, requests)
 

@@ -10,6 +10,7 @@ import pytest
 from harness import BINARY, run, talk_mcp
 from hub_user import hub_environment
 from mcp import Client, MCPError, StdioServerParameters
+from references.samples import without_nouls
 from tables import QUESTIONS, read_lines, sentences
 
 ARGUMENTS = {"state": "I was charged twice.\n“Help”", "questions": QUESTIONS}
@@ -39,7 +40,7 @@ def test_the_official_client(checkpoint, mode, version):
             assert not result.is_error and result.structured_content == json.loads(result.content[0].text) == expected
             listed = (await client.call_tool("list_models")).structured_content["models"]
             assert [model["name"] for model in listed] == ["laya", "modernbert-base"]
-            other = await client.call_tool("decide", ARGUMENTS | {"model": "modernbert-base"})
+            other = await client.call_tool("decide", without_nouls([ARGUMENTS])[0] | {"model": "modernbert-base"})
             assert other.structured_content["model"] == "modernbert-base"
 
             bad = await client.call_tool("decide", {"state": "a", "questions": {"q": {"type": "score"}}})
@@ -136,7 +137,10 @@ def test_the_end_of_input_ends_calls_that_wait(tmp_path, count):
 
 
 def test_the_end_of_input_ends_calls_that_run(checkpoint):
-    questions = {f"q{index}": {"type": "noul", "instructions": f"Is it {index}?"} for index in range(200)}
+    questions = {
+        f"q{index}": {"type": "score", "instructions": f"Is it {index}?", "criteria": ["no", "yes"]}
+        for index in range(200)
+    }
     slow = {"state": "word " * 8000, "questions": questions}
     lines = request(0, "tools/call", name="list_models") + request(1, "tools/call", name="decide", arguments=slow)
     flags = ["--max-len", 8192, "--truncate", "--threads", 1, "--deadline", 36000]

@@ -4,7 +4,7 @@ import pytest
 from comparisons import EXACT, PRECISIONS, assert_agrees, use_one_torch_thread
 from family_tools import edited, first_plan, first_plans, one_question, queues, text
 from harness import serve
-from references.samples import largest_difference, probabilities_of, varied_requests
+from references.samples import largest_difference, probabilities_of, varied_requests, without_nouls
 
 pytestmark = pytest.mark.reference
 
@@ -36,7 +36,7 @@ def edge_requests():
 
 def test_real_weights(real_modernbert, is_thorough):
     reference = load_reference(real_modernbert)
-    requests = varied_requests(200)
+    requests = without_nouls(varied_requests(200))
     assert_same_sequences(reference, real_modernbert, requests + edge_requests())
     assert_agrees(reference, real_modernbert, requests if is_thorough else requests[:8])
 
@@ -60,7 +60,7 @@ def test_recorded_answer_of_the_real_weights(real_modernbert, precision):
 def test_small_checkpoint(checkpoint, flags):
     folder = checkpoint("modernbert-base", *flags)
     reference = load_reference(folder)
-    requests = [*varied_requests(30), one_question(text(1200), criteria=queues(255))]
+    requests = [*without_nouls(varied_requests(30)), one_question(text(1200), criteria=queues(255))]
     assert_same_sequences(reference, folder, requests + edge_requests())
     assert_agrees(reference, folder, requests)
 
@@ -69,7 +69,7 @@ def test_a_metaspace_tokenizer(checkpoint, tmp_path):
     folder = edited(checkpoint("modernbert-base"), tmp_path / "metaspace", {})
     for file in (checkpoint("laya-multilingual") / "tokenizer").iterdir():
         (folder / file.name).write_bytes(file.read_bytes())
-    assert_same_sequences(load_reference(folder), folder, varied_requests(100) + edge_requests())
+    assert_same_sequences(load_reference(folder), folder, without_nouls(varied_requests(100)) + edge_requests())
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_other_configs_as_transformers_saves_them(checkpoint, tmp_path, config):
     folder = tmp_path / "saved"
     reference.model.save_pretrained(folder, max_shard_size="2MB")
     reference.tokenizer.save_pretrained(folder)
-    assert_agrees(reference, folder, varied_requests(20))
+    assert_agrees(reference, folder, without_nouls(varied_requests(20)))
 
 
 @pytest.mark.parametrize("state", [text(300), [text(300)]], ids=["keeps the start", "keeps an array's end"])

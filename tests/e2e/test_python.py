@@ -54,7 +54,7 @@ def test_it_answers_as_the_program_does(session, checkpoint):
     expected = json.loads(run("ask", checkpoint("laya"), input=json.dumps(request)).stdout)
     assert session.ask(request["state"], QUESTIONS) == session.send(request) == expected
     assert [model["name"] for model in session.models] == ["laya", "modernbert-base"]
-    assert session.ask("a", QUESTIONS, model="modernbert-base")["model"] == "modernbert-base"
+    assert session.ask("a", {"team": QUESTIONS["team"]}, model="modernbert-base")["model"] == "modernbert-base"
     assert run("--version").stdout.split() == ["onepass", onepass.__version__]
 
 

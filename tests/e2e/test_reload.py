@@ -97,7 +97,7 @@ def test_a_request_in_progress_ends_on_the_old_weights(checkpoint, tmp_path):
         busy.send(post(slow))
         busy.socket.shutdown(socket.SHUT_WR)
         select.select([busy.socket], [], [], 60)  # the first bytes go to a half-closed client once its work is accepted
-        point(live, checkpoint("modernbert-base"))
+        point(live, checkpoint("roberta-mnli"))
         assert server.reload() and answer(server)[0] != old
         response = busy.read()
         assert response.headers["x-onepass-fingerprint"] == old and len(json.loads(response.body)["answers"]) == 12
@@ -145,7 +145,7 @@ def test_without_room_for_two_copies_the_weights_stay_and_the_calibrations_chang
 
 
 def test_a_branch_is_followed_and_its_commit_is_told(checkpoint, tmp_path):
-    files = read_folder(checkpoint("modernbert-base"))
+    files = read_folder(checkpoint("roberta-mnli"))
     with MockHub() as hub:
         commit = hub.publish(MODEL, files)
         with serve(f"live={MODEL}", env=hub_environment(tmp_path, hub.front.url)) as server:
@@ -167,7 +167,7 @@ def test_a_branch_is_followed_and_its_commit_is_told(checkpoint, tmp_path):
 def test_signals_during_a_reload(checkpoint, tmp_path):
     """The reload waits for a hub that does not answer."""
     with MockHub() as hub:
-        hub.publish(MODEL, read_folder(checkpoint("modernbert-base")))
+        hub.publish(MODEL, read_folder(checkpoint("roberta-mnli")))
         with serve(MODEL, env=hub_environment(tmp_path, hub.front.url)) as server:
             asked, released = threading.Semaphore(0), threading.Event()
             answer_at_once = hub.answer

@@ -15,6 +15,7 @@ import typesafe_sdk
 from harness import BINARY, HAS_ASAN, resident_bytes, run, serve
 from hub_user import hub_environment
 from raw_http import BODY, REQUEST, Client, assert_error, head, post
+from references.samples import without_nouls
 
 KEY = "k3y-for.tests"
 LONG_ROWS = ["--max-len", 8192, "--device", "cpu"]
@@ -58,12 +59,12 @@ def test_models_and_probes(server):
     for path in ("/health", "/ready"):
         assert server.get(path) == {"status": "ok", "model": "laya"}
     for asked, answering in [("modernbert-base",) * 2, ("jev-latest", "laya"), ("typesafe/jev-1.13.0", "laya")]:
-        assert server.ask({**REQUEST, "model": asked})["model"] == answering
+        assert server.ask({**without_nouls([REQUEST])[0], "model": asked})["model"] == answering
 
 
 def test_served_names_and_ollamas_tag(checkpoint, tmp_path):
     (tmp_path / "lr=0.1").symlink_to(checkpoint("laya"))
-    laya, bert = checkpoint("laya"), checkpoint("modernbert-base")
+    laya, bert = checkpoint("laya"), checkpoint("roberta-mnli")
     names = ["triage", "jev-mine", "team/a b:latest", "lr=0.1"]
     with serve(
         f"triage={laya}", f"jev-mine={bert}", f"team/a b:latest={tmp_path}/lr=0.1", tmp_path / "lr=0.1"
@@ -77,7 +78,7 @@ def test_served_names_and_ollamas_tag(checkpoint, tmp_path):
                 assert (json.loads(body)["model"], headers["x-onepass-fingerprint"]) == (name, model["fingerprint"])
                 assert model["revision"] is None and "x-onepass-revision" not in headers
         assert server.ask({**REQUEST, "model": "jev-latest:latest"})["model"] == "triage"
-        for unknown in ("modernbert-base", "triage:v2", "triage:latest:latest", ":latest", "jev-27b-vl:latest"):
+        for unknown in ("roberta-mnli", "triage:v2", "triage:latest:latest", ":latest", "jev-27b-vl:latest"):
             assert server.post({**REQUEST, "model": unknown})[0] == 400
 
 
@@ -340,7 +341,7 @@ def test_the_official_sdk(keyed, compression):
 
 @pytest.mark.parametrize(
     ("name", "key"),
-    [("laya", None), ("laya", KEY), ("modernbert-base", None), pytest.param("decider-2b", KEY, marks=pytest.mark.heavy)]
+    [("laya", None), ("laya", KEY), ("roberta-mnli", None), pytest.param("decider-2b", KEY, marks=pytest.mark.heavy)]
     + [pytest.param(name, None, marks=pytest.mark.heavy) for name in ["cua-s1-4b", "jev-27b-vl", "qwen3.5-0.8b"]],
 )
 def test_jevcompat(checkpoint, tmp_path, name, key):

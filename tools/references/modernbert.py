@@ -16,9 +16,7 @@ def option_texts(question: Json) -> list[str]:
     criteria: Any = question.get("criteria") or {}
     if question["type"] == "score":
         return [text_of(level) for level in criteria]
-    if question["type"] == "noul":
-        criteria = {"No": criteria.get("false"), "Yes": criteria.get("true")}
-    elif isinstance(criteria, list):
+    if isinstance(criteria, list):
         criteria = dict.fromkeys(criteria)
     return [
         name.replace("_", " ") + (f" {text_of(description)}" if text_of(description) else "")

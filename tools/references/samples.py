@@ -93,6 +93,16 @@ def varied_requests(count: int, seed: int = 0, for_laya: bool = False) -> list[J
     return requests
 
 
+def without_nouls(requests: list[Json]) -> list[Json]:
+    """For a model that refuses them, each noul becomes a choice between no and yes."""
+    choice = {"type": "choice", "criteria": ["no", "yes"]}
+    return [
+        request
+        | {"questions": {name: q | choice if q["type"] == "noul" else q for name, q in request["questions"].items()}}
+        for request in requests
+    ]
+
+
 def probabilities_of(response: Json) -> list[list[float]]:
     """For each question, in the order of its options."""
     return [

@@ -2,8 +2,8 @@
 // hypothesis made of a question is one sequence. A hypothesis's support is its entailment logit less its contradiction
 // logit.
 //     noul    the instructions, and any description of either side; the logit is their mean support for "true"
-//     choice  one hypothesis for each option
-//     score   one hypothesis for each level
+//     choice  "{instructions} It is {name}: {description}." for each option, whose logit is its support
+//     score   "{instructions} It is {level}." for each level, likewise
 #include "models/classifier/head.h"
 #include "models/common/softmax.h"
 
@@ -43,10 +43,14 @@ static void write_hypothesis(struct prompt *prompt, const struct question *quest
         bytes_append_char(&prompt->text, ' ');
     }
     const struct question_option *option = &question->options[slot];
+    bytes_append(&prompt->text, STR("It is "));
     if (question->kind == QUESTION_SCORE && prompt_has_text(option->description)) {
         prompt_add_value(prompt, option->description);
     } else {
         encoder_add_option(prompt, option);
+    }
+    if (!str_ends_with(bytes_str(&prompt->text), ".")) {
+        bytes_append_char(&prompt->text, '.');
     }
 }
 

@@ -18,8 +18,8 @@ INLINE ints add_quad_products(ints sums, words weights, words quad);
 #endif
 
 enum {
-    SLICE_VECTORS = 2 * LANES,              // vectors in one K slice of a panel
-    STEPS_PER_PREFETCH = LANES > 8 ? 2 : 4, // often enough to keep ahead when four tiles share the weights
+    SLICE_VECTORS = 2 * LANES,               // vectors in one K slice of a panel
+    STEPS_PER_PREFETCH = LANES >= 8 ? 2 : 4, // keeps ahead when two tiles (four on AVX-512) share the weights
     PREFETCHES_PER_SLICE = LANES / STEPS_PER_PREFETCH,
 };
 
