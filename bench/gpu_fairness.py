@@ -104,7 +104,8 @@ def main() -> int:
         rows.append(["0", "", "", "", "", f"{alone:,.0f}"])
         for rate in options.rates:
             beside, (first, *times) = measure(longs, short, rate, options.seconds)
-            figures = [statistics.median(times), statistics.quantiles(times, n=10)[-1], max(times), first]
+            p90 = statistics.quantiles(times, n=10, method="inclusive")[-1]
+            figures = [statistics.median(times), p90, max(times), first]
             loss = 1 - beside / alone
             rows.append([f"{rate:g}", *(f"{each:.1f}" for each in figures), f"{beside:,.0f} ({-loss:+.1%})"])
             is_met &= figures[0] <= MAX_SHORT_MS and loss <= MAX_LOSS

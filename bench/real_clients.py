@@ -35,7 +35,8 @@ def text(words: int) -> str:
 
 
 def questions(count: int = 1) -> dict[str, Any]:
-    return {f"q{index}": {"type": "noul", "instructions": f"Is this of level {index}?"} for index in range(count)}
+    choice = {"type": "choice", "criteria": {"yes": None, "no": None}}
+    return {f"q{index}": {**choice, "instructions": f"Is this of level {index}?"} for index in range(count)}
 
 
 @contextlib.contextmanager
