@@ -108,6 +108,10 @@ typedef struct {
     // gets 529 at once if other calls would keep it waiting for too much of that time. Unlike the deadline, this ends
     // no call.
     double patience_seconds;
+
+    // onepass_submit asks this optional callback about every 20 ms, on the submitting thread and with `context`.
+    // Returning true ends the call with status 499. The callback must not call this library.
+    bool (*should_stop)(void *context);
 } onepass_request;
 
 // The library owns this struct, which is valid until onepass_close. Later versions may add members at the end.

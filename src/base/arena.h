@@ -18,4 +18,7 @@ void *arena_alloc(struct arena *arena, size_t count, size_t item_size);
 char *arena_copy(struct arena *arena, struct str text);
 char *arena_printf(struct arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+// Returns the bytes of all the arena's blocks.
+size_t arena_size(const struct arena *arena);
+
 void arena_free(struct arena *arena);

@@ -44,9 +44,17 @@ bool append_image_file(struct bytes *out, const char *path, struct error *error)
 
 static const double stop_check_seconds = 0.1;
 
+static bool is_set(void *flag) {
+    return flag && *(const atomic_bool *)flag;
+}
+
 int local_post(struct bytes *response, onepass *session, struct str body, const atomic_bool *is_stopping,
                struct error *error) {
-    const onepass_request request = {.size = sizeof request, .json = body.data, .json_size = body.size};
+    const onepass_request request = {.size = sizeof request,
+                                     .json = body.data,
+                                     .json_size = body.size,
+                                     .should_stop = is_set,
+                                     .context = (void *)is_stopping};
     onepass_call *call = onepass_submit(session, &request);
     if (!call) {
         return FAIL_MEMORY(error);

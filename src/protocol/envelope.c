@@ -12,7 +12,8 @@
 
 enum {
     MAX_FIELDS = 256,         // every state's request has a copy of the fields
-    MAX_ECHO_SIZE = 64 << 20, // every state's response repeats the ids, which no model's window bounds
+    MAX_ECHO_SIZE = 32 << 20, // every state's response repeats the ids, which no model's window bounds
+    MAX_OPTIONS = REQUEST_MAX_QUESTIONS * QUESTION_MAX_OPTIONS,
 };
 
 static bool check_echo(const struct json *questions, size_t state_count, struct error *error) {
@@ -50,6 +51,25 @@ static bool check_fields(const struct json *fields, struct error *error) {
     return code ? fault_at_field(error, code, "states") : !questions || check_echo(questions, states->count, error);
 }
 
+// Every state has its own copy of the options, and an answer for each.
+static bool check_counts(const struct request *request, size_t state_count, struct error *error) {
+    size_t options = 0;
+    for (size_t i = 0; i < request->question_count; i++) {
+        options += request->questions[i].option_count;
+    }
+    if (state_count * request->question_count > BATCH_MAX_ANSWERS) {
+        error_set(error, ERROR_INVALID,
+                  "A batch gives at most %d answers, and this one has %zu states of %zu questions", BATCH_MAX_ANSWERS,
+                  state_count, request->question_count);
+    } else if (state_count * options > MAX_OPTIONS) {
+        error_set(error, ERROR_INVALID, "A batch rates at most %d options, and this one has %zu states of %zu options",
+                  MAX_OPTIONS, state_count, options);
+    } else {
+        return true;
+    }
+    return fault_at_field(error, "too_long", "states");
+}
+
 static void batch_blame(size_t state, struct error *error) {
     if (error->kind == ERROR_TOO_MANY_TOKENS) {
         error_prefix(error, "states[%zu]", state);
@@ -77,11 +97,8 @@ static bool batch_read(struct envelope *envelope, struct arena *arena, struct er
             batch_blame(i, error);
             return false;
         }
-        if (states->count * requests[i].question_count > BATCH_MAX_ANSWERS) {
-            error_set(error, ERROR_INVALID,
-                      "A batch gives at most %d answers, and this one has %u states of %zu questions",
-                      BATCH_MAX_ANSWERS, states->count, requests[i].question_count);
-            return fault_at_field(error, "too_long", "states");
+        if (i == 0 && !check_counts(requests, states->count, error)) {
+            return false;
         }
     }
     if (!keys_check_body(envelope->fields, (const char *const[]){"states", "questions", NULL}, error)) {

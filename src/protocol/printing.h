@@ -28,7 +28,8 @@ static inline void print_extras(struct bytes *out, struct str extras) {
 // Prints the entry of "x_truncated" for one answer whose state was cut.
 static inline void print_state_cut(struct bytes *out, const struct answer *answer) {
     const char *end = !answer->lost_start ? "end" : answer->lost_end ? "both" : "start";
-    bytes_printf(out, "{\"state_tokens_dropped\":%zu,\"cut_from\":\"%s\"}", answer->dropped_state_tokens, end);
+    bytes_printf(out, "{\"state_tokens_dropped\":%zu,\"cut_from\":\"%s\"%s}", answer->dropped_state_tokens, end,
+                 answer->is_dropped_estimate ? ",\"estimated\":true" : "");
 }
 
 // Prints one answer's own "x_truncated", after a comma, if its state was cut.

@@ -8,7 +8,10 @@
 
 #define TEXT_TYPES "a string, an object or an array"
 
-enum { SET_MAX_ID_SIZE = 256 }; // a response repeats the id for each label
+enum {
+    SET_MAX_ID_SIZE = 256,     // a response repeats the id for each label
+    SPAN_MAX_LABEL_SIZE = 256, // and the label for each span
+};
 
 enum unknown_keys { UNKNOWN_KEYS_REFUSED, UNKNOWN_KEYS_DROPPED };
 
@@ -231,6 +234,17 @@ static bool drop_unknown_keys(struct question *question, struct arena *arena, st
     return true;
 }
 
+static bool check_span_labels(const struct question *question, struct error *error) {
+    for (size_t i = 0; i < question->option_count; i++) {
+        if (question->options[i].name.size > SPAN_MAX_LABEL_SIZE) {
+            error_set(error, ERROR_INVALID, "A span's label may have at most %d bytes: put the rest in its description",
+                      SPAN_MAX_LABEL_SIZE);
+            return at_question(error, "too_long", question, "criteria");
+        }
+    }
+    return true;
+}
+
 static bool read_question(struct question *question, const struct json_member *member, enum unknown_keys unknown_keys,
                           struct arena *arena, struct error *error) {
     question->id = member->name;
@@ -248,8 +262,9 @@ static bool read_question(struct question *question, const struct json_member *m
     switch (question->kind) {
     case QUESTION_CHOICE:
     case QUESTION_SET:
-    case QUESTION_SPAN:
         return read_choice(question, criteria, arena, error);
+    case QUESTION_SPAN:
+        return read_choice(question, criteria, arena, error) && check_span_labels(question, error);
     case QUESTION_SCORE:
         return read_score(question, criteria, arena, error);
     default:
@@ -282,24 +297,26 @@ static bool check_label_names(const struct request *request, struct arena *arena
     if (count == 0) {
         return true;
     }
-    struct str *names = ARENA_NEW(arena, struct str, count + request->question_count);
-    if (!names) {
-        return FAIL_MEMORY(error);
-    }
+    struct arena scratch = {0};
+    struct str *names = ARENA_NEW(&scratch, struct str, count + request->question_count);
+    bool ok = names != NULL;
     count = 0;
-    for (const struct question *question = request->questions; question < end; question++) {
+    for (const struct question *question = request->questions; ok && question < end; question++) {
         names[count++] = question->id;
-        for (size_t i = 0; question->kind == QUESTION_SET && i < question->option_count; i++) {
-            if (!name_noul(&names[count++], question->id, question->options[i].name, arena)) {
-                return FAIL_MEMORY(error);
-            }
+        for (size_t i = 0; ok && question->kind == QUESTION_SET && i < question->option_count; i++) {
+            ok = name_noul(&names[count++], question->id, question->options[i].name, &scratch);
         }
     }
-    const struct str *repeated = find_repeated_name(names, count);
+    const struct str *repeated = ok ? find_repeated_name(names, count) : NULL;
+    const struct str name = repeated ? (struct str){arena_copy(arena, *repeated), repeated->size} : STR("");
+    arena_free(&scratch);
+    if (!ok || !name.data) {
+        return FAIL_MEMORY(error);
+    }
     if (repeated) {
         error_set(error, ERROR_INVALID, "\"%.*s\" collides with the noul that answers a set's label; rename one",
-                  STR_SHOWN(*repeated));
-        return fault_at_question(error, "value_error", *repeated);
+                  STR_SHOWN(name));
+        return fault_at_question(error, "value_error", name);
     }
     return true;
 }

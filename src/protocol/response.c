@@ -184,6 +184,31 @@ bool protocol_check_finite(const struct request *request, const struct answers *
     return true;
 }
 
+static size_t escaped_size(struct str text) {
+    size_t size = text.size;
+    for (size_t i = 0; i < text.size; i++) {
+        size += (uint8_t)text.data[i] < ' ' ? strlen("u001f") : text.data[i] == '"' || text.data[i] == '\\';
+    }
+    return size;
+}
+
+size_t protocol_label_bytes(const struct request *request, const struct answers *answers) {
+    enum { SET_LABEL_BYTES = 56, SPAN_BYTES = 84 }; // of keys, numbers and punctuation
+    size_t size = 0;
+    for (size_t i = 0; i < request->question_count; i++) {
+        const struct question *question = &request->questions[i];
+        const struct answer *answer = &answers->items[i];
+        for (size_t label = 0; question->kind == QUESTION_SET && label < question->option_count; label++) {
+            size += SET_LABEL_BYTES + escaped_size(question->id) + 3 * escaped_size(question->options[label].name);
+        }
+        for (size_t at = 0; at < answer->span_count; at++) {
+            const struct span *span = &answer->spans[at];
+            size += SPAN_BYTES + escaped_size(question->options[span->label].name) + escaped_size(span->text);
+        }
+    }
+    return size;
+}
+
 void protocol_print_answers(struct bytes *out, const char *model, const struct request *request,
                             const struct answers *answers) {
     bytes_append(out, STR("{\"model\":"));

@@ -20,6 +20,10 @@ struct outcome {
 // Fails with ERROR_INTERNAL unless every probability is finite.
 bool protocol_check_finite(const struct request *request, const struct answers *answers, struct error *error);
 
+// Returns about how many bytes the answers to set and span questions take in a response. They repeat names and texts,
+// and so can be far larger than the request.
+size_t protocol_label_bytes(const struct request *request, const struct answers *answers);
+
 // Returns the error's "error_type", or the "type" of a failed validation, as a static string.
 const char *protocol_error_type_of(const struct error *error);
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/interrupt.h"
 #include "base/numbers.h"
 #include "base/option_names.h"
 #include "models/common/extras.h"
@@ -33,6 +34,7 @@ struct onepass_call {
     size_t part_count;
     struct part lone_part;
     atomic_size_t open_parts;
+    size_t charge; // to the session's preparation budget
     double start_time;
     double deadline;
     double parsed_time; // this time and the next are 0 if the call ended earlier
@@ -58,7 +60,11 @@ static bool advance(void *context, struct plan *next, const float *readouts, str
 
 static void end_part(void *context) {
     onepass_call *call = ((struct part *)context)->call;
-    if (--call->open_parts == 0 && call->on_done) {
+    if (--call->open_parts > 0) {
+        return;
+    }
+    preparation_refund(&call->session->preparation, call->charge);
+    if (call->on_done) {
         call->on_done(call->context);
     }
 }
@@ -118,8 +124,7 @@ static bool prepare_part(struct part *part, const struct request *request, struc
     return model_prepare(&part->decision, &part->images, part->model, request, attachments, &part->arena, error);
 }
 
-// Checks every part before any part is queued.
-static bool prepare(onepass_call *call, const onepass_request *request, struct error *error) {
+static bool prepare_prompts(onepass_call *call, const onepass_request *request, struct error *error) {
     if (!read_envelope(call, request, error)) {
         return false;
     }
@@ -130,23 +135,50 @@ static bool prepare(onepass_call *call, const onepass_request *request, struct e
     }
     init_parts(call, parts, count);
     call->parsed_time = clock_now();
+    const struct attachments attachments = {request->attachments, request->attachment_count};
+    struct body_totals totals = {0};
+    size_t label_bytes = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!prepare_part(&parts[i], &call->envelope.requests[i],
-                          (struct attachments){request->attachments, request->attachment_count}, error)) {
-            envelope_blame(&call->envelope, i, error);
-            return false;
-        }
-    }
-    call->deadline = call->start_time +
-                     (request->deadline_seconds > 0 ? request->deadline_seconds : call->session->deadline_seconds);
-    for (size_t i = 0; i < count; i++) {
-        if (!images_decode(&parts[i].images, parts[i].decision.request, &parts[i].model->layout, &call->session->images,
-                           call->deadline, error)) {
+        struct part *part = &parts[i];
+        if (!interrupt_check(error) || !prepare_part(part, &call->envelope.requests[i], attachments, error) ||
+            !body_check_labels(&label_bytes, &part->decision, error) ||
+            (count > 1 && !body_totals_add(&totals, &part->decision, &part->images, &part->model->layout, error))) {
             envelope_blame(&call->envelope, i, error);
             return false;
         }
     }
     return true;
+}
+
+static bool prepare_within_budget(onepass_call *call, const onepass_request *request, struct error *error) {
+    struct preparation_budget *budget = &call->session->preparation;
+    if (!preparation_begin(&call->charge, budget, request->json_size, error)) {
+        return false;
+    }
+    const bool ok = prepare_prompts(call, request, error);
+    size_t held = arena_size(&call->arena);
+    for (size_t i = 0; i < call->part_count; i++) {
+        held += arena_size(&call->parts[i].arena);
+    }
+    preparation_end(&call->charge, budget, held);
+    return ok;
+}
+
+// Checks every part before any image is decoded, and any part is queued.
+static bool prepare(onepass_call *call, const onepass_request *request, struct error *error) {
+    call->deadline = call->start_time +
+                     (request->deadline_seconds > 0 ? request->deadline_seconds : call->session->deadline_seconds);
+    interrupt_begin((struct interrupt){request->should_stop, request->context, call->deadline});
+    bool ok = prepare_within_budget(call, request, error);
+    for (size_t i = 0; ok && i < call->part_count; i++) {
+        struct part *part = &call->parts[i];
+        ok = images_decode(&part->images, part->decision.request, &part->model->layout, &call->session->images, error);
+        if (!ok) {
+            envelope_blame(&call->envelope, i, error);
+        }
+    }
+    interrupt_end();
+    return ok;
 }
 
 // Ends the parts from `first` on, which never reached the engine.
@@ -292,8 +324,10 @@ static void print_response(onepass_call *call) {
     onepass_response *response = &call->response;
     response->inference_seconds = end_time(call) - call->start_time;
     const struct part *failed = failed_part(call);
-    for (size_t i = 0; !failed && i < call->part_count; i++) {
-        failed = complete_answers(&call->parts[i]) ? NULL : &call->parts[i];
+    size_t label_bytes = 0;
+    for (struct part *part = call->parts; !failed && part < call->parts + call->part_count; part++) {
+        const bool ok = complete_answers(part) && body_check_labels(&label_bytes, &part->decision, &part->job.error);
+        failed = ok ? NULL : part;
     }
     struct outcome outcomes[BATCH_MAX_STATES];
     outcomes[0] = outcome_of(failed ? failed : call->parts, response->inference_seconds);

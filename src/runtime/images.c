@@ -1,13 +1,13 @@
 #include "runtime/images.h"
 
-#include "base/clock.h"
+#include "base/interrupt.h"
 #include "base/large_block.h"
 #include "base/numbers.h"
 #include "base/option_names.h"
 #include "checkpoint/sha256.h"
 #include "image/resize.h"
 
-// The limit over all of a request's files. A small file can hold a huge image, and every pixel takes time to decode.
+// The limit over all of a body's files. A small file can hold a huge image, and every pixel takes time to decode.
 enum { REQUEST_MAX_PIXELS = 1 << 30 };
 
 static bool attach(struct call_images *images, const struct request *request, struct attachments attachments,
@@ -80,13 +80,15 @@ static bool open_image(struct call_images *images, size_t index, const struct re
     return sha256_finish(image->key, &hash, error);
 }
 
-static bool is_repeated(const struct call_images *images, size_t index) {
-    for (size_t i = 0; i < index; i++) {
-        if (memcmp(images->images[i].key, images->images[index].key, IMAGE_KEY_SIZE) == 0) {
-            return true;
+// Returns false if the totals have the image already.
+static bool add_key(struct image_totals *totals, const struct image *image) {
+    for (size_t i = 0; i < totals->key_count; i++) {
+        if (memcmp(totals->keys[i], image->key, IMAGE_KEY_SIZE) == 0) {
+            return false;
         }
     }
-    return false;
+    memcpy(totals->keys[totals->key_count++], image->key, IMAGE_KEY_SIZE);
+    return true;
 }
 
 static bool is_resized_on_host(const struct image_header *header) {
@@ -107,31 +109,33 @@ static size_t temporary_bytes(const struct image_header *header) {
 }
 
 // Refuses a request that could never fit the store, which must not be told to try again.
-static bool check_totals(const struct call_images *images, const struct layout *layout, struct error *error) {
-    size_t tokens = 0;
-    size_t pixels = 0;
-    size_t bytes = 0;
-    size_t temporary = 0;
+bool images_add_to_totals(struct image_totals *totals, const struct call_images *images, const struct layout *layout,
+                          struct error *error) {
+    totals->count += images->count;
+    if (totals->count > REQUEST_MAX_IMAGES) {
+        return FAIL(error, ERROR_INVALID, "A request may have at most %d images", REQUEST_MAX_IMAGES);
+    }
     for (size_t i = 0; i < images->count; i++) {
         const struct image_origin *origin = &images->origins[i];
-        if (!is_repeated(images, i)) {
-            tokens += image_tokens(&images->images[i]);
-            pixels += (size_t)origin->header.width * origin->header.height;
-            bytes += max_size(kept_bytes(&images->images[i], origin, layout), IMAGE_STORE_LEAST_BYTES);
-            temporary = max_size(temporary, temporary_bytes(&origin->header));
+        if (add_key(totals, &images->images[i])) {
+            totals->tokens += image_tokens(&images->images[i]);
+            totals->pixels += (size_t)origin->header.width * origin->header.height;
+            totals->kept_bytes += max_size(kept_bytes(&images->images[i], origin, layout), IMAGE_STORE_LEAST_BYTES);
+            totals->temporary_bytes = max_size(totals->temporary_bytes, temporary_bytes(&origin->header));
         }
     }
-    if (tokens > PLAN_MAX_IMAGE_TOKENS) {
+    const size_t bytes = totals->kept_bytes + totals->temporary_bytes;
+    if (totals->tokens > PLAN_MAX_IMAGE_TOKENS) {
         return FAIL(error, ERROR_TOO_MANY_TOKENS,
                     "The images take %zu tokens, and a request's may take %d. Send fewer or smaller ones, or run "
                     "onepass with a lower %s",
-                    tokens, PLAN_MAX_IMAGE_TOKENS, option_name("max_image_tokens"));
+                    totals->tokens, PLAN_MAX_IMAGE_TOKENS, option_name("max_image_tokens"));
     }
-    return (pixels <= REQUEST_MAX_PIXELS && bytes + temporary <= IMAGES_BUSY_BYTES) ||
+    return (totals->pixels <= REQUEST_MAX_PIXELS && bytes <= IMAGES_BUSY_BYTES) ||
            FAIL(error, ERROR_INVALID,
                 "The images have %zu pixels and take %zu MiB to decode. A request's limits are %d and %zu MiB: scale "
                 "them down",
-                pixels, (bytes + temporary) >> 20, REQUEST_MAX_PIXELS, IMAGES_BUSY_BYTES >> 20);
+                totals->pixels, bytes >> 20, REQUEST_MAX_PIXELS, IMAGES_BUSY_BYTES >> 20);
 }
 
 static bool blame(const struct request_image *image, struct error *error) {
@@ -164,7 +168,7 @@ bool images_open(struct call_images *images, const struct request *request, stru
             return blame(&request->images[i], error);
         }
     }
-    return check_totals(images, layout, error);
+    return images_add_to_totals(&(struct image_totals){0}, images, layout, error);
 }
 
 _Static_assert(IMAGE_STAGING_BYTES / IMAGE_CHANNELS < IMAGE_MAX_DEVICE_PIXELS,
@@ -203,10 +207,10 @@ static bool fill(struct stored_pixels *entry, const struct image_origin *origin,
 }
 
 bool images_decode(struct call_images *images, const struct request *request, const struct layout *layout,
-                   struct image_store *store, double deadline, struct error *error) {
+                   struct image_store *store, struct error *error) {
     for (size_t i = 0; i < images->count; i++) {
-        if (clock_now() > deadline) {
-            return FAIL(error, ERROR_DEADLINE, "The deadline passed while the images were being decoded");
+        if (!interrupt_check(error)) {
+            return false;
         }
         struct image *image = &images->images[i];
         const struct image_origin *origin = &images->origins[i];

@@ -34,9 +34,24 @@ struct attachments {
 bool images_open(struct call_images *images, const struct request *request, struct attachments attachments,
                  const struct layout *layout, struct arena *arena, struct error *error);
 
+// The sums over a body's images, in which a repeated image costs nothing more. They start zeroed.
+struct image_totals {
+    size_t count;
+    size_t tokens;
+    size_t pixels;
+    size_t kept_bytes;
+    size_t temporary_bytes; // the most that one decoding needs
+    uint8_t keys[REQUEST_MAX_IMAGES][IMAGE_KEY_SIZE];
+    size_t key_count;
+};
+
+// Adds opened images, and fails if the totals pass a request's limits.
+bool images_add_to_totals(struct image_totals *totals, const struct call_images *images, const struct layout *layout,
+                          struct error *error);
+
 // Gives each image its pixels, and holds them until images_release.
 bool images_decode(struct call_images *images, const struct request *request, const struct layout *layout,
-                   struct image_store *store, double deadline, struct error *error);
+                   struct image_store *store, struct error *error);
 
 // A second call does nothing.
 void images_release(struct call_images *images);

@@ -170,6 +170,7 @@ static bool start(onepass *session, const onepass_options *options, struct error
     session->deadline_seconds = options->deadline_seconds > 0 ? options->deadline_seconds : default_deadline_seconds;
     session->extras = options->extras;
     session->max_questions = options->max_questions ? options->max_questions : REQUEST_MAX_QUESTIONS;
+    preparation_budget_init(&session->preparation);
     image_store_init(&session->images, IMAGES_BUSY_BYTES,
                      options->cache_bytes == ONEPASS_CACHE_OFF ? 0 : IMAGES_IDLE_BYTES);
     struct setup *setup = calloc(1, sizeof *setup);

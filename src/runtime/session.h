@@ -8,6 +8,7 @@
 #include "runtime/calibration.h"
 #include "runtime/devices.h"
 #include "runtime/memory.h"
+#include "runtime/preparation.h"
 #include "runtime/registry.h"
 
 // The calibrations, and the models' descriptions, which depend on them. A call keeps the setup that it started with. A
@@ -26,6 +27,7 @@ struct onepass {
     struct memory_plan plans[MAX_DEVICES][MAX_NETWORKS];
     struct net *nets[MAX_DEVICES][MAX_NETWORKS];
     struct image_store images;
+    struct preparation_budget preparation;
     struct engine *engine;
     double deadline_seconds;
     bool extras;

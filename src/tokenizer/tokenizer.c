@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "base/interrupt.h"
 #include "base/numbers.h"
 #include "tokenizer/added_tokens.h"
 #include "tokenizer/bpe.h"
@@ -291,6 +292,8 @@ void tokenizer_mark_control(struct tokenizer *tokenizer, int32_t id) {
     }
 }
 
+enum { WORDS_PER_INTERRUPT_CHECK = 256 };
+
 struct encoding {
     const struct tokenizer *tokenizer;
     bool is_all_trusted;
@@ -299,6 +302,7 @@ struct encoding {
     struct step_memory pre_tokenizer;
     struct bpe_memory bpe;
     struct bytes unigram;
+    size_t word_count;
 };
 
 // The unknown token is flagged special, and yet it is the only way to say a character that the vocabulary lacks.
@@ -330,6 +334,9 @@ static bool encode_word(void *context, struct piece word) {
     struct encoding *encoding = context;
     struct token_list *list = &encoding->list;
     const size_t first = list->tokens.count;
+    if (encoding->word_count++ % WORDS_PER_INTERRUPT_CHECK == 0 && !interrupt_check(list->error)) {
+        return false;
+    }
     bool ok = run_model(encoding, word);
     if (encoding->is_all_trusted || !(ok || list->tokens.stopped_early) ||
         !has_control_token(encoding->tokenizer, &list->tokens, first)) {

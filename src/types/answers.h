@@ -17,6 +17,7 @@ struct span {
 struct answer {
     double *probabilities;       // one for each of the question's options; they sum to 1
     size_t dropped_state_tokens; // above 0 only where the user asked for truncation
+    bool is_dropped_estimate;    // the middle of a huge state was never tokenized
     bool lost_start;             // the dropped tokens include a conversation's oldest turns
     bool lost_end;               // the dropped tokens include the state's end, or other members' end
     bool is_calibrated;          // by the user's calibration file

@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "protocol/protocol.h"
+#include "runtime/preparation.h"
 #include "runtime/registry.h"
 
 // JSON is written here with ' for ".
@@ -250,6 +251,31 @@ static void each_kind_of_error_has_its_status(void **state) {
     }
 }
 
+static void spans_are_measured_before_they_are_printed(void **state) {
+    (void)state;
+    enum { SPAN_COUNT = 8000 };
+    char label[256];
+    memset(label, '\1', sizeof label);
+    const struct question_option option = {.name = {label, sizeof label}};
+    const struct question question = {STR("q"), QUESTION_SPAN, .options = &option, .option_count = 1};
+    const struct request request = {.questions = &question, .question_count = 1};
+    static struct span spans[SPAN_COUNT];
+    for (size_t i = 0; i < SPAN_COUNT; i++) {
+        spans[i] = (struct span){.start = 4 * i, .end = 4 * i + 3, .text = STR("a\"b"), .probability = 1.0 / 3};
+    }
+    struct answer answer = {(double[]){1}, .spans = spans, .span_count = SPAN_COUNT};
+    const struct decision decision = {.request = &request, .answers.items = &answer};
+    struct bytes out = {0};
+    protocol_print_answers(&out, "m", &request, &decision.answers);
+    struct error error;
+    size_t bytes = 0;
+    assert_true(body_check_labels(&bytes, &decision, &error));
+    assert_in_range(bytes, out.size, out.size + out.size / 100);
+    assert_false(body_check_labels(&bytes, &decision, &error));
+    assert_contains(error.message, "16 MiB");
+    bytes_free(&out);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_fault_has_its_place_and_its_name),
@@ -260,6 +286,7 @@ int main(void) {
         cmocka_unit_test(answers_follow_the_contract),
         cmocka_unit_test(what_is_derived_follows_from_what_is_printed),
         cmocka_unit_test(each_kind_of_error_has_its_status),
+        cmocka_unit_test(spans_are_measured_before_they_are_printed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

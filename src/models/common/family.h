@@ -126,6 +126,7 @@ struct decision {
     // `prepare` sets this if one plan may not be enough. `finish` then runs after each plan, on a device's worker, and
     // sets the next plan or an empty one. Slow work, such as tokenizing, therefore belongs in `prepare`.
     bool has_rounds;
+    size_t word_labels;     // how many pairs of a word and a span's label `finish` rates
     struct answers answers; // the caller allocates the items and their zeroed probabilities
     void *progress;         // the family's own
 };

@@ -307,8 +307,8 @@ static bool encode_state(const struct decision *decision, const struct image_pla
         return false;
     }
     const size_t front = progress->state_prefix.id_count;
-    progress->turns =
-        (struct turns){max_size(progress->turns.start, front) - front, max_size(progress->turns.end, front) - front};
+    progress->turns.start = max_size(progress->turns.start, front) - front;
+    progress->turns.end = max_size(progress->turns.end, front) - front;
     progress->after_state = tokens_take_end(&progress->state, progress->decoder->after_state.count);
     return true;
 }

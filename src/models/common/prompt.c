@@ -66,8 +66,8 @@ static bool encode_enough(struct tokens *out, const struct prompt *prompt, size_
     const struct encode_options options = {
         .enough = enough, .trusted = prompt->trusted, .trusted_count = prompt->trusted_count};
     const struct str text = bytes_str(&prompt->text);
-    if (enough > 0 && text.size > SAMPLE_BYTES) {
-        const struct str sample = {text.data, utf8_start(text, SAMPLE_BYTES)};
+    for (size_t size = SAMPLE_BYTES; enough > 0 && size < text.size; size *= 2) {
+        const struct str sample = {text.data, utf8_start(text, size)};
         if (!tokenizer_encode(out, tokenizer, sample, options, prompt->arena, prompt->error)) {
             return false;
         }
@@ -79,13 +79,17 @@ static bool encode_enough(struct tokens *out, const struct prompt *prompt, size_
     return tokenizer_encode(out, tokenizer, text, options, prompt->arena, prompt->error);
 }
 
+void prompt_blank_masks(struct prompt *prompt) {
+    if (prompt->vocabulary->mask_text.size > 0 && prompt->trusted_count == 0) { // blanking would move the ranges
+        prompt->text.size = blank_masks(prompt->text.data, prompt->text.size, prompt->vocabulary->mask_text);
+    }
+}
+
 bool prompt_encode(struct tokens *out, struct prompt *prompt, size_t enough) {
     if (prompt->text.failed) {
         return FAIL_MEMORY(prompt->error);
     }
-    if (prompt->vocabulary->mask_text.size > 0 && prompt->trusted_count == 0) { // blanking would move the ranges
-        prompt->text.size = blank_masks(prompt->text.data, prompt->text.size, prompt->vocabulary->mask_text);
-    }
+    prompt_blank_masks(prompt);
     const bool encoded = encode_enough(out, prompt, enough);
     prompt_clear(prompt);
     return encoded;

@@ -39,8 +39,10 @@ void prompt_add_control(struct prompt *prompt, struct str text);
 
 void prompt_clear(struct prompt *prompt);
 
-// Encodes the text and empties it. A mask token that the text spells becomes a space, as in Laya's own package.
-// `enough` is as in encode_options.
+// Turns each mask token that the text spells into a space, as Laya's own package does.
+void prompt_blank_masks(struct prompt *prompt);
+
+// Blanks the masks, encodes the text and empties it. `enough` is as in encode_options.
 bool prompt_encode(struct tokens *out, struct prompt *prompt, size_t enough);
 
 // Removes up to `count` ids from the end, and returns them.

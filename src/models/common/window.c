@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/numbers.h"
+#include "models/common/elision.h"
 #include "json/build.h"
 
 static bool open_up_to(struct window *window, struct layout_options options, size_t limit, struct settings_scope config,
@@ -139,11 +140,52 @@ static struct turns changed_tokens(struct tokens whole, struct tokens bare) {
     while (before + after < most && whole.ids[whole.count - 1 - after] == bare.ids[bare.count - 1 - after]) {
         after++;
     }
-    return (struct turns){before, whole.count - after};
+    return (struct turns){.start = before, .end = whole.count - after};
 }
 
 static void write_plainly(void *prompt, const struct json *state) {
     prompt_add_value(prompt, state);
+}
+
+// A family may take this many tokens of its own text from a state's end.
+enum { SPARE_TOKENS = 256 };
+
+// Encodes the prompt without the middles of its long stretches, and estimates their tokens from the rest.
+static bool encode_ends(struct tokens *out, size_t *elided, struct prompt *prompt, struct elision elision) {
+    const size_t size = prompt->text.size;
+    if (!elision_shorten(prompt, elision)) {
+        return false;
+    }
+    const size_t kept = prompt->text.size;
+    const bool ok = prompt_encode(out, prompt, 0);
+    *elided = ok && kept < size ? divide_up((size - kept) * out->count, kept) : 0;
+    return ok;
+}
+
+// `prompt` holds the state without its turns, and `whole` holds all of it.
+static bool encode_conversation(struct tokens *out, struct turns *turns, struct prompt *whole, struct prompt *prompt,
+                                size_t kept_tokens) {
+    prompt_blank_masks(whole);
+    prompt_blank_masks(prompt);
+    const struct str all = bytes_str(&whole->text);
+    const struct str rest = bytes_str(&prompt->text);
+    const size_t most = min_size(all.size, rest.size);
+    struct elision elision = {kept_tokens, kept_tokens, 0, 0};
+    while (elision.front < most && all.data[elision.front] == rest.data[elision.front]) {
+        elision.front++;
+    }
+    while (elision.front + elision.back < most &&
+           all.data[all.size - 1 - elision.back] == rest.data[rest.size - 1 - elision.back]) {
+        elision.back++;
+    }
+    struct tokens bare;
+    size_t elided;
+    if (!encode_ends(&bare, &elided, prompt, elision) || !encode_ends(out, &elided, whole, elision)) {
+        return false;
+    }
+    *turns = changed_tokens(*out, bare);
+    turns->elided = elided;
+    return true;
 }
 
 bool truncation_encode_state(struct tokens *out, struct turns *turns, struct prompt *prompt,
@@ -153,25 +195,25 @@ bool truncation_encode_state(struct tokens *out, struct turns *turns, struct pro
     write = write ? write : write_plainly;
     *turns = (struct turns){0};
     write(context, state);
-    // Truncation reports an exact count, and may keep the end.
-    if (!prompt_encode(out, prompt, window->truncate ? 0 : window_counted(window))) {
-        return false;
+    if (!window->truncate) {
+        return prompt_encode(out, prompt, window_counted(window));
     }
-    const struct json *array = window->truncate ? truncation_turns_of(state) : NULL;
+    const size_t kept_tokens = window->max_len + SPARE_TOKENS;
+    const struct json *array = truncation_turns_of(state);
     if (!array) {
-        return true;
+        prompt_blank_masks(prompt);
+        return encode_ends(out, &turns->elided, prompt, (struct elision){kept_tokens, SPARE_TOKENS, 0, 0});
     }
     struct json bare_state;
-    struct tokens bare;
     if (!remove_turns(&bare_state, state, array, prompt->arena)) {
         return FAIL_MEMORY(prompt->error);
     }
+    struct prompt whole = *prompt;
+    *prompt = (struct prompt){.vocabulary = whole.vocabulary, .arena = whole.arena, .error = whole.error};
     write(context, &bare_state);
-    if (!prompt_encode(&bare, prompt, 0)) {
-        return false;
-    }
-    *turns = changed_tokens(*out, bare);
-    return true;
+    const bool ok = encode_conversation(out, turns, &whole, prompt, kept_tokens);
+    bytes_free(&whole.text);
+    return ok;
 }
 
 struct state_cut truncation_cut(size_t count, struct turns turns, size_t room) {
@@ -184,7 +226,8 @@ struct state_cut truncation_cut(size_t count, struct turns turns, size_t room) {
         .head = min_size(end - turn_count, length - kept_turns),
         .resume = end - kept_turns,
         .length = length,
-        .dropped = count - length,
+        .dropped = count - length + turns.elided,
+        .is_estimate = turns.elided > 0,
         .loses_start = kept_turns < turn_count,
         .loses_end = length - kept_turns < others,
     };
@@ -220,6 +263,7 @@ bool truncation_keep(struct tokens *out, struct tokens state, struct state_cut c
 
 void truncation_report(struct answer *answer, struct state_cut cut) {
     answer->dropped_state_tokens = max_size(answer->dropped_state_tokens, cut.dropped);
+    answer->is_dropped_estimate |= cut.is_estimate;
     answer->lost_start |= cut.loses_start;
     answer->lost_end |= cut.loses_end;
 }

@@ -9,6 +9,9 @@
 enum {
     // The limit over all sequences and rounds of a request: 2,048 tokens for each of the most questions allowed.
     REQUEST_MAX_TOKENS = 1 << 21,
+    // For spans: a piece takes a kilobyte, and each pair of a word and a label runs a small MLP on the host.
+    REQUEST_MAX_PIECES = 1 << 18,
+    REQUEST_MAX_WORD_LABELS = 1 << 22,
     // A text that is sure to be refused is counted this far, so that the message can say how long it is.
     WINDOW_COUNTED_TOKENS = 4 * SEGMENT_MAX_TOKENS,
 };
@@ -60,6 +63,7 @@ bool window_spend(struct window *window, size_t tokens, struct error *error);
 struct turns {
     size_t start;
     size_t end;
+    size_t elided; // an estimate of the tokens in the parts of any state that were not encoded; see elision.h
 };
 
 // A cut state keeps its first `head` tokens, and then `length - head` more from token `resume` on.
@@ -68,6 +72,7 @@ struct state_cut {
     size_t resume;
     size_t length;
     size_t dropped;
+    bool is_estimate; // `dropped` is
     bool loses_start; // of the turns
     bool loses_end;   // of the state, or of the members beside the turns
 };

@@ -28,7 +28,7 @@ static bool is_read(const struct vela_run *run, const struct vela_pass *pass, en
 static size_t cut(struct vela_pass *pass, size_t *excess, const struct vela_run *run, enum role role, size_t least) {
     struct slice *slice = &pass->slices[role];
     const size_t count = min_size(*excess, max_size(slice->count, least) - least);
-    const struct turns turns = {0, max_size(run->state.parts[role].turns.end, slice->first) - slice->first};
+    const struct turns turns = {.end = max_size(run->state.parts[role].turns.end, slice->first) - slice->first};
     const struct state_cut made = truncation_cut(slice->count, turns, slice->count - count);
     *slice = (struct slice){slice->first + made.resume, made.length};
     pass->dropped += count;
@@ -103,16 +103,16 @@ bool vela_add_pass(struct vela_run *run, struct vela_pass pass) {
         const struct slice held = vela_words_of(run, &pass);
         const size_t covered = pass.is_window ? all : held.first + held.count;
         // A truncated window leaves words unread, and those still count towards the limit.
-        run->word_labels += (covered - pass.span->word_count) * pass.span->question->option_count;
+        run->decision->word_labels += (covered - pass.span->word_count) * pass.span->question->option_count;
         pass.span->word_count = covered;
         note_dropped(run, pass.span, &pass);
     }
     run->passes[run->pass_count++] = pass;
-    return run->word_labels <= VELA_MAX_WORD_LABELS ||
+    return run->decision->word_labels <= REQUEST_MAX_WORD_LABELS ||
            FAIL(error, ERROR_TOO_MANY_TOKENS,
                 "The span questions' words times their labels come to more than %d, the limit for one request. Send "
                 "the state in pieces, or fewer labels at a time.",
-                VELA_MAX_WORD_LABELS);
+                REQUEST_MAX_WORD_LABELS);
 }
 
 bool vela_start_segment(struct segment_builder *out, struct vela_run *run, size_t length, size_t reads, size_t picks) {
@@ -121,11 +121,11 @@ bool vela_start_segment(struct segment_builder *out, struct vela_run *run, size_
         return false;
     }
     run->pieces += picks;
-    if (run->pieces > VELA_MAX_PIECES) {
+    if (run->pieces > REQUEST_MAX_PIECES) {
         return FAIL(error, ERROR_TOO_MANY_TOKENS,
                     "The request's words, options and labels need more than %d vectors from the model, the limit for "
                     "one request. Send the state in pieces, or fewer questions at a time.",
-                    VELA_MAX_PIECES);
+                    REQUEST_MAX_PIECES);
     }
     struct arena *arena = run->decision->arena;
     const bool is_causal = run->vela->ops == &vela_decoder;

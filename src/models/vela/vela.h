@@ -8,8 +8,7 @@
 #include "models/vela/calibration.h"
 #include "models/vela/state.h"
 
-// Limits for one request. A piece takes a kilobyte, and each pair of a word and a label runs a small MLP on the host.
-enum { VELA_MAX_WINDOWS = 128, VELA_MAX_PIECES = 1 << 18, VELA_MAX_WORD_LABELS = 1 << 22 };
+enum { VELA_MAX_WINDOWS = 128 }; // in one request
 
 struct vela_question {
     const struct question *question;
@@ -59,7 +58,6 @@ struct vela_run {
     struct vela_pass *passes;
     size_t pass_count;
     size_t window_count;
-    size_t word_labels;
     size_t pieces;
     struct segment *segments;
 

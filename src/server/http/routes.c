@@ -36,12 +36,37 @@ static void spin_for_answer(struct service *service, struct pollfd *watched, siz
     service->spinning_threads--;
 }
 
-// Waits for the call to end, and returns false if the client leaves first. A client that has left looks like one that
-// has only closed its sending side, as `nc -N` does, until we write. So we send REPLY_OPENING: a client that has left
-// answers with a reset, and the other gets the rest of its response later.
+// Returns whether a poll's events on the socket mean that the client has left. A client that has left looks like one
+// that has only closed its sending side, as `nc -N` does, until we write. So we send REPLY_OPENING: a client that has
+// left answers with a reset, which a later poll reports, and the other gets the rest of its response later.
+static bool has_left(struct exchange *exchange, short events) {
+    const double time = clock_now() + exchange->service->options.upload_seconds;
+    if (events != OS_POLL_PEER_CLOSED || !socket_send(exchange->socket, STR(REPLY_OPENING), STR(""), time)) {
+        return true;
+    }
+    exchange->opening_sent = true;
+    return false;
+}
+
+// A reset is reported unasked.
+static struct pollfd watch_client(const struct exchange *exchange) {
+    return (struct pollfd){.fd = exchange->socket, .events = (short)(exchange->opening_sent ? 0 : OS_POLL_PEER_CLOSED)};
+}
+
+// A stopping server answers what it has accepted, but does not wait for a preparation that takes longer than this.
+static const double STOPPING_PREPARATION_SECONDS = 1;
+
+static bool should_stop_preparing(void *context) {
+    struct exchange *exchange = context;
+    struct pollfd watched = watch_client(exchange);
+    exchange->client_left = exchange->client_left || (poll(&watched, 1, 0) > 0 && has_left(exchange, watched.revents));
+    return exchange->client_left ||
+           (exchange->service->stopping && clock_now() > exchange->submit_time + STOPPING_PREPARATION_SECONDS);
+}
+
+// Waits for the call to end, and returns false if the client leaves first.
 static bool await_call(struct exchange *exchange) {
-    struct pollfd watched[] = {{.fd = exchange->done_event, .events = POLLIN},
-                               {.fd = exchange->socket, .events = OS_POLL_PEER_CLOSED}};
+    struct pollfd watched[] = {{.fd = exchange->done_event, .events = POLLIN}, watch_client(exchange)};
     spin_for_answer(exchange->service, watched, 2);
     for (;;) {
         poll_until(watched, 2, INFINITY);
@@ -49,13 +74,10 @@ static bool await_call(struct exchange *exchange) {
             os_event_clear(exchange->done_event);
             return true;
         }
-        const double time = clock_now() + exchange->service->options.upload_seconds;
-        if (watched[1].revents != OS_POLL_PEER_CLOSED ||
-            !socket_send(exchange->socket, STR(REPLY_OPENING), STR(""), time)) {
+        if (has_left(exchange, watched[1].revents)) {
             return false;
         }
-        exchange->opening_sent = true;
-        watched[1].events = 0; // a reset is reported unasked
+        watched[1] = watch_client(exchange);
     }
 }
 
@@ -82,19 +104,24 @@ static void run_call(struct exchange *exchange, onepass *session, onepass_reques
     }
     request.size = sizeof request;
     request.on_done = signal_done;
+    request.should_stop = should_stop_preparing;
     request.context = exchange;
+    exchange->submit_time = start;
     struct reply *reply = &exchange->reply;
     exchange->service->waiting_connections++;
     reply->call = onepass_submit(session, &request);
     if (!reply->call) {
         reply_out_of_memory(reply);
-    } else if (await_call(exchange)) {
+    } else if (!exchange->client_left && await_call(exchange)) {
         reply->response = onepass_wait(reply->call, -1);
         reply->status = reply->response->status;
         if (reply->status == 200) {
             exchange->service->refusals = 0;
             exchange->service->answers_are_quick = reply->response->inference_seconds < QUICK_SECONDS;
             patience_note_answer(&exchange->service->patience, client, reply->response->inference_seconds);
+        } else if (reply->status == 499) { // by should_stop_preparing, for a client that is still there
+            reply->response = NULL;
+            reply_refuse(reply, 503, "The server is shutting down");
         }
     } else {
         const double now = clock_now();

@@ -24,6 +24,7 @@ struct exchange {
     int done_event;    // the call has ended
     bool opening_sent; // REPLY_OPENING is already on its way
     bool client_left;
+    double submit_time;
 };
 
 enum route_kind {
