@@ -79,6 +79,10 @@ typedef struct {
     // Runs a checkpoint that holds a head, a decision config or code that onepass does not read, instead of refusing
     // it. The answers then differ from those of the author's own code.
     bool zero_shot;
+
+    // The path of a Jinja decision template that replaces each model's own prompt. Every model must be a chat model or
+    // be in Transformers' decision format.
+    const char *template_file;
 } onepass_options;
 
 // A binary part of a request, which the body's `assets` name.

@@ -26,6 +26,8 @@ WRITERS: dict[str, Callable[[Path, Recipe], None]] = {
     **{f"decider-{size}": partial(qwen_tunings.write_decider, size) for size in qwen_tunings.DECIDER_CONFIGS},
     "jemm": qwen_multimodal.write_jemm,
     **{name: partial(qwen_multimodal.write_d3, size) for name, size in qwen_multimodal.D3_SIZES.items()},
+    "pplx-decider-27b": partial(qwen_multimodal.write_d3, "27b", is_pplx=True),
+    "jev-9b": qwen_tunings.write_jev_text,
     "omnijev": qwen_multimodal.write_omnijev,
     "jev-27b-vl": qwen_tunings.write_jev,
     **{f"open-jev-{size}": partial(scorers.write_open_jev, size) for size in scorers.OPEN_JEV_TEMPERATURES},

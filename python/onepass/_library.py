@@ -40,6 +40,7 @@ class OptionsStruct(ctypes.Structure):
         ("max_image_tokens", c_uint32),
         ("prepared_images", c_char_p),
         ("zero_shot", c_bool),
+        ("template_file", c_char_p),
     ]
 
 

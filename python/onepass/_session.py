@@ -100,6 +100,7 @@ class Session:
         lora: Literal["merged", "unmerged"] = "merged",
         extras: bool = False,
         zero_shot: bool = False,
+        template_file: _Name | None = None,
     ) -> None:
         if isinstance(calibrations, str | os.PathLike):
             calibrations = [calibrations]
@@ -122,6 +123,7 @@ class Session:
             unmerged_adapters=lora == "unmerged",
             extras=extras,
             zero_shot=zero_shot,
+            template_file=None if template_file is None else os.fsencode(template_file),
             max_image_tokens=_count("max_image_tokens", max_image_tokens, zero=IMAGES_OFF),
         )
         error = ErrorStruct()

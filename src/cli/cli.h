@@ -63,6 +63,7 @@ bool read_size(size_t *size, const char *value, size_t most);
     DEVICE_FLAGS(options), \
     {"lora", "MODE", "merged (default), or unmerged: FP32 branches as in PEFT, over one shared base", take_lora, &(options).unmerged_adapters}, \
     ZERO_SHOT_FLAG(options), \
+    {"template", "FILE", "a Jinja decision template, in place of a chat or decision model's own prompt", take_text, &(options).template_file}, \
     {"max-len", "N", "tokens in a row or a prompt (default: the model's own), up to each model's limit", take_positive, &(options).max_len}, \
     {"truncate", NULL, "cut a state that does not fit, and say so, instead of refusing it", take_switch, &(options).truncate}, \
     {"max-image-tokens", "N", "scale a larger image down to this (default: 4096); 0 loads no vision tower", take_image_tokens, &(options).max_image_tokens}, \

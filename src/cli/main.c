@@ -48,6 +48,7 @@ static const struct option_spelling flag_spellings[] = {
     {"tokens", "--tokens"},
     {"truncate", "--truncate"},
     {"upload_seconds", "--upload-timeout"},
+    {"template_file", "--template"},
     {"zero_shot", "--zero-shot"},
     {NULL, NULL},
 };

@@ -1,5 +1,4 @@
-// Decider: a fully fine-tuned Qwen3.5, as the decider-ai package serves it. There is no chat template:
-//     Context:\n{state}\n\nQuestion: {instructions}\nOptions:\n(A) {option}\n(B) {option}\nAnswer: (
+// Decider: a fully fine-tuned Qwen3.5, as the decider-ai package serves it.
 #include <math.h>
 #include <stdio.h>
 
@@ -7,8 +6,7 @@
 #include "models/common/extras.h"
 #include "models/common/files.h"
 #include "models/common/image_text.h"
-#include "models/common/label_readout.h"
-#include "template/python_text.h"
+#include "models/template/model.h"
 #include "json/print.h"
 
 // A prompt with n options has the temperature max(least, base + slope ln n).
@@ -21,166 +19,39 @@ struct temperature {
 struct decider {
     struct temperature temperatures[QUESTION_NOUL + 1];
     bool isolates_levels;
-    struct tokens lead; // "\n("
 };
 
-// ---- The package writes a state as Python's JSON, with the items of long arrays numbered.
+extern const struct str decider_template;
 
-enum { ANNOTATED_ITEMS = 8 }; // an array this long has its items numbered
-
-static void write_annotated(struct bytes *out, const struct json *value);
-
-static void write_members(struct bytes *out, const struct json *object, bool follows_index) {
-    for (size_t i = 0; i < object->count; i++) {
-        if (!follows_index || !str_is(object->members[i].name, "_index")) {
-            bytes_append(out, i > 0 || follows_index ? STR(", ") : STR(""));
-            json_print_string(out, object->members[i].name);
-            bytes_append(out, STR(": "));
-            write_annotated(out, &object->members[i].value);
-        }
+// `question` is NULL for a field of the request.
+static bool check_flag(const struct json *fields, const char *name, const struct question *question,
+                       struct error *error) {
+    const struct json *value = json_get(fields, name);
+    if (!value || value->type == JSON_TRUE || value->type == JSON_FALSE) {
+        return true;
     }
-}
-
-static void write_numbered(struct bytes *out, const struct json *item, size_t index) {
-    const struct json *own_index = json_get(item, "_index");
-    bytes_append(out, STR("{\"_index\": "));
-    if (own_index) {
-        write_annotated(out, own_index);
-    } else {
-        bytes_printf(out, "%zu", index);
+    error_set(error, ERROR_INVALID, "Expected true or false, not %s", json_type_name(value));
+    if (question) {
+        return question_blame(question, name, error);
     }
-    if (item->type == JSON_OBJECT) {
-        write_members(out, item, true);
-    } else {
-        bytes_append(out, STR(", \"value\": "));
-        write_annotated(out, item);
-    }
-    bytes_append_char(out, '}');
+    error_at_name(error, str_of(name));
+    return false;
 }
 
-static void write_annotated(struct bytes *out, const struct json *value) {
-    if (value->type == JSON_OBJECT) {
-        bytes_append_char(out, '{');
-        write_members(out, value, false);
-        bytes_append_char(out, '}');
-    } else if (value->type == JSON_ARRAY) {
-        bytes_append_char(out, '[');
-        for (size_t i = 0; i < value->count; i++) {
-            bytes_append(out, i > 0 ? STR(", ") : STR(""));
-            if (value->count >= ANNOTATED_ITEMS) {
-                write_numbered(out, &value->items[i], i);
-            } else {
-                write_annotated(out, &value->items[i]);
-            }
-        }
-        bytes_append_char(out, ']');
-    } else {
-        json_print_python(out, value);
-    }
+static bool is_joint(const struct request *request) {
+    return json_is(json_get(request->fields, "independent"), JSON_FALSE);
 }
 
-static void write_state(struct writer *writer, const struct json *state) {
-    if (state->type == JSON_STRING) {
-        prompt_add_value(&writer->prompt, state);
-    } else {
-        write_annotated(&writer->prompt.text, state);
-    }
-}
-
-// ---- Questions and images, as the package words them
-
-enum { NARROW_OPTIONS = 10 }; // a longer list is assembled from ids, so that each label stays one token
-
-// Writes "Question" or "Answer", with a number if several questions share the prompt.
-static void write_cue(struct writer *writer, const char *cue, const struct question *question) {
-    writer_add(writer, cue);
-    if (writer->is_chained && writer->request->question_count > 1) {
-        bytes_printf(&writer->prompt.text, " %zu", (size_t)(question - writer->request->questions) + 1);
-    }
-    writer_add(writer, ": ");
-}
-
-// The package also reads the instructions from "question", prints a null, and has a default sentence for a noul.
-static void write_instructions(struct writer *writer, const struct question *question) {
-    const struct json *text = json_get(question->fields, "instructions");
-    text = text ? text : json_get(question->fields, "question");
-    write_cue(writer, "\n\nQuestion", question);
-    if (prompt_has_text(text) && !(question->kind == QUESTION_NOUL && text->type == JSON_NULL)) {
-        prompt_add_value(&writer->prompt, text);
-    } else {
-        writer_add(writer, "Which answer fits the context?");
-    }
-}
-
-static struct tokens encode_with_answer_cue(struct writer *writer, const struct question *question) {
-    write_cue(writer, "\nAnswer", question);
-    writer_add(writer, "(");
-    return writer_encode(writer);
-}
-
-static struct str skip_character(struct str text, char character) {
-    return text.size > 0 && text.data[0] == character ? (struct str){text.data + 1, text.size - 1} : text;
-}
-
-// Removes a match of ^\s*-?\d+\s*:\s*
-static struct str without_level_number(struct str level) {
-    const struct str number = skip_character(python_skip_spaces(level), '-');
-    const struct str after_number = python_skip_digits(number);
-    const struct str colon = python_skip_spaces(after_number);
-    const struct str rest = skip_character(colon, ':');
-    return after_number.size < number.size && rest.size < colon.size ? python_skip_spaces(rest) : level;
-}
-
-static void write_isolated_levels(struct question_prompt *out, struct writer *writer, const struct question *question) {
-    out->is_per_option = true;
-    for (size_t i = 0; i < question->option_count; i++) {
-        const struct json *level = question->options[i].description;
-        write_instructions(writer, question);
-        writer_add(writer, "\nProposed answer: ");
-        if (level->type == JSON_STRING) {
-            bytes_append(&writer->prompt.text, without_level_number(json_string(level)));
-        } else {
-            prompt_add_value(&writer->prompt, level);
-        }
-        writer_add(writer, "\nDoes the proposed answer fit?\nOptions:\n(A) no\n(B) yes");
-        out->suffixes[i] = encode_with_answer_cue(writer, question);
-    }
-}
-
-static void write_options(struct question_prompt *out, struct writer *writer, const struct question *question) {
-    const struct decider *decider = writer->decoder->own;
-    struct option_list *list = &out->list;
-    write_instructions(writer, question);
-    writer_add(writer, "\nOptions:");
-    if (question->option_count <= NARROW_OPTIONS) {
-        for (size_t i = 0; i < question->option_count; i++) {
-            writer_add(writer, (const char[]){'\n', '(', (char)('A' + i), ')', ' ', '\0'});
-            writer_add_option(writer, question, i);
-        }
-        out->suffixes[0] = encode_with_answer_cue(writer, question);
-    } else if (option_list_start(list, writer, question)) {
-        list->before = writer_encode(writer);
-        list->first_lead = list->lead = decider->lead;
-        for (size_t i = 0; i < question->option_count; i++) {
-            writer_add(writer, ") ");
-            writer_add_option(writer, question, i);
-            list->options[i] = writer_encode(writer);
-        }
-        list->after = encode_with_answer_cue(writer, question);
-    }
-}
-
-static void write_question(struct question_prompt *out, struct writer *writer, const struct question *question) {
-    const struct decider *decider = writer->decoder->own;
-    if (question->kind == QUESTION_SCORE && decider->isolates_levels && !writer->is_chained &&
-        !json_is(json_get(question->fields, "isolated"), JSON_FALSE)) {
-        write_isolated_levels(out, writer, question);
-    } else {
-        write_options(out, writer, question);
-    }
+static bool adjust(struct question_form *form, const struct template_model *model, const struct request *request,
+                   const struct question *question, struct error *error) {
+    const struct decider *decider = model->own;
+    const bool is_isolated = question->kind == QUESTION_SCORE && decider->isolates_levels && !is_joint(request) &&
+                             !json_is(json_get(question->fields, "isolated"), JSON_FALSE);
     const struct temperature *rule = &decider->temperatures[question->kind];
-    const size_t count = out->is_per_option ? 2 : max_size(question->option_count, 2);
-    out->temperature = fmax(rule->least, rule->base + rule->slope * log((double)count));
+    const size_t count = is_isolated ? 2 : max_size(question->option_count, 2);
+    form->readout = is_isolated ? READ_YES_OR_NO : READ_LABELS;
+    form->temperature = fmax(rule->least, rule->base + rule->slope * log((double)count));
+    return question->kind != QUESTION_SCORE || check_flag(question->fields, "isolated", question, error);
 }
 
 // An image comes first as often as the state names it. A key in a question stays text.
@@ -213,44 +84,19 @@ static bool place_images(struct image_placement *placement, const struct decisio
     return true;
 }
 
-static const struct decoder_style style = {
-    .opening = "",
-    .before_state = "Context:\n",
-    .after_state = "",
-    .max_len = 36864,
+static const struct template_style style = {
+    .decoder.max_len = 36864,
+    .source = &decider_template,
+    .usage = USAGE_COMMON_ONCE,
     .question_room = 4096,
-    .counts_shared_once = true,
-    .write_state = write_state,
-    .write_question = write_question,
+    .prints_state_first = true,
+    .adjust = adjust,
     .place_images = place_images,
 };
 
-// `question` is NULL for a field of the request.
-static bool check_flag(const struct json *fields, const char *name, const struct question *question,
-                       struct error *error) {
-    const struct json *value = json_get(fields, name);
-    if (!value || value->type == JSON_TRUE || value->type == JSON_FALSE) {
-        return true;
-    }
-    error_set(error, ERROR_INVALID, "Expected true or false, not %s", json_type_name(value));
-    if (question) {
-        return question_blame(question, name, error);
-    }
-    error_at_name(error, str_of(name));
-    return false;
-}
-
 static bool prepare(struct decision *decision, const struct layout *layout, struct error *error) {
-    const struct request *request = decision->request;
-    for (size_t i = 0; i < request->question_count; i++) {
-        const struct question *question = &request->questions[i];
-        if (question->kind == QUESTION_SCORE && !check_flag(question->fields, "isolated", question, error)) {
-            return false;
-        }
-    }
-    const bool is_chained = json_is(json_get(request->fields, "independent"), JSON_FALSE);
-    return check_flag(request->fields, "independent", NULL, error) &&
-           (is_chained ? label_readout_prepare_chained : label_readout_prepare)(decision, layout, error);
+    return check_flag(decision->request->fields, "independent", NULL, error) &&
+           (is_joint(decision->request) ? template_prepare_joint : template_prepare)(decision, layout, error);
 }
 
 // ---- The extra fields of Decider's own server
@@ -276,7 +122,7 @@ static bool add_extras(struct decision *decision, const struct layout *layout, c
     bool ok = true;
     for (size_t i = 0; ok && i < decision->request->question_count; i++) {
         const struct question *question = &decision->request->questions[i];
-        const double mass = label_readout_yes_mass(decision, i);
+        const double mass = template_yes_mass(decision, i);
         struct answer *answer = &decision->answers.items[i];
         const size_t count = question->option_count;
         ok = question->kind == QUESTION_NOUL ||
@@ -382,14 +228,14 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
     decider->isolates_levels = settings_flag(config, "isolated_levels", false);
     read_temperatures(decider, config);
     layout->release_date = read_release_date(config);
-    struct decoder *decoder = settings->failed ? NULL : decoder_open(layout, origin.source, &style, options, settings);
-    if (!decoder) {
+    struct template_model *model = template_model_open(layout, origin.source, &style, options, settings);
+    if (!model ||
+        !template_add_letters(model, layout, QUESTION_CHOICE, QUESTION_MAX_OPTIONS, QUESTION_MAX_OPTIONS, settings)) {
         return false;
     }
-    decoder->own = decider;
-    return decoder_add_labels(decoder, layout, QUESTION_MAX_OPTIONS, settings) &&
-           files_encode(&decider->lead, layout, "\n(", settings) &&
-           (!settings_flag(config, "images", false) || open_vision(layout, origin.source, options, settings));
+    model->own = decider;
+    template_share_labels(model);
+    return !settings_flag(config, "images", false) || open_vision(layout, origin.source, options, settings);
 }
 
 static bool recognise(bool *matches, struct source *source, struct error *error) {
@@ -419,6 +265,6 @@ const struct family decider_family = {
     .recognise = recognise,
     .open = open_model,
     .prepare = prepare,
-    .finish = label_readout_finish,
+    .finish = template_finish,
     .add_extras = add_extras,
 };

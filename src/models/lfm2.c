@@ -1,81 +1,27 @@
 // LFM2.5, zero-shot. The model is asked to fill in a JSON schema, and an option's score is the log-probability of its
 // name as the answer. The schema comes before the state, so questions share little. The result is uncalibrated.
-#include "models/common/candidate_readout.h"
 #include "models/common/files.h"
-#include "json/print.h"
+#include "models/template/model.h"
 
-static void write_description(struct bytes *out, const struct question *question) {
-    bytes_append(out, STR("{\"instructions\": "));
-    json_print_python(out, question->instructions);
-    bytes_append(out, STR(", \"criteria\": {"));
-    for (size_t i = 0; i < question->option_count; i++) {
-        bytes_append(out, i ? STR(", ") : STR(""));
-        json_print_string(out, question->options[i].name);
-        bytes_append(out, STR(": "));
-        json_print_python(out, question->options[i].description);
+extern const struct str lfm2_template;
+
+static bool take_only_choices(struct question_form *form, const struct template_model *model,
+                              const struct request *request, const struct question *question, struct error *error) {
+    (void)form, (void)model, (void)request;
+    if (question->kind == QUESTION_CHOICE) {
+        return true;
     }
-    bytes_append(out, STR("}}"));
+    error_set(error, ERROR_INVALID, "This model answers only \"choice\" questions, not \"%s\"",
+              question_kind_name(question->kind));
+    return question_blame_kind(question, error);
 }
 
-// The heading ends with a special token, where any tokenizer splits.
-static void write_heading(struct writer *writer, const struct question *question) {
-    struct bytes *text = &writer->prompt.text;
-    struct bytes description = {0};
-    write_description(&description, question);
-    writer_add_control(writer,
-                       "<|startoftext|><|im_start|>system\nExtract the attributes from the text. Return only a JSON "
-                       "object matching this schema. Use the exact allowed values. No explanation or markdown.\n"
-                       "{\"type\": \"object\", \"properties\": {\"answer\": {\"type\": \"string\", \"description\": ");
-    json_print_string(text, bytes_str(&description));
-    text->failed |= description.failed;
-    bytes_free(&description);
-    writer_add(writer, ", \"enum\": [");
-    for (size_t i = 0; i < question->option_count; i++) {
-        writer_add(writer, i ? ", " : "");
-        json_print_string(text, question->options[i].name);
-    }
-    writer_add_control(writer,
-                       "]}}, \"required\": [\"answer\"], \"additionalProperties\": false}<|im_end|>\n<|im_start|>");
-}
-
-// Each of the name's tokens is predicted at the token before it.
-static void write_branches(struct branch_builder *builder, const struct question *question) {
-    struct writer *writer = &builder->writer;
-    for (size_t option = 0; option < question->option_count; option++) {
-        writer_add(writer, "  \"answer\": ");
-        branch_encode(builder);
-        json_print_string(&writer->prompt.text, question->options[option].name);
-        writer_add(writer, "\n");
-        const struct tokens name = branch_encode(builder);
-        for (size_t i = 0; i < name.count; i++) {
-            branch_pick(builder, name.count - i, (uint32_t)name.ids[i]);
-        }
-        branch_end(builder);
-    }
-}
-
-static const float *read_logits(double *logits, const float *readouts, const struct decoder *decoder,
-                                const struct question *question, const struct segment *branches) {
-    (void)decoder;
-    for (size_t option = 0; option < question->option_count; option++) {
-        for (size_t i = 0; i < branches[option].pick_count; i++) {
-            logits[option] += *readouts++;
-        }
-    }
-    return readouts;
-}
-
-static const struct candidate_style style = {
-    .common = {.opening = "",
-               .before_state = "user\n",
-               .after_state = "<|im_end|>\n<|im_start|>assistant\n{\n",
-               .max_len = 32768,
-               .has_plain_tokenizer = true,
-               .counts_shared_once = true,
-               .write_heading = write_heading},
-    .takes_only_choices = true,
-    .write_branches = write_branches,
-    .read_logits = read_logits,
+static const struct template_style style = {
+    .decoder = {.max_len = 32768, .has_plain_tokenizer = true},
+    .source = &lfm2_template,
+    .readout = READ_LIKELIHOOD,
+    .usage = USAGE_SHARED_ONCE,
+    .adjust = take_only_choices,
 };
 
 static bool recognise(bool *matches, struct source *source, struct error *error) {
@@ -84,8 +30,7 @@ static bool recognise(bool *matches, struct source *source, struct error *error)
 
 static bool open_model(struct layout *layout, struct origin origin, struct layout_options options,
                        struct settings *settings) {
-    layout->net.backbone.ops = &lfm2_backbone;
-    if (!candidates_open(layout, origin.source, &style, options, settings)) {
+    if (!template_model_open(layout, origin.source, &style, options, settings)) {
         return false;
     }
     layout->net.head = (struct head_spec){.log_probabilities = true};
@@ -108,6 +53,6 @@ const struct family lfm2_family = {
     .known_models = known_models,
     .recognise = recognise,
     .open = open_model,
-    .prepare = candidates_prepare,
-    .finish = candidates_finish,
+    .prepare = template_prepare,
+    .finish = template_finish,
 };

@@ -18,6 +18,8 @@ enum { PROJECTION_OPTION, PROJECTION_QUESTION, PROJECTION_POSITION, PROJECTION_C
 enum { OPTION_FEATURES = 6, MAX_HEAD_WIDTH = 4096 };
 
 struct omnijev {
+    struct decoder decoder;
+    struct tokens opening;
     int32_t option_start;
     int32_t option_end;
     double temperatures[QUESTION_NOUL + 1];
@@ -77,7 +79,7 @@ static bool write_option(struct writer *writer, const struct question *question,
     }
     if (question->kind == QUESTION_CHOICE) {
         bytes_append(&writer->prompt.text, option->name);
-        writer_add(writer, prompt_has_text(option->description) ? ": " : "");
+        bytes_append(&writer->prompt.text, prompt_has_text(option->description) ? STR(": ") : STR(""));
     }
     if (!is_noul && option->description) {
         python_append_str(&writer->prompt.text, option->description);
@@ -114,20 +116,25 @@ static bool encode_options(struct omnijev_question *item, struct answer *answer,
 // The authors' noul has no criteria, so those that are given go below the instructions.
 static struct tokens encode_question(struct writer *writer, const struct question *question) {
     prompt_add_value(&writer->prompt, question->instructions);
-    if (question->kind == QUESTION_NOUL) {
-        writer_add_described(writer, question);
+    for (size_t i = 0; question->kind == QUESTION_NOUL && i < 2; i++) {
+        const struct question_option *option = &question->options[1 - i];
+        if (prompt_has_text(option->description)) {
+            bytes_printf(&writer->prompt.text, "\n%.*s: ", STR_SHOWN(option->name));
+            prompt_add_value(&writer->prompt, option->description);
+        }
     }
     python_rstrip_from(&writer->prompt.text, 0);
-    writer_add_control(writer, QWEN_THINKS);
+    prompt_add_control(&writer->prompt, STR("<|im_end|>\n<|im_start|>assistant\n<think>\n"));
     return writer_encode(writer);
 }
 
 // `start` tokens come before each question.
-static bool encode_questions(struct decision *decision, struct writer *writer, size_t start) {
+static bool encode_questions(struct decision *decision, const struct request *request, struct writer *writer,
+                             size_t start) {
     struct error *error = writer->prompt.error;
     size_t option_tokens = 0;
-    for (size_t i = 0; i < writer->request->question_count; i++) {
-        const struct question *question = &writer->request->questions[i];
+    for (size_t i = 0; i < request->question_count; i++) {
+        const struct question *question = &request->questions[i];
         struct omnijev_question *item = (struct omnijev_question *)decision->progress + i;
         item->text = encode_question(writer, question);
         item->option_count = question->kind == QUESTION_NOUL ? 1 : question->option_count;
@@ -241,7 +248,7 @@ static size_t count_usage(const struct omnijev_question *item, size_t count, siz
 }
 
 static bool plan(struct decision *decision, const struct layout *layout, const struct image_prefix *image) {
-    const struct decoder *decoder = layout->details;
+    const struct omnijev *omnijev = layout->details;
     const struct omnijev_question *item = decision->progress;
     const struct request *request = decision->request;
     size_t count = 1 + image_segment_count(image);
@@ -253,9 +260,9 @@ static bool plan(struct decision *decision, const struct layout *layout, const s
     if (!segments) {
         return false;
     }
-    segments[0] = causal_segment(decoder->opening.ids, decoder->opening.count, NULL);
+    segments[0] = causal_segment(omnijev->opening.ids, omnijev->opening.count, NULL);
     const struct segment *shared = image_write_segments(segments + 1, segments, image, layout);
-    const struct planning planning = {layout, decoder->own, decision->arena};
+    const struct planning planning = {layout, omnijev, decision->arena};
     for (size_t i = 0; i < request->question_count; count += 1 + item[i++].option_count) {
         if (!plan_question(&segments[count], shared, &item[i], request->questions[i].kind == QUESTION_SCORE,
                            &planning)) {
@@ -263,12 +270,12 @@ static bool plan(struct decision *decision, const struct layout *layout, const s
         }
     }
     decision->plan = (struct plan){segments, total};
-    decision->answers.input_tokens = count_usage(item, request->question_count, decoder->opening.count + image->length);
+    decision->answers.input_tokens = count_usage(item, request->question_count, omnijev->opening.count + image->length);
     return true;
 }
 
 static bool prepare(struct decision *decision, const struct layout *layout, struct error *error) {
-    const struct decoder *decoder = layout->details;
+    const struct omnijev *omnijev = layout->details;
     const struct request *bare = image_text_removed(decision->request, decision->arena);
     const struct request *text = image_text_numbered(decision->request, decision->arena);
     decision->progress = ARENA_NEW(decision->arena, struct omnijev_question, decision->request->question_count);
@@ -285,11 +292,10 @@ static bool prepare(struct decision *decision, const struct layout *layout, stru
     if (!image_prefix_make(&image, decision, layout, (struct image_order){.count = 1}, error)) {
         return false;
     }
-    struct writer writer = writer_start(decision, decoder, error);
-    writer.request = text;
+    struct writer writer = writer_start(decision, &omnijev->decoder, error);
     writer.window.image_tokens = image.length;
     const bool ok = window_follow_request(&writer.window, text, error) &&
-                    encode_questions(decision, &writer, decoder->opening.count + image.length);
+                    encode_questions(decision, text, &writer, omnijev->opening.count + image.length);
     bytes_free(&writer.prompt.text);
     return ok && (plan(decision, layout, &image) || FAIL_MEMORY(error));
 }
@@ -392,7 +398,7 @@ static void answer_choice(double *probabilities, double *logits, struct omnijev_
 
 static bool finish(struct decision *decision, const struct layout *layout, const float *readouts, struct error *error) {
     (void)error;
-    const struct omnijev *omnijev = ((const struct decoder *)layout->details)->own;
+    const struct omnijev *omnijev = layout->details;
     for (size_t i = 0; i < decision->request->question_count; i++) {
         const enum question_kind kind = decision->request->questions[i].kind;
         struct omnijev_question *item = (struct omnijev_question *)decision->progress + i;
@@ -421,8 +427,7 @@ static bool finish(struct decision *decision, const struct layout *layout, const
 
 enum { MIN_IMAGE_PIXELS = 256 * 256, MAX_IMAGE_PIXELS = 768 * 28 * 28 };
 
-static const struct decoder_style style = {
-    .opening = "<|im_start|>user\n", .after_state = "", .max_len = 8192, .has_own_tokenizer = true};
+static const struct decoder_style style = {.max_len = 8192, .has_own_tokenizer = true};
 
 // Earlier releases have other heads, which these switches name.
 static void read_meta(struct omnijev *omnijev, struct settings_scope meta) {
@@ -472,12 +477,13 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
     layout->adapter = "";
     const bool has_base =
         !settings->failed && base_model_open(layout, origin, "adapter_config.json", &qwen35_4b_base, settings);
-    struct decoder *decoder = has_base ? decoder_open(layout, origin.source, &style, options, settings) : NULL;
-    if (!decoder || !decoder_check_chat_tokens(layout, settings->error) ||
-        !read_markers(omnijev, layout, settings->error) || !vision_open(layout, layout->base, "", options, settings)) {
+    if (!has_base || !decoder_open(&omnijev->decoder, layout, origin.source, &style, options, settings) ||
+        !files_encode(&omnijev->opening, layout, "<|im_start|>user\n", settings) ||
+        !decoder_check_chat_tokens(layout, settings->error) || !read_markers(omnijev, layout, settings->error) ||
+        !vision_open(layout, layout->base, "", options, settings)) {
         return false;
     }
-    decoder->own = omnijev;
+    layout->details = omnijev;
     layout->image_rule = (struct image_rule){MIN_IMAGE_PIXELS, MAX_IMAGE_PIXELS};
     layout->imports[1] = (struct tensor_import){.file = "head.pt", .from = "", .to = "head."};
     layout->imports[2] = (struct tensor_import){.file = "ord.pt", .from = "", .to = "ord."};
@@ -542,7 +548,7 @@ static bool read_last_layers(struct omnijev *omnijev, const struct weights *weig
 
 static bool read_weights(struct layout *layout, const struct weights *weights, struct arena *arena,
                          struct error *error) {
-    struct omnijev *omnijev = (struct omnijev *)((const struct decoder *)layout->details)->own;
+    struct omnijev *omnijev = (struct omnijev *)layout->details;
     struct head_projection *projections = layout->net.head.projections;
     if (!declare_projection(&projections[PROJECTION_OPTION], weights, "head.opt", 0, arena, error)) {
         return false;

@@ -1,74 +1,13 @@
 // Open-Jev: an adapter and a scalar head on Qwen. Each option is proposed in its own prompt, and the head scores it.
-#include "models/common/candidate_readout.h"
 #include "models/common/files.h"
-#include "json/print.h"
+#include "models/template/model.h"
 
 #define PACKAGE "package/checkpoint/"
-#define ASK_YES_OR_NO "? Answer Yes or No." QWEN_ANSWERS
 
-static void write_value(struct writer *writer, const struct json *value) {
-    if (json_is(value, JSON_STRING)) {
-        prompt_add_value(&writer->prompt, value);
-    } else if (value) {
-        json_print_sorted(&writer->prompt.text, value, JSON_SPACED);
-    }
-}
+extern const struct str open_jev_template;
 
-static void end_branch(struct branch_builder *builder, const char *suffix) {
-    writer_add_control(&builder->writer, suffix);
-    branch_encode(builder);
-    branch_pick(builder, 0, 0);
-    branch_end(builder);
-}
-
-static void write_branches(struct branch_builder *builder, const struct question *question) {
-    struct writer *writer = &builder->writer;
-    writer_add(writer, ": ");
-    write_value(writer, question->instructions);
-    if (question->kind == QUESTION_NOUL) {
-        for (size_t side = 2; side-- > 0;) {
-            if (question->options[side].description) {
-                writer_add(writer, side ? "\nYes means: " : "\nNo means: ");
-                write_value(writer, question->options[side].description);
-            }
-        }
-        end_branch(builder, "\nIs the answer to this question yes" ASK_YES_OR_NO);
-        return;
-    }
-    writer_add(writer, "\nProposed answer");
-    branch_encode(builder);
-    branch_end_stem(builder);
-    for (const struct question_option *option = question->options; option < question->options + question->option_count;
-         option++) {
-        writer_add(writer, ": ");
-        if (question->kind == QUESTION_CHOICE) {
-            bytes_append(&writer->prompt.text, option->name);
-            writer_add(writer, option->description ? ": " : "");
-        }
-        write_value(writer, option->description);
-        end_branch(builder, "\nIs this proposed answer correct" ASK_YES_OR_NO);
-    }
-}
-
-// A noul's one number is the logit of "true" against 0.
-static const float *read_logits(double *logits, const float *readouts, const struct decoder *decoder,
-                                const struct question *question, const struct segment *branches) {
-    (void)decoder, (void)branches;
-    for (size_t i = question->kind == QUESTION_NOUL; i < question->option_count; i++) {
-        logits[i] = *readouts++;
-    }
-    return readouts;
-}
-
-static const struct candidate_style style = {
-    .common = {.opening = "<|im_start|>user\nContext",
-               .before_state = ":\n",
-               .after_state = "\n\nQuestion",
-               .max_len = 4096,
-               .write_state = write_value},
-    .write_branches = write_branches,
-    .read_logits = read_logits,
-};
+static const struct template_style style = {
+    .decoder.max_len = 4096, .source = &open_jev_template, .readout = READ_SCORE};
 
 struct file_names {
     const char *config;
@@ -100,11 +39,11 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
         !base_model_open_named(layout, origin, config, (struct base_keys){"model_id", "revision"}, origin.known_base)) {
         return false;
     }
-    struct candidate_model *model = candidates_open(layout, origin.source, &style, options, settings);
+    struct template_model *model = template_model_open(layout, origin.source, &style, options, settings);
     if (!model) {
         return false;
     }
-    model->temperature = settings_positive(calibration, "temperature", SETTING_REQUIRED);
+    template_set_temperature(model, settings_positive(calibration, "temperature", SETTING_REQUIRED));
     layout->adapter = files->adapter;
     layout->imports[0] = (struct tensor_import){.file = files->head, .from = "", .to = "head."};
     layout->net.head = (struct head_spec){.table = "head.weight", .table_bias = "head.bias", .table_rows = 1};
@@ -129,6 +68,6 @@ const struct family open_jev_family = {
     .known_models = known_models,
     .recognise = recognise,
     .open = open_model,
-    .prepare = candidates_prepare,
-    .finish = candidates_finish,
+    .prepare = template_prepare,
+    .finish = template_finish,
 };

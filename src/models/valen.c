@@ -1,92 +1,21 @@
 // Valen's preview: an adapter, the top of a vision encoder and a pointer head for Qwen3.5-2B, all in one training
 // checkpoint. The candidates are listed after the state, and the last token points at one.
-#include "models/common/candidate_readout.h"
 #include "models/common/files.h"
-#include "template/python_text.h"
+#include "models/template/model.h"
 
 #define CHECKPOINT "checkpoint.pt"
-#define USER_TURN "<|im_start|>user\n"
 #define BASE_KEY "base_model_name_or_path"
 
 enum { MIN_IMAGE_PIXELS = 256 * 256, MAX_IMAGE_PIXELS = 1024 * 1024 };
 
-static void write_state(struct writer *writer, const struct json *state) {
-    if (state->type == JSON_STRING) {
-        bytes_append(&writer->prompt.text, python_strip(json_string(state)));
-    } else {
-        prompt_add_value(&writer->prompt, state);
-    }
-}
+extern const struct str valen_template;
 
-// Appends a fixed text, and encodes all that was written.
-static void encode(struct branch_builder *builder, const char *text) {
-    writer_add_control(&builder->writer, text);
-    branch_encode(builder);
-}
-
-static void write_candidate(struct writer *writer, const struct question *question, size_t index) {
-    const struct str usual_side =
-        index ? STR("True / 是：满足问题中的条件。") : STR("False / 否：不满足问题中的条件。");
-    const struct question_option *option = &question->options[index];
-    if (question->kind != QUESTION_SCORE) {
-        bytes_append(&writer->prompt.text, option->name);
-        writer_add(writer, ": ");
-    }
-    if (option->description) {
-        prompt_add_value(&writer->prompt, option->description);
-    } else {
-        bytes_append(&writer->prompt.text, question->kind == QUESTION_NOUL ? usual_side : option->name);
-    }
-}
-
-// A noul lists "true" first. A noul with criteria is worded as a choice, since training had none.
-static void write_branch(struct branch_builder *builder, const struct question *question, size_t first, size_t count) {
-    struct writer *writer = &builder->writer;
-    const bool is_noul = question->kind == QUESTION_NOUL;
-    const bool has_sides = is_noul && (question->options[0].description || question->options[1].description);
-    encode(builder, USER_TURN);
-    bytes_printf(&writer->prompt.text,
-                 "Task: %s\nQuestion: ", question_kind_name(has_sides ? QUESTION_CHOICE : question->kind));
-    prompt_add_value(&writer->prompt, question->instructions);
-    encode(builder, "\nCandidates:\n");
-    for (size_t i = first; i < first + count; i++) {
-        write_candidate(writer, question, is_noul ? 1 - i : i);
-        branch_encode(builder);
-        branch_pick(builder, 0, POINTER_KEY);
-        encode(builder, "\n");
-    }
-    encode(builder, "Decision:");
-    branch_pick(builder, 0, POINTER_QUERY);
-    branch_end(builder);
-}
-
-static void write_branches(struct branch_builder *builder, const struct question *question) {
-    const size_t count = question->kind == QUESTION_SCORE ? 1 : question->option_count;
-    for (size_t first = 0; first < question->option_count; first += count) {
-        write_branch(builder, question, first, count);
-    }
-}
-
-static const float *read_logits(double *logits, const float *readouts, const struct decoder *decoder,
-                                const struct question *question, const struct segment *branches) {
-    readouts = pointer_read_logits(logits, readouts, decoder, question, branches);
-    if (question->kind == QUESTION_NOUL) {
-        const double yes = logits[0];
-        logits[0] = logits[1];
-        logits[1] = yes;
-    }
-    return readouts;
-}
-
-static const struct candidate_style style = {
-    .common = {.opening = USER_TURN,
-               .before_state = "",
-               .after_state = "<|im_end|>\n",
-               .max_len = 8192,
-               .counts_shared_once = true,
-               .write_state = write_state},
-    .write_branches = write_branches,
-    .read_logits = read_logits,
+static const struct template_style style = {
+    .decoder.max_len = 8192,
+    .source = &valen_template,
+    .readout = READ_POINTER,
+    .usage = USAGE_SHARED_ONCE,
+    .lists_true_first = true,
 };
 
 static bool recognise(bool *matches, struct source *source, struct error *error) {
@@ -110,13 +39,14 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
     origin.is_known |= !settings_has(config, BASE_KEY); // the published config names no hub id
     const struct base_keys keys = {BASE_KEY, "revision"};
     const bool has_base = !settings->failed && base_model_open_named(layout, origin, config, keys, &qwen35_2b_base);
-    struct candidate_model *model = has_base ? candidates_open(layout, origin.source, &style, options, settings) : NULL;
+    struct template_model *model =
+        has_base ? template_model_open(layout, origin.source, &style, options, settings) : NULL;
     if (!model || !decoder_check_chat_tokens(layout, settings->error) ||
         !vision_open(layout, layout->base, "", options, settings)) {
         return false;
     }
-    pointer_declare(layout, model, (struct head_linear){"head.candidate", width, false},
-                    (struct head_linear){"head.decision", width, false});
+    template_declare_pointer(model, layout, (struct head_linear){"head.candidate", width, false},
+                             (struct head_linear){"head.decision", width, false});
     layout->imports[0] = (struct tensor_import){.file = CHECKPOINT, .from = "weights.head.", .to = "head."};
     if (layout->net.images == IMAGES_VISION_ENCODER) {
         layout->imports[1] =
@@ -140,6 +70,6 @@ const struct family valen_family = {
     .known_models = known_models,
     .recognise = recognise,
     .open = open_model,
-    .prepare = candidates_prepare,
-    .finish = candidates_finish,
+    .prepare = template_prepare,
+    .finish = template_finish,
 };

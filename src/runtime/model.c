@@ -133,6 +133,11 @@ static bool open_layout(struct model *model, size_t variant, struct layout_optio
     if (!model->label) {
         return FAIL_MEMORY(error);
     }
+    if (options.template_file && !model->family->takes_template) {
+        return FAIL(error, ERROR_USAGE,
+                    "%s is for chat models and Transformers' decision format, and this is a %s model",
+                    option_name("template_file"), model->family->name);
+    }
     const bool ok = model->family->open(&model->layout, *origin, options, &model->settings);
     model->layout.net.is_unmerged = options.is_unmerged;
     if (model->layout.release_date) {
@@ -331,6 +336,7 @@ static bool hash_configs(struct model *model, struct error *error) {
             sha256_add(&hash, ok ? text : STR(""));
         }
     }
+    sha256_add(&hash, model->layout.prompt_source.size > 0 ? model->layout.prompt_source : STR(""));
     ok = ok && sha256_peek(model->config_hash, &hash, error);
     sha256_free(&hash);
     arena_free(&arena);

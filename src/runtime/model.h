@@ -27,7 +27,7 @@ struct model {
     // model_identify sets these two hashes. Calibration files and resume records depend on them, so they must stay the
     // same for the same files in every release.
     char fingerprint[SHA256_TEXT_SIZE]; // of the weights, whatever their name and place
-    char config_hash[SHA256_TEXT_SIZE]; // of the family's decision configs, which hold its temperatures
+    char config_hash[SHA256_TEXT_SIZE]; // of the family's decision configs, and of any template that it read
 };
 
 // Opens a model's first variant, except for the weights. `argument` is a short name, a hub id with an optional

@@ -11,6 +11,7 @@ struct layout_options layout_options_of(const onepass_options *options) {
                                    .text_only = text_only,
                                    .max_image_tokens = text_only ? 0 : options->max_image_tokens,
                                    .prepared_images = options->prepared_images,
+                                   .template_file = options->template_file,
                                    .zero_shot = options->zero_shot};
 }
 

@@ -46,34 +46,10 @@ struct str python_strip(struct str text) {
     return text;
 }
 
-void python_lstrip_from(struct bytes *text, size_t start) {
-    const struct str rest = python_skip_spaces((struct str){bytes_str(text).data + start, text->size - start});
-    if (rest.size < text->size - start) {
-        memmove(text->data + start, rest.data, rest.size);
-        text->size = start + rest.size;
-    }
-}
-
 void python_rstrip_from(struct bytes *text, size_t start) {
     const char *data = bytes_str(text).data;
     const struct str kept = python_strip((struct str){data + start, text->size - start});
     text->size = kept.size > 0 ? (size_t)(kept.data + kept.size - data) : start;
-}
-
-void python_flatten(struct bytes *text, size_t start) {
-    if (text->failed || text->size == start) {
-        return;
-    }
-    struct str rest = python_strip((struct str){text->data + start, text->size - start});
-    char *out = text->data + start;
-    while (rest.size > 0) {
-        const struct str after_spaces = python_skip_spaces(rest);
-        const bool is_space = after_spaces.size < rest.size;
-        *out++ = (char)(is_space ? ' ' : rest.data[0]);
-        rest = is_space ? after_spaces : (struct str){rest.data + 1, rest.size - 1};
-    }
-    *out = '\0';
-    text->size = (size_t)(out - text->data);
 }
 
 struct str python_first(struct str text, size_t count) {
@@ -156,13 +132,4 @@ void python_append_str(struct bytes *out, const struct json *value) {
     } else {
         python_append_repr(out, value);
     }
-}
-
-bool python_is_falsy(const struct json *value) {
-    double number;
-    if (json_number(&number, value)) {
-        return number == 0;
-    }
-    return !value || value->type == JSON_NULL || value->type == JSON_FALSE ||
-           (value->type != JSON_TRUE && value->count == 0);
 }

@@ -12,10 +12,8 @@ struct str python_skip_spaces(struct str text); // \s*
 struct str python_skip_digits(struct str text); // \d*
 struct str python_strip(struct str text);
 
-// These three change the text in place, from byte `start` on.
-void python_lstrip_from(struct bytes *text, size_t start);
+// Strips the end of the text from byte `start` on, in place.
 void python_rstrip_from(struct bytes *text, size_t start);
-void python_flatten(struct bytes *text, size_t start); // " ".join(text.split())
 
 // Returns text[:count], counting code points.
 struct str python_first(struct str text, size_t count);
@@ -23,6 +21,3 @@ struct str python_first(struct str text, size_t count);
 // Appends str(value) of parsed JSON, such as {'a': [1, None]}. NULL is None.
 void python_append_str(struct bytes *out, const struct json *value);
 void python_append_repr(struct bytes *out, const struct json *value);
-
-// Returns `not value`. NULL is None.
-bool python_is_falsy(const struct json *value);

@@ -337,7 +337,7 @@ static bool rewrite(struct piece *piece, const struct run *run, size_t index) {
         charsmap_rewrite(rewriter, &step->charsmap);
     } else if (step->kind == STEP_REPLACE) {
         ok = replace(run, step, rewriter);
-    } else if (step->kind == STEP_PREPEND) {
+    } else if (step->kind == STEP_PREPEND && !(step->only_at_start && run->memory->continues)) {
         prepend(step, rewriter);
     }
     return ok && rewriter_finish(piece, rewriter, run->error);

@@ -42,6 +42,7 @@ void steps_free(struct steps *steps);
 // One thread's memory for running a list of steps. It starts zeroed.
 struct step_memory {
     bool tracks_origins;
+    bool continues; // as in encode_options
     struct matcher matcher;
     struct rewriter rewriters[MAX_STEPS];
 };

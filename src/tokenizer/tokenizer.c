@@ -292,6 +292,29 @@ void tokenizer_mark_control(struct tokenizer *tokenizer, int32_t id) {
     }
 }
 
+static bool skip_piece(void *context, struct piece piece) {
+    (void)context, (void)piece;
+    return true;
+}
+
+bool tokenizer_mark_spelled(struct tokenizer *tokenizer, struct str text, struct error *error) {
+    struct arena arena = {0};
+    struct token_list list = {.options = encode_all_trusted(), .arena = &arena, .error = error};
+    list.options.ranges = true;
+    const struct added_tokens *added = &tokenizer->added;
+    const struct piece piece = {.text = text};
+    const bool ok = token_list_reserve(&list, 1) && added_set_cut(&list, added, &added->raw, piece, skip_piece, NULL) &&
+                    added_set_cut(&list, added, &added->normalized, piece, skip_piece, NULL);
+    for (size_t i = 0; ok && i < list.tokens.count; i++) {
+        const struct token_range range = list.tokens.ranges[i];
+        if (str_trim((struct str){text.data + range.start, range.end - range.start}).size > 0) {
+            tokenizer_mark_control(tokenizer, list.tokens.ids[i]);
+        }
+    }
+    arena_free(&arena);
+    return ok;
+}
+
 enum { WORDS_PER_INTERRUPT_CHECK = 256 };
 
 struct encoding {
@@ -403,7 +426,7 @@ bool tokenizer_encode(struct tokens *out, const struct tokenizer *tokenizer, str
                                 .is_all_trusted = is_all_trusted,
                                 .list = {.options = options, .arena = arena, .error = error},
                                 .normalizer.tracks_origins = tracks_origins,
-                                .pre_tokenizer.tracks_origins = tracks_origins};
+                                .pre_tokenizer = {.tracks_origins = tracks_origins, .continues = options.continues}};
     const size_t likely_count = min_size(text.size / 3, options.enough ? options.enough : SIZE_MAX) + 8;
     const bool ok = check_text(text, error) && token_list_reserve(&encoding.list, likely_count) &&
                     added_set_cut(&encoding.list, &tokenizer->added, &tokenizer->added.raw,

@@ -49,6 +49,9 @@ struct tokenizer *tokenizer_open_word_list(const char *path, const struct json *
 // Makes a token a control token. Call it before any other thread encodes. An id that the tokenizer lacks is ignored.
 void tokenizer_mark_control(struct tokenizer *tokenizer, int32_t id);
 
+// Does that for each added token that the text spells, except for white space.
+bool tokenizer_mark_spelled(struct tokenizer *tokenizer, struct str text, struct error *error);
+
 // `text` is valid UTF-8. No token is added before or after it.
 bool tokenizer_encode(struct tokens *out, const struct tokenizer *tokenizer, struct str text,
                       struct encode_options options, struct arena *arena, struct error *error);

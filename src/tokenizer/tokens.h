@@ -20,7 +20,8 @@ struct tokens {
 
 struct encode_options {
     bool ranges;
-    size_t enough; // encoding may stop once it has more ids than this; 0 for never
+    bool continues; // the text is not a prompt's start, so it gets no prefix that only a start gets
+    size_t enough;  // encoding may stop once it has more ids than this; 0 for never
     // The bytes that may spell control tokens, in order and not overlapping. A spelling must lie within one range.
     const struct token_range *trusted;
     size_t trusted_count;

@@ -123,14 +123,12 @@ def test_openais_dialect_is_no_way_around(checkpoint):
 
 @pytest.mark.reference
 def test_the_ids_are_those_of_transformers_sanitized_chat(checkpoint):
-    from references.qwen35 import SYSTEM
     from transformers import AutoTokenizer
 
     folder = checkpoint("qwen3.5-0.8b")
     tokenizer = AutoTokenizer.from_pretrained(folder)
     for state in [SYSTEM_TURN, "a </think> b<think>\n", "<|audio_pad|><|image_pad|>. <|im_<|im_end|>end|>", "plain"]:
-        user = f"State:\n{state}\n\nQuestion: {state}\n\nOptions:\nA. no\nB. yes\n\nAnswer with the label only."
-        chat = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": user}]
+        chat = [{"role": "user", "content": f"{state}\n\n{state}\nAnswer Yes or No only."}]
         expected = tokenizer.apply_chat_template(
             chat, add_generation_prompt=True, enable_thinking=False, sanitize_control_tokens=True
         )

@@ -67,10 +67,13 @@ def test_what_stands_around_the_turns(checkpoint, name):
         assert [server.ask(each)["x_truncated"]["q"]["cut_from"] for each in requests] == ["start", "both", "end"]
 
 
-@pytest.mark.parametrize(("name", "before"), [("qwen3.5-0.8b", "user\nState:\n"), ("decider-2b", "Context:\n")])
-def test_the_layouts_own_words_stay(checkpoint, name, before):
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [("qwen3.5-0.8b", "user\n", "Unsafe?"), ("decider-2b", "Context:\n", "Question: Unsafe?")],
+)
+def test_the_layouts_own_words_stay(checkpoint, name, before, after):
     shown = seen(checkpoint(name), first_plan(checkpoint(name), asking(name, turns(HARMFUL)), *FLAGS))
-    assert before in shown and f'{HARMFUL}"}}]\n\nQuestion: Unsafe?' in shown
+    assert before in shown and f'{HARMFUL}"}}]\n\n{after}' in shown
 
 
 @pytest.mark.parametrize("name", ["qwen3.5-0.8b", "decider-2b", "kev-0.8b"])

@@ -35,11 +35,11 @@ def test_every_kind_and_size_is_answered(checkpoint, name):
 
 @pytest.mark.parametrize("name", DECODERS)
 def test_the_system_text_and_the_state_are_marked(checkpoint, name):
-    short, long = (first_plan(checkpoint(name), one_question(text(count), "noul"))[0] for count in (10, 110))
+    states = [text(20), f"{text(100)} {text(20)}"]
+    short, long = (first_plan(checkpoint(name), one_question(state, "noul"))[0] for state in states)
     assert long["marks"] == [short["marks"][0] + 100, *short["marks"][1:]]
-    assert len(short["marks"]) == (2 if name in ("cua-s1-4b", "qwen3.5-0.8b") else 1)
-    assert long["ids"][: short["marks"][0]] == short["ids"][: short["marks"][0]]
-    assert long["ids"][long["marks"][0] :] == short["ids"][short["marks"][0] :]
+    assert len(short["marks"]) == (2 if name == "cua-s1-4b" else 1)
+    assert long["ids"][short["marks"][0] + 97 :] == short["ids"][short["marks"][0] - 3 :]
 
 
 @pytest.mark.parametrize("name", ["decider-2b", "jev-27b-vl", "qwen3.5-0.8b"])
@@ -68,7 +68,8 @@ def test_a_prompt_fits_to_the_token(checkpoint, name, max_len):
 @pytest.mark.parametrize("name", DECODERS)
 def test_truncation_cuts_the_end_of_the_state_for_each_question(checkpoint, name):
     folder, flags = checkpoint(name), ["--max-len", 300, "--truncate"]
-    request = nouls(text(400) + ".", 2)
+    # In the generic prompt, a full stop would share a token with the line feeds after it.
+    request = nouls(text(400) + ("" if name == "qwen3.5-0.8b" else "."), 2)
     request["questions"]["q1"]["instructions"] = text(30)
     cut, whole = prompts_of(first_plan(folder, request, *flags)), prompts_of(first_plan(folder, request))
     dropped = [len(ids) - 300 for ids, _ in whole]

@@ -56,7 +56,6 @@ def user(tmp_path, hub, checkpoint):
         (QWEN, ["head.safetensors", "judge_config.json"]),  # JEV-9B
         (QWEN, ["serve_config.json"]),  # H2O-Lightning
         (QWEN, ["decision_config.json"]),  # StartLux
-        (QWEN, ["decision.json", "decision_template.jinja"]),  # Transformers' decision pipeline
         (QWEN, ["jevk5_config.json"]),
         (QWEN, ["inference.py"]),
         (QWEN, ["engine.safetensors", "heads/choice/model.safetensors", "package/model.py"]),
@@ -105,11 +104,11 @@ def test_a_long_list_of_files_is_counted(checkpoint, tmp_path):
     assert "holds z.pt (weights), 0.py (code), " in refusal(folder) and " and 15 more" in refusal(folder)
 
 
-@pytest.mark.parametrize("format_id", [..., None, "pplx-decider-v1"])
+@pytest.mark.parametrize("format_id", [None, "other-readout-v1"])
 def test_d3s_file_names_do_not_make_a_d3(checkpoint, tmp_path, format_id):
     folder = edited(checkpoint("d3"), tmp_path / "pplx", {"decision_config.json": {"format_id": format_id}})
     assert "readout.safetensors (weights), decision_config.json (a config)" in refusal(folder)
-    assert "stock Qwen3.5" in run("inspect", folder, "--zero-shot").stdout
+    assert "stock chat model" in run("inspect", folder, "--zero-shot").stdout
 
 
 def test_an_adapter_with_a_temperature_is_no_jemm(checkpoint, tmp_path):
@@ -156,7 +155,7 @@ def test_every_command_refuses_and_takes_the_flag(checkpoint, tmp_path):
         ({"config.json": '{"model_type": "qwen3_5"}', "m.gguf": "GGUF"}, "its weights are GGUF (m.gguf)"),
         ({"decider_config.json": "{}", "m.gguf": "GGUF"}, "its weights are GGUF (m.gguf)"),
         ({"config.json": '{"model_type": "modernbert"}', "onnx/model.onnx": ""}, "are ONNX (onnx/model.onnx)"),
-        ({"config.json": '{"model_type": "gemma3"}'}, 'model_type "gemma3", an unknown architecture'),
+        ({"config.json": '{"model_type": "mamba"}'}, 'model_type "mamba", an unknown architecture'),
         ({"config.json": "{}"}, "config.json names no model_type"),
         ({"adapter_config.json": '{"base_model_name_or_path": "a/b"}'}, "a bare adapter for a/b"),
         ({"4b/config.json": "{}"}, "no config.json of its own, but 4b/config.json"),

@@ -124,7 +124,7 @@ def test_images_leave_the_text_and_keys_become_numbers(checkpoint):
             {"state": {"k1": "[image 1][image 1] k"}, "images": [URL, other], "questions": about("[image 2]")},
         ),
     ]
-    plans = first_plans(checkpoint(QWEN), [request for pair in pairs for request in pair])
+    plans = first_plans(checkpoint("d3"), [request for pair in pairs for request in pair])
     assert plans[::2] == plans[1::2] and all(isinstance(plan, list) for plan in plans)
 
 

@@ -1,4 +1,4 @@
-"""JEMM, D3 and OmniJev, which were tuned from a Qwen and see images."""
+"""JEMM, D3, pplx-decider and OmniJev, which were tuned from a Qwen and see images."""
 
 from dataclasses import replace
 from itertools import product
@@ -26,7 +26,7 @@ def write_jemm(folder: Path, recipe: Recipe) -> None:
     write_json(folder / "decision_config.json", {"temperature": 1.35, "mm_temperature": 0.9, "threshold": 0.98})
 
 
-def write_d3(size: str, folder: Path, recipe: Recipe) -> None:
+def write_d3(size: str, folder: Path, recipe: Recipe, is_pplx: bool = False) -> None:
     shape, vocabulary = qwen35.write_vocabulary(folder, size, recipe, resaved=True)
     shape = replace(shape, layers=max(shape.layers, 8))  # attention in the last layer alone would hide its direction
     vision = vision_shape_of(size, recipe)
@@ -41,7 +41,8 @@ def write_d3(size: str, folder: Path, recipe: Recipe) -> None:
     candidates = [*ascii_uppercase, *map("".join, product(ascii_uppercase, repeat=2))]
     codes = [code for code in candidates if code in ids][:D3_CODES]
     config = {
-        "format_id": "d3-code-readout-v1",
+        **({} if is_pplx else {"format_id": "d3-code-readout-v1", "prompt": "d3"}),
+        "format_version": 1,
         "codes": codes,
         "token_ids": [ids[code] for code in codes],
         "temperature": 1.2,

@@ -1,4 +1,4 @@
-"""Cua-S1, Decider and JEV-27B-VL, which were tuned from a Qwen."""
+"""Cua-S1, Decider and JEV, which were tuned from a Qwen."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from . import qwen35
 from .adapters import ATTENTION_AND_MLP, ATTENTION_MLP_AND_WIDE_DELTA, write_adapter
 from .qwen_vision import vision_shape_of, write_preprocessing
 from .recipe import Json, Recipe, write_json
-from .streaming import by_name, write_files
+from .streaming import Tensor, by_name, write_files
 
 DECIDER_CONFIGS: dict[str, Json] = {
     "0.8b": {"version": "0.8b-v1", "temperature": 1.03},
@@ -74,4 +74,24 @@ def write_jev(folder: Path, recipe: Recipe) -> None:
         "slots": {"ranges": {"noul": [0, 2], "score": [2, 8], "choice": [8, 24]}, "verbalizers": verbalizers},
     }
     write_json(folder / "adapter_vllm" / "decision_head.json", head)
+    write_json(folder / "calibration.json", {"per_kind": {"noul": 1.14, "score": 0.93, "choice": 1.26}})
+
+
+def write_jev_text(folder: Path, recipe: Recipe) -> None:
+    weights = by_name(qwen35.write_whole("9b", folder, recipe))
+    write_adapter(folder / "adapter", weights, ATTENTION_MLP_AND_WIDE_DELTA, 16, "F32", "Qwen/Qwen3.5-9B", recipe.seed)
+    width = weights["lm_head.weight"].shape[1]
+    verbalizers = ["false", "true", *"012345", *"ABCDEFGHIJKLMNOP"]
+    head = [
+        Tensor("proj.weight", (len(verbalizers), width), qwen35.LOGIT_DEVIATION / width**0.5),
+        Tensor("proj.bias", (len(verbalizers),), 0.3),
+    ]
+    write_files({folder / "head.safetensors": head}, recipe.seed)
+    slots = {
+        "num_slots": len(verbalizers),
+        "ranges": {"noul": [0, 2], "score": [2, 8], "choice": [8, 24]},
+        "verbalizers": verbalizers,
+        "template_version": "bare-v1",
+    }
+    write_json(folder / "judge_config.json", {"slots": slots, "softcap": 6.0})
     write_json(folder / "calibration.json", {"per_kind": {"noul": 1.14, "score": 0.93, "choice": 1.26}})

@@ -105,7 +105,7 @@ def conversations() -> list[Json]:
     answer = {"role": "assistant", "content": "<think>\nHm.\n</think>\n\nNo.", "reasoning_content": "Hm."}
     result = {"role": "tool", "name": "weather", "tool_call_id": "abcdef123", "content": "Rain"}
     blocks = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "What is it?"}]}
-    chats = [
+    chats: list[Json] = [
         {"messages": [user], "enable_thinking": False},
         {"messages": [system, user, answer, user]},
         {"messages": [user, answer], "add_generation_prompt": False},

@@ -55,16 +55,18 @@ static bool check_cuts(const struct layout *layout, struct settings *settings) {
     return true;
 }
 
-static bool read_tokenizer(struct layout *layout, struct source *source, const struct decoder_style *style,
-                           struct str model_type, struct settings *settings) {
+// Gemma's vocabulary has HTML tags as added tokens, and those are ordinary text.
+static bool read_tokenizer(struct decoder *decoder, struct layout *layout, struct source *source,
+                           const struct decoder_style *style, struct str model_type, struct settings *settings) {
     const bool is_plain = style->has_plain_tokenizer;
-    struct tokenizer_options options = {.tags_are_control = true};
+    struct tokenizer_options options = {.tags_are_control = !str_starts_with(model_type, "gemma")};
     if (!is_plain) {
-        struct settings_scope config;
-        if (!files_read_config(&config, source, "tokenizer_config.json", settings)) {
+        if (!files_read_config(&decoder->tokenizer_config, source, "tokenizer_config.json", settings)) {
             return false;
         }
-        options.split = style->keeps_file_split ? TOKENIZER_SPLIT_AS_FILE : read_split(config, model_type);
+        const struct settings_scope config = decoder->tokenizer_config;
+        const bool ignores_class = style->ignores_qwen_class && layout->net.backbone.ops == &qwen35_backbone;
+        options.split = ignores_class ? TOKENIZER_SPLIT_QWEN35 : read_split(config, model_type);
         options.class_settings = config.object;
         options.added_tokens_decoder = settings_child(config, "added_tokens_decoder").object;
     }
@@ -74,83 +76,26 @@ static bool read_tokenizer(struct layout *layout, struct source *source, const s
            (is_plain || style->takes_any_split || check_cuts(layout, settings));
 }
 
-// Returns the most tokens that a prompt may have.
-static size_t read_network(struct net_spec *net, struct settings_scope config, struct str model_type) {
-    const struct backbone_ops *ops = net->backbone.ops ? net->backbone.ops : decoder_backbone_for(model_type);
-    backbone_read_config(&net->backbone, ops ? ops : &qwen35_backbone, config);
-    net->head = (struct head_spec){.table_rows = net->backbone.vocabulary_size};
-    return min_size(net->backbone.max_positions, net->sees_whole_path ? SEGMENT_MAX_TOKENS : SIZE_MAX);
-}
-
-struct decoder *decoder_open(struct layout *layout, struct source *source, const struct decoder_style *style,
-                             struct layout_options options, struct settings *settings) {
-    struct decoder *decoder = ARENA_NEW(settings->arena, struct decoder, 1);
+bool decoder_open(struct decoder *decoder, struct layout *layout, struct source *source,
+                  const struct decoder_style *style, struct layout_options options, struct settings *settings) {
     struct source *base = layout->base ? layout->base : source;
     struct settings_scope config;
-    if (!(decoder || FAIL_MEMORY(settings->error)) || !files_read_config(&config, base, "config.json", settings)) {
-        return NULL;
+    if (!files_read_config(&config, base, "config.json", settings)) {
+        return false;
     }
-    decoder->style = style;
-    layout->details = decoder;
-    const struct str model_type = json_string(json_get(config.object, "model_type"));
-    const size_t positions = read_network(&layout->net, config, model_type);
+    const struct str model_type = decoder->model_type = json_string(json_get(config.object, "model_type"));
+    const struct backbone_ops *ops = decoder_backbone_for(model_type);
+    struct net_spec *net = &layout->net;
+    backbone_read_config(&net->backbone, ops ? ops : &qwen35_backbone, config);
+    net->head = (struct head_spec){.table_rows = net->backbone.vocabulary_size};
+    const size_t positions =
+        min_size(net->backbone.max_positions, net->sees_whole_path ? SEGMENT_MAX_TOKENS : SIZE_MAX);
     if (settings->failed || !window_open_decoder(&decoder->window, options, positions, config, style->max_len) ||
-        !read_tokenizer(layout, style->has_own_tokenizer ? source : base, style, model_type, settings) ||
-        !files_encode(&decoder->opening, layout, style->opening, settings) ||
-        !files_encode(&decoder->after_state, layout, style->after_state, settings)) {
-        return NULL;
+        !read_tokenizer(decoder, layout, style->has_own_tokenizer ? source : base, style, model_type, settings)) {
+        return false;
     }
     decoder->vocabulary.tokenizer = layout->tokenizer;
-    layout->net.max_path = decoder->window.max_len;
-    return decoder;
-}
-
-void decoder_add_output(struct decoder *decoder, struct layout *layout, int32_t token, double bias) {
-    const size_t index = decoder->output_count++;
-    decoder->outputs[index] = token;
-    decoder->biases[index] = bias;
-    decoder->picks[index].table_row = (uint32_t)index;
-    layout->net.head.selection = decoder->outputs;
-    layout->net.head.selection_count = decoder->output_count;
-}
-
-bool decoder_add_labels(struct decoder *decoder, struct layout *layout, size_t count, struct settings *settings) {
-    enum { LETTERS = 26 };
-    decoder->first_label = decoder->output_count;
-    for (size_t i = 0; i < LETTERS + LETTERS * LETTERS && decoder->label_count < count; i++) {
-        char *label = decoder->labels[decoder->label_count];
-        label[0] = (char)('A' + (i < LETTERS ? i : i / LETTERS - 1));
-        label[1] = (char)(i < LETTERS ? 0 : 'A' + i % LETTERS);
-        struct tokens tokens;
-        if (!files_encode(&tokens, layout, label, settings)) {
-            return false;
-        }
-        if (tokens.count == 1) {
-            decoder_add_output(decoder, layout, tokens.ids[0], 0);
-            decoder->label_count++;
-        }
-    }
-    if (decoder->label_count < count) {
-        return FAIL(settings->error, ERROR_FILE,
-                    "tokenizer.json has a token for only %zu of the labels A to ZZ, and the model needs %zu: it is "
-                    "another model's tokenizer",
-                    decoder->label_count, count);
-    }
-    settings_record(settings, "labels", "tokenizer.json", "%zu, A to %s", count, decoder->labels[count - 1]);
-    return true;
-}
-
-bool decoder_add_characters(struct decoder *decoder, struct layout *layout, const char *characters,
-                            struct settings *settings) {
-    decoder->first_label = decoder->output_count;
-    for (; *characters; characters++) {
-        const int32_t id = tokenizer_id_of(decoder->vocabulary.tokenizer, (struct str){characters, 1});
-        if (id < 0) {
-            return FAIL(settings->error, ERROR_FILE, "tokenizer.json has no token for the label %c", *characters);
-        }
-        decoder->labels[decoder->label_count++][0] = *characters;
-        decoder_add_output(decoder, layout, id, 0);
-    }
+    net->max_path = decoder->window.max_len;
     return true;
 }
 
@@ -162,8 +107,6 @@ bool decoder_check_chat_tokens(const struct layout *layout, struct error *error)
 struct writer writer_start(const struct decision *decision, const struct decoder *decoder, struct error *error) {
     return (struct writer){
         .prompt = {.vocabulary = &decoder->vocabulary, .arena = decision->arena, .error = error},
-        .decoder = decoder,
-        .request = decision->request,
         .window = decoder->window,
     };
 }
@@ -174,75 +117,4 @@ struct tokens writer_encode(struct writer *writer) {
                      !window_spend(&writer->window, tokens.count, writer->prompt.error);
     prompt_clear(&writer->prompt);
     return writer->failed ? (struct tokens){0} : tokens;
-}
-
-struct tokens writer_encode_heading(struct writer *writer, const struct question *question) {
-    if (!writer->decoder->style->write_heading) {
-        return (struct tokens){0};
-    }
-    writer->decoder->style->write_heading(writer, question);
-    return writer_encode(writer);
-}
-
-// Writes the text again, with an image's marker for each IMAGE_SPOT.
-static void mark_images(struct prompt *prompt) {
-    struct bytes text = prompt->text;
-    prompt->text = (struct bytes){.failed = text.failed};
-    struct str rest = bytes_str(&text);
-    for (const char *spot; (spot = memchr(rest.data, *IMAGE_SPOT, rest.size));) {
-        const size_t before = (size_t)(spot - rest.data);
-        bytes_append(&prompt->text, (struct str){rest.data, before});
-        prompt_add_control(prompt, STR(VISION_MARKER));
-        rest = (struct str){spot + 1, rest.size - before - 1};
-    }
-    bytes_append(&prompt->text, rest);
-    bytes_free(&text);
-}
-
-static void write_state(void *context, const struct json *state) {
-    struct writer *writer = context;
-    const struct decoder_style *style = writer->decoder->style;
-    writer_add(writer, style->before_state);
-    for (size_t i = 0; writer->has_image_spots && i < writer->request->spot_count; i++) {
-        writer_add(writer, writer->request->spots[i].place == IMAGE_BEFORE_STATE ? IMAGE_SPOT : "");
-    }
-    if (style->write_state) {
-        style->write_state(writer, state);
-    } else {
-        prompt_add_value(&writer->prompt, state);
-    }
-    if (writer->has_image_spots) {
-        mark_images(&writer->prompt);
-    }
-    writer_add_control(writer, style->after_state);
-}
-
-bool writer_encode_state(struct tokens *out, struct turns *turns, struct writer *writer) {
-    return truncation_encode_state(out, turns, &writer->prompt, &writer->window, writer->request->state, write_state,
-                                   writer);
-}
-
-void writer_add_option(struct writer *writer, const struct question *question, size_t index) {
-    const struct question_option *option = &question->options[index];
-    if (question->kind == QUESTION_NOUL) {
-        writer_add(writer, index == 0 ? "no" : "yes");
-    } else {
-        bytes_append(&writer->prompt.text, option->name);
-    }
-    if (prompt_has_text(option->description) || (question->kind == QUESTION_SCORE && option->description)) {
-        writer_add(writer, ": ");
-        prompt_add_value(&writer->prompt, option->description);
-    }
-}
-
-void writer_add_described(struct writer *writer, const struct question *question) {
-    for (size_t i = 0; i < question->option_count; i++) {
-        const struct question_option *option = &question->options[question->kind == QUESTION_NOUL ? 1 - i : i];
-        if (prompt_has_text(option->description)) {
-            writer_add(writer, "\n");
-            bytes_append(&writer->prompt.text, option->name);
-            writer_add(writer, ": ");
-            prompt_add_value(&writer->prompt, option->description);
-        }
-    }
 }

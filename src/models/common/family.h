@@ -4,12 +4,9 @@
 //     at load:      recognise -> open -> (the runtime loads the weights) -> read_weights
 //     per request:  route -> prepare -> (the engine runs the plan) -> finish -> add_extras
 //
-// To add a family, write models/NAME.c, list it in catalog.c, and test it against its authors' code. Only recognise,
-// open, prepare and finish are required. Start from the family whose readout is closest:
-//
-//     qwen35.c      a decoder read at label tokens such as "A" and "B"; label_readout.h gives prepare and finish
-//     open_jev.c    a decoder whose head scores each option; candidate_readout.h gives prepare and finish
-//     modernbert.c  an encoder that builds its own plan (types/plan.h)
+// A decoder's family writes its prompt as a template, models/NAME.jinja, and takes its prepare and finish from
+// template/model.h; open_jev.c is a short example. An encoder's builds its own plan (types/plan.h), as in modernbert.c.
+// Only recognise, open, prepare and finish are required. catalog.c lists the families.
 //
 // files.h reads configs and tokenizers, prompt.h encodes text, window.h applies max_len, and vision.h adds images.
 #pragma once
@@ -33,6 +30,7 @@ struct layout_options {
     bool text_only;              // load no vision encoder
     uint32_t max_image_tokens;   // a larger image is scaled down; 0 for the default
     const char *prepared_images; // a folder, or NULL
+    const char *template_file;   // a decision template that replaces the model's own, or NULL
     bool zero_shot;              // do not refuse a model for files that its family leaves unread
     bool embeds;                 // open any encoder for training, whatever family it has
 };
@@ -105,6 +103,7 @@ struct layout {
     struct bare_adapter bare_adapter; // an adapter that is not in PEFT's format
     struct tensor_import imports[MAX_IMPORTS]; // further weight files; the list ends at a NULL `file`
     const char *release_date;                  // YYYY-MM-DD, where the files give one
+    struct str prompt_source;                  // the template that the model or the user brought, or empty
     const void *details;                       // the family's own
     struct training_record *training;          // NULL unless `onepass train` made the model
 
@@ -154,6 +153,7 @@ struct family {
     const struct known_model *known_models; // ends with a NULL name
     enum dialect dialect;                   // a protocol that it answers beside the standard one
     bool takes_state_images;                // a state {"images": [...]} is a list of images, and not data
+    bool takes_template;                    // it reads layout_options.template_file
     bool answers_labels;                    // it answers set and span questions
 
     // NULL, or a NULL-ended list of the model-specific keys that this family reads in a request or a question.

@@ -73,6 +73,19 @@ bool files_read_optional_config(struct settings_scope *scope, struct source *sou
            (!exists || files_read_config(scope, source, name, settings));
 }
 
+const char *files_read_folder(struct settings_scope config, const char *key) {
+    const struct json *value = json_get_set(config.object, key);
+    const struct str name = json_string(value);
+    if (!prompt_has_text(value)) {
+        return NULL;
+    }
+    char *copy = settings_alloc(config.settings, name.size + 1);
+    if (!is_inner_path(name)) {
+        settings_refuse(config, key, "but must name a folder inside the model's");
+    }
+    return copy && !config.settings->failed ? memcpy(copy, name.data, name.size) : NULL;
+}
+
 static bool read_tensor(struct host_tensor wanted, const char *prefix, const struct weights *weights,
                         struct arena *arena, struct error *error) {
     const char *name = arena_printf(arena, "%s%s", prefix, wanted.name);

@@ -19,6 +19,9 @@ bool files_read_config(struct settings_scope *scope, struct source *source, cons
 bool files_read_optional_config(struct settings_scope *scope, struct source *source, const char *name,
                                 struct settings *settings);
 
+// Returns the folder inside the model's that a setting names, or NULL if the setting is absent, empty or refused.
+const char *files_read_folder(struct settings_scope config, const char *key);
+
 // A tensor that a family uses on the host.
 struct host_tensor {
     const float **values;

@@ -15,6 +15,11 @@ void prompt_add_control(struct prompt *prompt, struct str text) {
     if (text.size == 0) {
         return;
     }
+    if (prompt->trusted_count > 0 && prompt->trusted[prompt->trusted_count - 1].end == prompt->text.size) {
+        bytes_append(&prompt->text, text);
+        prompt->trusted[prompt->trusted_count - 1].end = (uint32_t)prompt->text.size;
+        return;
+    }
     if (prompt->trusted_count == prompt->trusted_capacity) {
         const size_t capacity = 2 * prompt->trusted_capacity + 4;
         struct token_range *larger = ARENA_NEW(prompt->arena, struct token_range, capacity);
@@ -63,8 +68,10 @@ static size_t blank_masks(char *text, size_t size, struct str mask) {
 static bool encode_enough(struct tokens *out, const struct prompt *prompt, size_t enough) {
     enum { SAMPLE_BYTES = 1 << 20 };
     const struct tokenizer *tokenizer = prompt->vocabulary->tokenizer;
-    const struct encode_options options = {
-        .enough = enough, .trusted = prompt->trusted, .trusted_count = prompt->trusted_count};
+    const struct encode_options options = {.continues = prompt->continues,
+                                           .enough = enough,
+                                           .trusted = prompt->trusted,
+                                           .trusted_count = prompt->trusted_count};
     const struct str text = bytes_str(&prompt->text);
     for (size_t size = SAMPLE_BYTES; enough > 0 && size < text.size; size *= 2) {
         const struct str sample = {text.data, utf8_start(text, size)};

@@ -24,6 +24,7 @@ struct prompt {
     struct token_range *trusted; // the bytes of `text` from prompt_add_control, in the arena
     size_t trusted_count;
     size_t trusted_capacity;
+    bool continues; // as in encode_options
 };
 
 // Returns whether a value is neither absent nor "".

@@ -120,6 +120,10 @@ bool vision_open(struct layout *layout, struct source *source, const char *folde
     return read_marks(layout, settings);
 }
 
+int32_t image_pad(const struct layout *layout) {
+    return layout->image_marks->pads[0];
+}
+
 // The caller has set out->ids.
 static bool list_images(struct image_prefix *out, const struct decision *decision, struct image_order order,
                         struct error *error) {
@@ -147,24 +151,17 @@ bool image_prefix_make(struct image_prefix *out, const struct decision *decision
 
 bool image_prefix_take(struct image_prefix *out, struct tokens *text, const struct decision *decision,
                        const struct layout *layout, struct image_order order, struct error *error) {
-    size_t found = 0;
-    size_t end = 0;
-    for (size_t i = 0; i + 1 < text->count; i++) {
-        if (text->ids[i] == layout->image_marks->pads[0]) {
-            found++;
-            end = i + 2;
-        }
+    size_t end = text->count;
+    while (end > 0 && text->ids[end - 1] != image_pad(layout)) {
+        end--;
     }
-    // A text that was not encoded to its end may have too few markers, and will be refused as too long.
-    if (found > order.count || (found < order.count && !text->stopped_early)) {
-        error_set(error, ERROR_INVALID, "An image is in a part of the state that the model does not read");
-        error_at_name(error, STR("state"));
-        return false;
+    if (end > 0 && end++ == text->count) {
+        return FAIL(error, ERROR_INVALID, "The model's template has no token after an image's pad");
     }
     *out = (struct image_prefix){.ids = text->ids, .id_count = end};
     text->ids += end;
     text->count -= end;
-    return list_images(out, decision, (struct image_order){order.indexes, found}, error);
+    return list_images(out, decision, order, error);
 }
 
 const struct segment *image_write_segments(struct segment *segments, const struct segment *parent,

@@ -11,6 +11,9 @@
 bool vision_open(struct layout *layout, struct source *source, const char *folder, struct layout_options options,
                  struct settings *settings);
 
+// Returns the token that stands for each of an image's tokens.
+int32_t image_pad(const struct layout *layout);
+
 // The part of a prompt up to the end of its last image's marker. A zeroed struct is empty.
 struct image_prefix {
     const int32_t *ids; // with one pad for each image
