@@ -125,7 +125,7 @@ static struct encoder_layer load_layer(struct loader *loader, const struct backb
     const struct bert_config *own = config->own;
     const struct spelling *names = own->spelling;
     const size_t width = config->width;
-    struct encoder_layer layer = {.attention = {own->head_size, ATTENTION_GLOBAL}};
+    struct encoder_layer layer = {.attention = {own->head_size, ATTENTION_GLOBAL, false}};
     layer.qkv = load_qkv(loader, config, prefix);
 
     struct linear_spec spec = loader_linear_spec(loader, prefix, names->attention_out, width, width, true);

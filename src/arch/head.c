@@ -16,7 +16,7 @@ static struct encoder_layer load_layer(struct loader *loader, const struct head_
                                        size_t width) {
     char prefix[128];
     snprintf(prefix, sizeof prefix, "%s%zu.", head->layer_prefix, index);
-    struct encoder_layer layer = {.attention = {width / head->layer_head_count, ATTENTION_GLOBAL}};
+    struct encoder_layer layer = {.attention = {width / head->layer_head_count, ATTENTION_GLOBAL, false}};
     loader_require_shape(loader, width, layer.attention.head_size, "hidden_size and the head's layers");
 
     struct linear_spec spec = {.kind = LINEAR_QKV, .head_size = layer.attention.head_size};

@@ -118,7 +118,7 @@ static struct encoder_layer load_layer(struct loader *loader, const struct backb
     snprintf(prefix, sizeof prefix, "%slayers.%zu.", model_prefix, index);
     const size_t width = config->width;
     struct encoder_layer layer = {
-        .attention = {own->head_size, own->layer_is_global[index] ? ATTENTION_GLOBAL : own->local_window},
+        .attention = {own->head_size, own->layer_is_global[index] ? ATTENTION_GLOBAL : own->local_window, false},
     };
 
     struct linear_spec spec = loader_linear_spec(loader, prefix, "attn.Wqkv", 3 * width, width, own->attention_bias);
@@ -170,6 +170,7 @@ static struct backbone_output load(void *backbone, struct loader *loader, const 
                                     : loader_rope(loader, &own->local_rope, own->head_size, positions);
     for (size_t i = 0; i < config->layer_count; i++) {
         encoder->layers[i] = load_layer(loader, config, prefix, i, own->layer_is_global[i] ? global : local);
+        encoder->layers[i].attention.isolates_spans = spec->isolates_spans;
     }
     return (struct backbone_output){
         .max_length = positions,

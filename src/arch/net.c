@@ -201,6 +201,9 @@ static bool indexes_fit(const struct net *net, const struct segment *segment) {
     for (size_t i = 0; i < segment->read_count; i++) {
         fit &= segment->reads[i] < segment->length;
     }
+    for (size_t i = 0; i < segment->span_count; i++) {
+        fit &= segment->span_bounds[i] < segment->span_bounds[i + 1] && segment->span_bounds[i + 1] <= segment->length;
+    }
     for (size_t i = 0; i < segment->range_count; i++) {
         const struct read_range range = segment->ranges[i];
         fit &= range.count > 0 && (size_t)range.first + range.count <= segment->length;

@@ -97,6 +97,7 @@ struct net_spec {
     // A decoder's attention layers see the whole prompt. Nothing is then shared or cached, and max_path is at most
     // SEGMENT_MAX_TOKENS.
     bool sees_whole_path;
+    bool isolates_spans; // in ModernBERT's layers, and not in the head's: see attention_spec
     enum image_input images;
     struct head_spec head;
 

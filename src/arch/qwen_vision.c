@@ -160,7 +160,7 @@ static struct encoder_layer load_block(const struct place *place, const struct q
                                        const struct table *rotary) {
     const size_t width = config->width;
     const struct linear_spec adding = {.kind = LINEAR_ADD};
-    struct encoder_layer layer = {.attention = {config->head_size, ATTENTION_GLOBAL}};
+    struct encoder_layer layer = {.attention = {config->head_size, ATTENTION_GLOBAL, false}};
     layer.qkv = load_linear(place, "attn.qkv", 3 * width, width,
                             (struct linear_spec){.kind = LINEAR_QKV,
                                                  .norm = find_norm(place, "norm1", width),

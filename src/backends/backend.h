@@ -13,7 +13,7 @@
 #include "types/matrix.h"
 
 // Raise this with any change to this file or to the structs that it includes: the CUDA module is checked against it.
-enum { BACKEND_ABI = 11 };
+enum { BACKEND_ABI = 12 };
 
 enum precision {
     PRECISION_DEFAULT, // the backend's fast operands: int16 on a CPU, FP16 on a GPU
@@ -122,6 +122,8 @@ struct linear_spec {
 struct attention_spec {
     size_t head_size;
     size_t window; // a token sees keys at most this far away; ATTENTION_GLOBAL for all
+    // A token of one of the batch's spans sees no token of another span, and the window is measured in positions.
+    bool isolates_spans;
 };
 #define ATTENTION_GLOBAL ((size_t)1 << 30)
 

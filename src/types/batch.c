@@ -10,6 +10,7 @@ bool batch_init(struct batch *batch, struct batch_size capacity) {
         .ids = calloc(capacity.tokens, sizeof *batch->ids),
         .positions = calloc(capacity.tokens, sizeof *batch->positions),
         .tags = calloc(capacity.tokens, sizeof *batch->tags),
+        .spans = calloc(capacity.tokens, sizeof *batch->spans),
         .segment_starts = calloc((size_t)capacity.segments + 1, sizeof *batch->segment_starts),
         .reads = calloc(capacity.reads, sizeof *batch->reads),
         .picks = calloc(capacity.picks, sizeof *batch->picks),
@@ -22,7 +23,7 @@ bool batch_init(struct batch *batch, struct batch_size capacity) {
     };
     if (batch->ids && batch->positions && batch->tags && batch->segment_starts && batch->reads && batch->picks &&
         batch->ranges && batch->chunks && batch->tree_starts && batch->block_table && batch->places &&
-        batch->features) {
+        batch->features && batch->spans) {
         return true;
     }
     batch_free(batch);
@@ -33,6 +34,7 @@ void batch_free(struct batch *batch) {
     free(batch->ids);
     free(batch->positions);
     free(batch->tags);
+    free(batch->spans);
     free(batch->segment_starts);
     free(batch->reads);
     free(batch->picks);
@@ -57,6 +59,22 @@ bool batch_has_room(const struct batch *batch, const struct segment *segment, st
            size.ranges + segment->range_count <= capacity.ranges;
 }
 
+// Numbers a segment's spans, and moves the positions in and after them.
+static void place_spans(int32_t *positions, int32_t *spans, const struct segment *segment) {
+    const uint32_t *bounds = segment->span_bounds;
+    uint32_t longest = 0;
+    for (uint32_t span = 0; span < segment->span_count; span++) {
+        for (uint32_t i = bounds[span]; i < bounds[span + 1]; i++) {
+            positions[i] = (int32_t)(bounds[0] + i - bounds[span]);
+            spans[i] = (int32_t)span + 1;
+        }
+        longest = (uint32_t)max_size(longest, bounds[span + 1] - bounds[span]);
+    }
+    for (uint32_t i = bounds[segment->span_count], next = bounds[0] + longest; i < segment->length; i++) {
+        positions[i] = (int32_t)next++;
+    }
+}
+
 void batch_append(struct batch *batch, const struct segment *segment) {
     const struct batch_size start = batch->size;
     for (uint32_t i = 0; i < segment->length; i++) {
@@ -64,6 +82,10 @@ void batch_append(struct batch *batch, const struct segment *segment) {
         batch->positions[start.tokens + i] = (int32_t)i;
         batch->tags[start.tokens + i] =
             (int32_t)segment->tag + (segment->second_start > 0 && i >= segment->second_start);
+        batch->spans[start.tokens + i] = 0;
+    }
+    if (segment->span_count > 0) {
+        place_spans(batch->positions + start.tokens, batch->spans + start.tokens, segment);
     }
     for (uint32_t i = 0; i < segment->read_count; i++) {
         batch->reads[start.reads + i] = start.tokens + segment->reads[i];

@@ -30,6 +30,7 @@ struct batch {
     int32_t *ids;              // [tokens]
     int32_t *positions;        // [tokens]
     int32_t *tags;             // [tokens]
+    int32_t *spans;            // [tokens] in segments: the token's span, counted from 1, or 0 if it is in none
     uint32_t *segment_starts;  // [segments + 1]
     uint32_t *reads;           // [reads] indexes of the batch's tokens
     struct pick *picks;        // [picks]

@@ -36,6 +36,10 @@ struct segment {
     bool worth_keeping; // other requests are likely to start with this path, as with a system text or a state
     // If set, the segment is this image's tokens and nothing else: its ids are the model's padding id.
     const struct image *image;
+    // In an encoder's segment, span i is the tokens from span_bounds[i] up to span_bounds[i + 1]. All spans start at
+    // one position, and the token after them continues the longest. See `isolates_spans` of attention_spec.
+    const uint32_t *span_bounds; // [span_count + 1] in rising order, or NULL
+    uint32_t span_count;
 
     const uint32_t *reads; // [read_count] the tokens that go through the head
     uint32_t read_count;

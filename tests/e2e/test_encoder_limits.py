@@ -157,7 +157,7 @@ def test_max_len_is_held_to_the_model_s_positions(checkpoint, tmp_path):
 @pytest.mark.parametrize(
     "name, file, members, expected",
     [
-        ("laya", "rl_agent_config.json", {"option_layout": "parallel"}, "option_layout"),
+        ("laya", "rl_agent_config.json", {"option_layout": "interleaved"}, "option_layout"),
         ("laya", "rl_agent_config.json", {"head_layers": ...}, "head_layers"),
         ("laya", "rl_agent_config.json", {"head_layers": 1}, "head.layers.1"),
         ("laya", "rl_agent_config.json", {"head_layers": 3}, "head.layers.2"),

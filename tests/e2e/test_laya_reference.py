@@ -122,6 +122,19 @@ def test_fine_tune(small, tmp_path, dtype, head_layers, config, encoder):
     assert_agrees(load_package(folder), folder, varied_requests(25, seed=2, for_laya=True))
 
 
+def test_parallel_options(small, tmp_path):
+    """A narrow window shows that it is measured in positions."""
+    changes = {"rl_agent_config.json": {"option_layout": "parallel"}, "encoder/config.json": {"local_attention": 16}}
+    folder = edited(small, tmp_path / "parallel", changes)
+    sequential = load_package(edited(small, tmp_path / "sequential", {"encoder/config.json": {"local_attention": 16}}))
+    parallel = load_package(folder)
+    options = {name: text(3 + 4 * index) for index, name in enumerate("abcdef")}
+    forward = one_question(text(150), criteria=options)
+    backward = one_question(text(150), criteria=dict(reversed(options.items())))
+    assert largest_difference(parallel.probabilities(forward), sequential.probabilities(forward)) > 0.01
+    assert_agrees(parallel, folder, [forward, backward, *varied_requests(20, seed=3, for_laya=True)])
+
+
 def test_every_tensor_matters(package):
     """The comparisons above would notice any one tensor that was skipped or mixed up."""
     import torch

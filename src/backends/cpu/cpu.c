@@ -169,7 +169,7 @@ static void attention(struct backend *backend, struct buffer *out, const struct 
                       struct attention_spec spec) {
     struct cpu *cpu = cpu_of(backend);
     const size_t rows = count_rows(cpu->host.batch->size, out->spec.rows);
-    struct attention_job job = {.out = out, .qkv = qkv, .spec = spec, .tokens = rows, .query_tiles = cpu->query_tiles};
+    struct attention_job job = {out, qkv, spec, cpu->host.batch, rows, .query_tiles = cpu->query_tiles};
     for (size_t task = 0, task_count = 1; task < task_count && cpu_yield(cpu);) {
         job.query_tile_count = cut_query_tiles(cpu, rows);
         task_count = out->spec.width / spec.head_size * job.query_tile_count;

@@ -152,6 +152,7 @@ struct attention_job {
     struct buffer *out;
     const struct buffer *qkv;
     struct attention_spec spec;
+    const struct batch *batch;
     size_t tokens;
     const struct query_tile *query_tiles;
     size_t query_tile_count;

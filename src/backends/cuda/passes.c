@@ -8,6 +8,7 @@ enum part {
     PART_IDS,
     PART_POSITIONS,
     PART_TAGS,
+    PART_SPANS,
     PART_READS,
     PART_PICKS,
     PART_QUERY_TILES,
@@ -23,6 +24,7 @@ enum { UPLOAD_UNIT = 16 };
 static void size_parts(size_t bytes[UPLOAD_PARTS], struct batch_size size, size_t query_tiles) {
     bytes[PART_HEADER] = sizeof(struct batch_header);
     bytes[PART_IDS] = bytes[PART_POSITIONS] = bytes[PART_TAGS] = size.tokens * sizeof(int32_t);
+    bytes[PART_SPANS] = size.segments ? size.tokens * sizeof(int32_t) : 0;
     bytes[PART_PLACES] = size.tokens * sizeof(struct grid_place);
     bytes[PART_FEATURES] = size.tokens * sizeof(int32_t);
     bytes[PART_RANGES] = size.ranges * sizeof(struct read_range);
@@ -41,6 +43,7 @@ static struct device_batch parts_of(const struct gpu *gpu, char *memory) {
         .ids = (int32_t *)(memory + at[PART_IDS]),
         .positions = (int32_t *)(memory + at[PART_POSITIONS]),
         .tags = (int32_t *)(memory + at[PART_TAGS]),
+        .spans = (int32_t *)(memory + at[PART_SPANS]),
         .reads = (uint32_t *)(memory + at[PART_READS]),
         .picks = (struct pick *)(memory + at[PART_PICKS]),
         .query_tiles = (struct query_tile *)(memory + at[PART_QUERY_TILES]),
@@ -146,7 +149,7 @@ static cudaError_t upload_batch(struct gpu *gpu, struct pass_slot *slot, const s
         [PART_IDS] = batch->ids,           [PART_POSITIONS] = batch->positions, [PART_TAGS] = batch->tags,
         [PART_READS] = batch->reads,       [PART_PICKS] = batch->picks,         [PART_CHUNKS] = batch->chunks,
         [PART_TREES] = batch->tree_starts, [PART_BLOCKS] = batch->block_table,  [PART_PLACES] = batch->places,
-        [PART_FEATURES] = batch->features, [PART_RANGES] = batch->ranges};
+        [PART_FEATURES] = batch->features, [PART_RANGES] = batch->ranges,       [PART_SPANS] = batch->spans};
     size_t bytes[UPLOAD_PARTS];
     size_parts(bytes, batch->size, query_tiles);
     struct upload upload = {.device = gpu->batch_memory, .host = slot->batch};

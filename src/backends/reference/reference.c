@@ -139,12 +139,21 @@ static void apply_layer_input(struct backend *backend, struct buffer *gates, str
     }
 }
 
-// Attends with one head of one query over `count` keys and values, whose rows lie `stride` floats apart.
+static bool sees(const struct batch *batch, struct attention_spec spec, size_t query, size_t key) {
+    if (!spec.isolates_spans) {
+        return (query > key ? query - key : key - query) <= spec.window;
+    }
+    const bool is_other_span = batch->spans[query] && batch->spans[key] && batch->spans[query] != batch->spans[key];
+    return !is_other_span && (size_t)abs(batch->positions[query] - batch->positions[key]) <= spec.window;
+}
+
+// Attends with one head of one query over `count` keys and values, whose rows lie `stride` floats apart. Each score
+// starts as 0, or as -infinity for a hidden key.
 static void attend(float *out, double *scores, const float *query, const float *keys, const float *values, size_t count,
                    size_t stride, size_t head_size) {
     double largest = -INFINITY;
     for (size_t key = 0; key < count; key++) {
-        scores[key] = dot(query, keys + key * stride, head_size) / sqrt((double)head_size);
+        scores[key] += dot(query, keys + key * stride, head_size) / sqrt((double)head_size);
         largest = fmax(largest, scores[key]);
     }
     double total = 0;
@@ -171,12 +180,16 @@ static void attention(struct backend *backend, struct buffer *out, const struct 
         const size_t start = starts[segment];
         const size_t end = starts[segment + 1];
         for (size_t token = start; token < end; token++) {
-            const size_t first = token - start > spec.window ? token - spec.window : start;
-            const size_t last = end - 1 - token > spec.window ? token + spec.window : end - 1;
+            const size_t reach = spec.isolates_spans ? ATTENTION_GLOBAL : spec.window;
+            const size_t first = token - start > reach ? token - reach : start;
+            const size_t last = end - 1 - token > reach ? token + reach : end - 1;
             for (size_t head = 0; head < width; head += spec.head_size) {
-                attend(row_of(out, token) + head, reference_of(backend)->scores, row_of(qkv, token) + head,
-                       row_of(qkv, first) + width + head, row_of(qkv, first) + 2 * width + head, last - first + 1,
-                       3 * width, spec.head_size);
+                double *scores = reference_of(backend)->scores;
+                for (size_t key = first; key <= last; key++) {
+                    scores[key - first] = sees(batch, spec, token, key) ? 0 : -INFINITY;
+                }
+                attend(row_of(out, token) + head, scores, row_of(qkv, token) + head, row_of(qkv, first) + width + head,
+                       row_of(qkv, first) + 2 * width + head, last - first + 1, 3 * width, spec.head_size);
             }
         }
     }

@@ -23,7 +23,8 @@
     {                                                                                                                  \
         .name = (title), .operation = CHECK_ATTENTION, .batch = BATCH_##segments, .dtype = DTYPE_##type,               \
         .flags = (options) | TO_OPERAND, .in_width = 45, .out_width = (heads) * (size), .kind = LINEAR_QKV,            \
-        .attention.head_size = (size), .attention.window = (window_size)                                               \
+        .attention.head_size = (size), .attention.window = (window_size),                                              \
+        .attention.isolates_spans = ((options)&WITH_SPANS) != 0                                                        \
     }
 // An operation that changes its output in place, from a decoder's operand and with an RMS norm.
 #define UPDATE(title, what, segments, type, inputs, outputs, options)                                                  \
@@ -126,6 +127,10 @@ static const struct op_case cases[] = {
     UPDATE("add normalized, wide reads", ADD_NORMALIZED, SHORT, F32, 5376, 5376, ON_READS),
     UPDATE("per-layer input", LAYER_INPUT, TILE_BORDERS, BF16, 768, 256, TO_OPERAND),
     UPDATE("per-layer input, reads", LAYER_INPUT, MANY, F32, 192, 64, TO_OPERAND | TO_READS),
+
+    ATTEND("attention, spans, global", TILE_BORDERS, F16, 2, 64, ATTENTION_GLOBAL, WITH_ROTARY | WITH_SPANS),
+    ATTEND("attention, spans, window 64", LONG, F32, 1, 64, 64, WITH_ROTARY | WITH_SPANS),
+    ATTEND("attention, spans, window 5", TILE_BORDERS, BF16, 2, 32, 5, WITH_ROTARY | WITH_SPANS),
 };
 
 size_t op_case_count(void) {
@@ -333,6 +338,20 @@ static struct pick choose_dot_run(const struct op_case *test, uint32_t read, uin
     return dot_run_pick(read, run);
 }
 
+// Cuts the middle of a segment into spans of random lengths.
+static void use_spans(struct segment *segment, struct rng *rng) {
+    uint32_t *bounds = rng_alloc(rng, segment->length + 1, sizeof *bounds);
+    if (!bounds) {
+        return;
+    }
+    const uint32_t end = segment->length - segment->length / 3;
+    for (bounds[0] = segment->length / 7; bounds[segment->span_count] < end; segment->span_count++) {
+        const uint32_t length = 1 + random_bits(rng) % (1 + segment->length / 8);
+        bounds[segment->span_count + 1] = (uint32_t)min_size(bounds[segment->span_count] + length, end);
+    }
+    segment->span_bounds = bounds;
+}
+
 static void make_segment(struct sample_segment *made, const struct sample *sample, uint32_t length, struct rng *rng) {
     const struct op_case *test = &sample->test;
     const uint32_t read_count = (length + 2) / 3;
@@ -378,6 +397,9 @@ static void make_segment(struct sample_segment *made, const struct sample *sampl
                                      .pick_count = pick_count};
     if (op_case_out_rows(test) == ROWS_RANGES) {
         use_ranges(&made->segment, rng);
+    }
+    if (test->flags & WITH_SPANS) {
+        use_spans(&made->segment, rng);
     }
     made->in = in;
     made->before = before;

@@ -40,6 +40,7 @@ enum op_flag {
     TO_READS = 1 << 19, // the input is over tokens, and the output over reads
     WITH_SCALE = 1 << 20,
     WITH_DOT_RUNS = 1 << 21,
+    WITH_SPANS = 1 << 22, // attention isolates spans
 };
 
 enum batch_shape { BATCH_SHORT, BATCH_TILE_BORDERS, BATCH_LONG, BATCH_MANY };

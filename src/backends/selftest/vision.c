@@ -137,7 +137,7 @@ static void forward_vision_encoder(const void *net, struct backend *backend, con
     ops->embed_places(backend, fixture->stages[PLACES], fixture->places, TABLE_SIDE);
     ops->linear(backend, fixture->qkv, fixture->stages[PLACES], fixture->to_qkv);
     ops->attention(backend, fixture->stages[ATTENDED], fixture->qkv,
-                   (struct attention_spec){fixture->sample->test->head_size, ATTENTION_GLOBAL});
+                   (struct attention_spec){fixture->sample->test->head_size, ATTENTION_GLOBAL, false});
     ops->join_patches(backend, fixture->stages[JOINED], fixture->stages[PLACES], fixture->norm);
     ops->linear(backend, fixture->features, fixture->stages[JOINED], fixture->to_features);
     ops->keep_features(backend, fixture->pool, fixture->features);

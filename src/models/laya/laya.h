@@ -18,7 +18,8 @@ struct laya {
     size_t head_max_len;                           // the tokens that instructions and options shared in training
     double temperatures[LAYA_KINDS][LAYA_BUCKETS]; // by kind and laya_bucket()
     struct pick picks[QUESTION_MAX_OPTIONS];       // every sequence uses a prefix of these
-    struct act_head *act;                          // NULL without the `extras` option
+    bool is_parallel;     // the options share their positions, and cannot see each other in the encoder
+    struct act_head *act; // NULL without the `extras` option
 };
 
 static inline size_t laya_bucket(size_t option_count) {

@@ -71,7 +71,7 @@ static void read_head(struct net_spec *net, struct settings_scope config) {
 
 static bool open_model(struct layout *layout, struct origin origin, struct layout_options options,
                        struct settings *settings) {
-    static const char *const option_layouts[] = {"sequential", NULL};
+    static const char *const option_layouts[] = {"sequential", "parallel", NULL};
     struct laya *laya = ARENA_NEW(settings->arena, struct laya, 1);
     if (!laya) {
         return FAIL_MEMORY(settings->error);
@@ -94,7 +94,7 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
         }
         act_head_declare(laya->act, &layout->net, config);
     }
-    settings_choice(config, "option_layout", option_layouts);
+    layout->net.isolates_spans = laya->is_parallel = settings_choice(config, "option_layout", option_layouts);
     read_temperatures(laya, config);
     laya->head_max_len = settings_size(config, "head_max_len", 192, 1, SEGMENT_MAX_TOKENS);
     for (uint32_t i = 0; i < QUESTION_MAX_OPTIONS; i++) {

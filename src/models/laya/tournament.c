@@ -287,7 +287,7 @@ static bool build_sequence(struct segment *sequence, struct decision *decision, 
     const struct state_cut cut = truncation_fit(&progress->window, progress->state.count, progress->turns, others);
     struct tokens state;
     int32_t *ids = ARENA_NEW(decision->arena, int32_t, others + cut.length);
-    uint32_t *markers = ARENA_NEW(decision->arena, uint32_t, size);
+    uint32_t *markers = ARENA_NEW(decision->arena, uint32_t, size + 1); // and the end of the last option
     if (!ids || !markers || !truncation_keep(&state, progress->state, cut, decision->arena)) {
         return false;
     }
@@ -300,6 +300,7 @@ static bool build_sequence(struct segment *sequence, struct decision *decision, 
         *place++ = vocabulary->mask;
         place = copy_ids(place, option->ids, option->count);
     }
+    markers[size] = (uint32_t)(place - ids);
     *place++ = vocabulary->sep;
     place = copy_ids(place, state.ids, state.count);
     *place = vocabulary->sep;
@@ -307,6 +308,8 @@ static bool build_sequence(struct segment *sequence, struct decision *decision, 
         .ids = ids,
         .length = (uint32_t)(others + state.count),
         .tag = decision->request->questions[question].kind, // the enum is in the order of type_emb's rows
+        .span_bounds = markers,
+        .span_count = progress->laya->is_parallel ? (uint32_t)size : 0,
         .reads = markers,
         .read_count = (uint32_t)size,
         .picks = progress->laya->picks,

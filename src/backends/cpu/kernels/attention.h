@@ -12,7 +12,18 @@ struct head {
     size_t length;
     size_t size;
     size_t window;
+    size_t reach;         // a query sees no key that is more tokens away than this
+    const int32_t *spans; // NULL unless spans are isolated
+    const int32_t *positions;
 };
+
+static void isolate_spans(struct head *head, const struct batch *batch, size_t segment_start) {
+    head->spans = batch->spans + segment_start;
+    head->positions = batch->positions + segment_start;
+    for (size_t i = 0; i < head->length; i++) {
+        head->reach = max_size(head->reach, head->window + i - (size_t)head->positions[i]);
+    }
+}
 
 // Sets to -infinity the scores [end - first, 2] of keys `first` to `end` that lie outside a query's window.
 static void mask_outside_window(floats *scores, const struct query_block *block, size_t first, size_t end,
@@ -30,12 +41,35 @@ static void mask_outside_window(floats *scores, const struct query_block *block,
     }
 }
 
+// As mask_outside_window, where the window is measured in positions and the keys of other spans are masked too.
+static void mask_other_spans(floats *scores, const struct query_block *block, size_t first, size_t end,
+                             const struct head *head) {
+    for (size_t side = 0; side < 2; side++) {
+        ints spans = {0};
+        ints positions = {0};
+        for (size_t lane = 0; lane < LANES; lane++) {
+            const size_t query = block->first + min_size(side * LANES + lane, block->count - 1);
+            spans[lane] = head->spans[query];
+            positions[lane] = head->positions[query];
+        }
+        for (size_t key = first; key < end; key++) {
+            ints masked =
+                magnitude(__builtin_convertvector(positions - head->positions[key], floats)) > (float)head->window;
+            if (head->spans[key] != 0) {
+                masked |= (spans != 0) & (spans != head->spans[key]);
+            }
+            floats *score = &scores[2 * (key - first) + side];
+            *score = blend(masked, splat(-INFINITY), *score);
+        }
+    }
+}
+
 INLINE size_t first_visible(const struct head *head, size_t query) {
-    return query > head->window ? query - head->window : 0;
+    return query > head->reach ? query - head->reach : 0;
 }
 
 INLINE size_t end_of_visible(const struct head *head, const struct query_block *block) {
-    return min_size(block->first + block->count + head->window, head->length);
+    return min_size(block->first + block->count + head->reach, head->length);
 }
 
 // Adds one tile of keys, from `tile_start`, to a block of queries. `scores` is scratch.
@@ -50,7 +84,9 @@ static void attend_tile(struct query_block *block, floats *scores, const struct 
     for (size_t key = first; key < end; key += KEY_GROUP) {
         multiply_group(scores + 2 * (key - first), NULL, head->keys + key * stride, stride, 1, block->queries, size);
     }
-    if (head->window < head->length) {
+    if (head->spans) {
+        mask_other_spans(scores, block, first, end, head);
+    } else if (head->window < head->length) {
         mask_outside_window(scores, block, first, end, head->window);
     }
     floats rescale[2];
@@ -84,7 +120,11 @@ static void attend(const void *argument, size_t task, void *scratch) {
     const size_t head_index = task / job->query_tile_count;
     const size_t part = job->out->spec.width / size * stride * job->tokens;
     const float *queries = job->qkv->values + (head_index * job->tokens + query_tile.segment_start) * stride;
-    const struct head head = {queries + part, queries + 2 * part, query_tile.segment_length, size, job->spec.window};
+    struct head head = {queries + part, queries + 2 * part, query_tile.segment_length,
+                        size,           job->spec.window,   .reach = job->spec.window};
+    if (job->spec.isolates_spans) {
+        isolate_spans(&head, job->batch, query_tile.segment_start);
+    }
 
     struct query_block blocks[QUERY_TILE_BLOCKS];
     const size_t block_count =

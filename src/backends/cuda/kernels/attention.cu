@@ -1,7 +1,8 @@
 // Flash attention within an encoder's segments: qkv [tokens, 3 * heads * 64] to out [tokens, heads * head_size]. A
 // block takes 64 queries of one head, 16 to a warp, through the keys in tiles of 64. Tiles are counted from the
 // segment's start, so its place in the batch changes nothing. Tiles outside the window are skipped, and tokens past the
-// segment's end are read as zeros, so that a neighbour's NaN cannot spread.
+// segment's end are read as zeros, so that a neighbour's NaN cannot spread. Where spans are isolated, no tile is
+// skipped.
 #include "backends/cuda/kernels/softmax.cuh"
 
 namespace {
@@ -30,8 +31,33 @@ __device__ void fetch_tile(uint32_t to, const activations &qkv, uint32_t block, 
     }
 }
 
+// Hides the keys past the segment's end, those of other spans, and those more than `window` positions away.
+__device__ void hide_other_spans(tile_scores &scores, const device_batch &batch, const query_tile &work,
+                                 int first_query, int first_key, int window) {
+    const int32_t *spans = batch.spans + work.segment_start;
+    const int32_t *positions = batch.positions + work.segment_start;
+    const int last = (int)work.segment_length - 1;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        const int query = min(first_query + (int)threadIdx.x % 32 / 4 + 8 * half, last);
+        const int my_span = __ldg(spans + query);
+        const int my_position = __ldg(positions + query);
+#pragma unroll
+        for (int i = 0; i < KEY_TILE / 4; i++) {
+            const int key = first_key + i / 2 * 8 + (int)threadIdx.x % 4 * 2 + i % 2;
+            const int span = __ldg(spans + min(key, last));
+            const int offset = __ldg(positions + min(key, last)) - my_position;
+            if (key > last || offset > window || offset < -window || (span && my_span && span != my_span)) {
+                scores[i / 2 * 4 + 2 * half + i % 2] = -INFINITY;
+            }
+        }
+    }
+}
+
+template <bool ISOLATES>
 __device__ void attend_to_tile(softmax_state<HEAD_SIZE> &state, const fragment (&queries)[4], uint32_t keys,
-                               int first_query, int first_key, int length, int window, float scale) {
+                               const device_batch &batch, const query_tile &work, int first_query, int first_key,
+                               const head_shape &shape) {
     tile_scores scores = {};
 #pragma unroll
     for (int step = 0; step < 4; step++) {
@@ -40,15 +66,20 @@ __device__ void attend_to_tile(softmax_state<HEAD_SIZE> &state, const fragment (
             warp_mma(scores, part, queries[step], load_right(keys, 16 * part, step));
         }
     }
-    hide_unseen_keys(scores, first_query, first_key, length, window);
-    state.weigh(scores, scale);
+    if (ISOLATES) {
+        hide_other_spans(scores, batch, work, first_query, first_key, (int)shape.window);
+    } else {
+        hide_unseen_keys(scores, first_query, first_key, (int)work.segment_length, (int)shape.window);
+    }
+    state.weigh(scores, shape.scale);
     state.rescale_sums();
     state.add_values(scores, keys + TILE_BYTES);
 }
 
-__device__ void attend_to_segment(const activations &out, const activations &qkv, const query_tile &work,
-                                  const head_shape &shape, uint32_t shared) {
-    const uint32_t window = shape.window;
+template <bool ISOLATES>
+__device__ void attend_to_segment(const activations &out, const activations &qkv, const device_batch &batch,
+                                  const query_tile &work, const head_shape &shape, uint32_t shared) {
+    const uint32_t window = ISOLATES ? work.segment_length : shape.window;
     const uint32_t head = blockIdx.x;
     const uint32_t heads = gridDim.x;
     const uint32_t first_tile = (work.first_query - min(work.first_query, window)) / TILE;
@@ -81,14 +112,15 @@ __device__ void attend_to_segment(const activations &out, const activations &qkv
             }
         }
         if (first_query < work.segment_length) {
-            attend_to_tile(state, queries, stage_of(i), (int)first_query, (int)((first_tile + i) * TILE),
-                           (int)work.segment_length, (int)window, shape.scale);
+            attend_to_tile<ISOLATES>(state, queries, stage_of(i), batch, work, (int)first_query,
+                                     (int)((first_tile + i) * TILE), shape);
         }
     }
     state.store(out, OPERANDS_FP16, work.segment_start + first_query, (int)(work.segment_length - first_query), head,
                 shape.size);
 }
 
+template <bool ISOLATES>
 __global__ __launch_bounds__(THREADS, 3) void attend(const __grid_constant__ activations out,
                                                      const __grid_constant__ activations qkv,
                                                      const __grid_constant__ device_batch batch, head_shape shape) {
@@ -101,22 +133,24 @@ __global__ __launch_bounds__(THREADS, 3) void attend(const __grid_constant__ act
             work = batch.query_tiles[index];
             __syncthreads(); // the copies go where others may still read
         }
-        attend_to_segment(out, qkv, work, shape, shared_address(block_memory()));
+        attend_to_segment<ISOLATES>(out, qkv, batch, work, shape, shared_address(block_memory()));
     }
 }
 
 } // namespace
 
 cudaError_t attention_init() {
-    return allow_shared_memory(attend, SHARED_BYTES);
+    const cudaError_t status = allow_shared_memory(attend<false>, SHARED_BYTES);
+    return status == cudaSuccess ? allow_shared_memory(attend<true>, SHARED_BYTES) : status;
 }
 
 cudaError_t launch_attention(activations out, activations qkv, device_batch batch, attention_spec spec,
                              struct launch launch) {
-    if (launch.uses_hopper) {
+    if (launch.uses_hopper && !spec.isolates_spans) {
         return launch_hopper_attention(out, qkv, batch, spec, launch);
     }
     const head_shape shape = {(uint32_t)spec.head_size, (uint32_t)spec.window, LOG2_E / sqrtf((float)spec.head_size)};
-    return launch_kernel(attend, dim3(qkv.width / (3 * HEAD_SIZE), likely_tiles(launch.rows)), THREADS, SHARED_BYTES, 1,
-                         launch, out, qkv, batch, shape);
+    return launch_kernel(spec.isolates_spans ? attend<true> : attend<false>,
+                         dim3(qkv.width / (3 * HEAD_SIZE), likely_tiles(launch.rows)), THREADS, SHARED_BYTES, 1, launch,
+                         out, qkv, batch, shape);
 }

@@ -101,6 +101,7 @@ struct device_batch {
     int32_t *ids;
     int32_t *positions;
     int32_t *tags;
+    int32_t *spans;
     uint32_t *reads;
     struct pick *picks;
     struct query_tile *query_tiles;
@@ -121,7 +122,7 @@ struct launch {
     bool uses_hopper;           // prefer Hopper's own kernels
 };
 
-enum { UPLOAD_PARTS = 13 };
+enum { UPLOAD_PARTS = 14 };
 
 // Ranges of host memory to copy to the same offsets of device memory, in units of 16 bytes.
 struct upload {
