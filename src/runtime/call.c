@@ -164,12 +164,36 @@ static bool prepare_within_budget(onepass_call *call, const onepass_request *req
     return ok;
 }
 
+static void set_job_times(struct job *job, const onepass_call *call, const onepass_request *request) {
+    job->deadline = call->deadline;
+    job->hang_up_time = request->patience_seconds > 0 ? call->start_time + request->patience_seconds : 0;
+}
+
+// Decoding an image can take as long as a GPU's answer, so under overload a request is refused before that.
+static bool has_time_for_images(onepass_call *call, const onepass_request *request, struct error *error) {
+    const struct part *part = call->parts;
+    bool has_only_pixels = call->part_count == 1 && part->images.count > 0;
+    for (size_t i = 0; i < part->images.count; i++) {
+        has_only_pixels &= !part->images.origins[i].prepared;
+    }
+    if (!has_only_pixels) {
+        return true;
+    }
+    struct job job = {.model = part->job.model};
+    set_job_times(&job, call, request);
+    if (!engine_has_time_for_images(call->session->engine, &job, part->images.images, part->images.count)) {
+        *error = job.error;
+        return false;
+    }
+    return true;
+}
+
 // Checks every part before any image is decoded, and any part is queued.
 static bool prepare(onepass_call *call, const onepass_request *request, struct error *error) {
     call->deadline = call->start_time +
                      (request->deadline_seconds > 0 ? request->deadline_seconds : call->session->deadline_seconds);
     interrupt_begin((struct interrupt){request->should_stop, request->context, call->deadline});
-    bool ok = prepare_within_budget(call, request, error);
+    bool ok = prepare_within_budget(call, request, error) && has_time_for_images(call, request, error);
     for (size_t i = 0; ok && i < call->part_count; i++) {
         struct part *part = &call->parts[i];
         ok = images_decode(&part->images, part->decision.request, &part->model->layout, &call->session->images, error);
@@ -196,13 +220,12 @@ static void cancel_parts(onepass_call *call, size_t count) {
     }
 }
 
-static void queue_parts(onepass_call *call, double patience_seconds) {
+static void queue_parts(onepass_call *call, const onepass_request *request) {
     call->queued_time = clock_now();
     for (size_t i = 0; i < call->part_count; i++) {
         struct job *job = &call->parts[i].job;
         job->plan = call->parts[i].decision.plan;
-        job->deadline = call->deadline;
-        job->hang_up_time = patience_seconds > 0 ? call->start_time + patience_seconds : 0;
+        set_job_times(job, call, request);
         job->next_part = i + 1 < call->part_count ? &call->parts[i + 1].job : NULL;
     }
     engine_submit(call->session->engine, &call->parts->job);
@@ -223,7 +246,7 @@ onepass_call *call_submit(onepass *session, const onepass_request *request, cons
 
     struct error error;
     if (!refusal && prepare(call, request, &error)) {
-        queue_parts(call, request->patience_seconds);
+        queue_parts(call, request);
         if (call->parts->images.has_decoded) { // frees a block for the next image while the device works
             image_store_vacate_staging(&session->images);
         }

@@ -9,22 +9,23 @@ import pytest
 import typesafe_sdk
 from harness import serve
 from raw_http import BODY, REQUEST, Client, post
-from references.pictures import data_url, picture
+from references.pictures import base64_of, data_url, file_of, picture
 from references.samples import words
 
 LONG = {**REQUEST, "state": words(random.Random(0), 4000)}
+MEDIUM = {**REQUEST, "state": words(random.Random(0), 1500)}
 
 
-def on_image(width, height):
-    return {**REQUEST, "images": [data_url(picture(width, height))]}
+def on_image(width, height, seed=0):
+    return {**REQUEST, "images": [data_url(picture(width, height, seed))]}
 
 
 @pytest.mark.parametrize(
     ("name", "heavy", "shorts"),
     [
         ("laya", LONG, [REQUEST]),
-        ("d3-lite", LONG, [REQUEST]),
-        ("qwen3.5-0.8b", LONG, [REQUEST]),
+        ("d3-lite", MEDIUM, [REQUEST]),
+        ("qwen3.5-0.8b", MEDIUM, [REQUEST]),
         ("qwen3.5-0.8b", on_image(1280, 960), [REQUEST, on_image(64, 96)]),
     ],
     ids=["encoder", "bidirectional", "decoder", "image"],
@@ -67,6 +68,25 @@ def test_the_sdk_is_refused_what_it_would_not_wait_for(checkpoint):
             assert client.system_one(**REQUEST).answers.keys() == {"leak"}
             with pytest.raises(typesafe_sdk.TypeSafeAPITimeoutError):  # so the request was admitted
                 client.system_one(**LONG, timeout=0.3, extra_headers={"Request-Timeout": "3600"})
+
+
+@pytest.mark.heavy
+def test_an_image_is_not_decoded_if_the_queue_has_no_time_for_it(checkpoint):
+    """Damaged pixels get 422 only if they are decoded. One of the two sizes is sure to join the full queue."""
+    files = [file_of(picture(1280, height)) for height in (960, 1120)]
+    damaged = [
+        json.dumps({**REQUEST, "images": [base64_of(file[:100] + bytes(100) + file[200:])]}).encode() for file in files
+    ]
+    queued = [post(json.dumps(on_image(1280, 960, seed)).encode()) for seed in range(1, 25)]
+    flags = ["--device", "cpu", "--threads", 1, "--deadline", 1e6]
+    with serve(checkpoint("qwen3.5-0.8b"), *flags) as server, contextlib.ExitStack() as stack:
+        client = stack.enter_context(Client(server.port))
+        for sent in queued:
+            stack.enter_context(Client(server.port)).send(sent)
+        server.wait_until(lambda: server.metric("onepass_queue_requests") >= 12, 60)
+        timeout = f"{server.metric('onepass_queue_seconds') / 3:.3f}"
+        assert 529 in [client.exchange(post(body, Request_Timeout=timeout)).status for body in damaged]
+        assert [client.exchange(post(body)).status for body in damaged] == [422, 422]
 
 
 def test_a_timeout_that_cannot_be_read_is_refused(checkpoint):
