@@ -770,7 +770,7 @@ static void schedule(struct scheduler *scheduler, struct scheduled_batch *schedu
 
         // 3. A pass is interrupted only in the shorter queue's turn, so that the pass keeps its own share of the time.
         const double wait = paused ? seconds_until_turn(queue, paused, urgent) : 0;
-        if (wait > 0) {
+        if (paused && wait > 0) {
             paused->yield_time = now + wait;
             return;
         }
@@ -1034,14 +1034,22 @@ static struct submission estimate_call(const struct scheduler *scheduler, struct
     return call;
 }
 
+// Prepares the first plan of each job of a call, without the lock. Returns false with the first job's error set.
+static bool prepare_parts(bool *has_work, struct job *first, const struct scheduler *scheduler) {
+    struct job *job = first;
+    do {
+        *has_work |= job->plan.segment_count > 0;
+        if (job->plan.segment_count > 0 &&
+            !prepare_plan(&job->sched.prefill, job, &scheduler->models[job->model], &first->error)) {
+            return false;
+        }
+    } while ((job = job->next_part));
+    return true;
+}
+
 void scheduler_submit(struct scheduler *scheduler, struct job *first) {
-    bool is_prepared = true;
     bool has_work = false;
-    for (struct job *job = first; is_prepared && job; job = job->next_part) {
-        has_work |= job->plan.segment_count > 0;
-        is_prepared = job->plan.segment_count == 0 ||
-                      prepare_plan(&job->sched.prefill, job, &scheduler->models[job->model], &first->error);
-    }
+    const bool is_prepared = prepare_parts(&has_work, first, scheduler);
     struct link ended = {&ended, &ended};
     pthread_mutex_lock(&scheduler->lock);
     if (scheduler->has_failed) {

@@ -70,7 +70,7 @@ void *scheduler_watch_deadlines(void *context);
 void scheduler_stop(struct scheduler *scheduler);
 
 // Each of these implements a function of engine.h, which describes it.
-void scheduler_submit(struct scheduler *scheduler, struct job *job);
+void scheduler_submit(struct scheduler *scheduler, struct job *first);
 bool scheduler_has_time_for_images(struct scheduler *scheduler, struct job *job, const struct image *images,
                                    size_t count);
 void scheduler_cancel(struct scheduler *scheduler, struct job *job);

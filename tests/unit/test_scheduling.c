@@ -34,11 +34,11 @@ bool clock_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, double 
 }
 
 struct habits {
-    uint32_t tokens;   // of each state
     size_t states;     // in one call. Default: 1
     double timeout;    // which the client tells the server. Default: it waits until the deadline
     double pause;      // between an answer and the next call
     double start_time; // counted from the start of the simulation
+    uint32_t tokens;   // of each state
     bool asks_once;
 };
 
@@ -343,7 +343,8 @@ static void a_short_call_interrupts_each_kind_of_heavy_one(void **state) {
         run(60);
         assert_int_equal(brief.refusals + brief.hang_ups + heavy.refusals + heavy.hang_ups, 0);
         assert_at_most(brief.slowest, 1.5 * idle_seconds(SHORT_TOKENS));
-        const double heavy_seconds = token_seconds * kinds[i / 2].tokens * (double)max_size(kinds[i / 2].states, 1);
+        const struct habits *kind = &kinds[i / 2];
+        const double heavy_seconds = token_seconds * kind->tokens * (double)max_size(kind->states, 1);
         assert_at_most(heavy.slowest, 1.2 * heavy_seconds);
         assert_true(heavy.answers > 0);
     }
