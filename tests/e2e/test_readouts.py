@@ -80,10 +80,11 @@ def test_cached_options_change_no_response(checkpoint):
         assert [server.post(request) for request in (first, many[0], many[-1])] == [cold, answers[0], answers[-1]]
 
 
-def test_similarity_limits_the_options_of_a_request(checkpoint):
+@pytest.mark.parametrize("name", ["minilm", "roberta-mnli"])
+def test_the_options_of_a_request_are_limited(checkpoint, name):
     question = {"type": "choice", "criteria": [str(index) for index in range(255)]}
     request = {"state": "a", "questions": {str(index): question for index in range(65)}}
-    assert "over the limit of 16384" in too_long(checkpoint("minilm"), request)
+    assert "over the limit of 16384" in too_long(checkpoint(name), request)
 
 
 def test_a_pair_is_framed_as_the_tokenizer_says(checkpoint):
@@ -133,6 +134,18 @@ def test_foreign_files_are_refused(checkpoint, tmp_path, name, file, content, ex
     (folder / file).write_text(content)
     result = run("ask", folder, input=json.dumps(one_question("a", criteria=LABELS)))
     assert result.returncode != 0 and expected in result.stderr
+
+
+def test_a_word_list_stands_in_for_the_tokenizer_unless_tokens_were_added(checkpoint, tmp_path):
+    source, request = checkpoint("distilbert-classifier"), one_question("The ORDER [SEP] é", criteria=LABELS)
+    folder = edited(source, tmp_path / "listed", {"tokenizer_config.json": {"tokenizer_class": "BertTokenizer"}})
+    ids = tokenizer_of(source).get_vocab()
+    (folder / "tokenizer.json").unlink()
+    (folder / "vocab.txt").write_text("".join(f"{token}\n" for token in sorted(ids, key=ids.get)))
+    assert first_plan(folder, request) == first_plan(source, request)
+    (folder / "added_tokens.json").write_text('{"order id": 9}')
+    result = run("ask", folder, input=json.dumps(request))
+    assert result.returncode != 0 and "added_tokens.json" in result.stderr
 
 
 def test_a_head_among_a_sentence_model_s_weights_is_refused(checkpoint, tmp_path):

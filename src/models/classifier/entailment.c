@@ -78,11 +78,12 @@ static bool add_question(struct segment **next, struct encoder_work *work, size_
 static bool prepare(struct decision *decision, const struct layout *layout, struct error *error) {
     const struct classifier *model = layout->details;
     const struct request *request = decision->request;
-    size_t most = 0;
-    for (size_t i = 0; i < request->question_count; i++) {
-        most += hypothesis_slots(&request->questions[i]);
+    size_t option_count;
+    if (!encoder_count_options(&option_count, request, error)) {
+        return false;
     }
-    struct segment *sequences = ARENA_NEW(decision->arena, struct segment, most);
+    // A noul may have one more hypothesis than options.
+    struct segment *sequences = ARENA_NEW(decision->arena, struct segment, option_count + request->question_count);
     if (!sequences) {
         return FAIL_MEMORY(error);
     }

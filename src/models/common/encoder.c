@@ -60,6 +60,15 @@ static bool open_tokenizer(struct layout *layout, struct source *source, struct 
     if (!files_read_optional_config(&config, source, "tokenizer_config.json", settings)) {
         return false;
     }
+    bool has_unread_tokens = false;
+    if (!settings_has(config, "added_tokens_decoder") &&
+        !source_has(&has_unread_tokens, source, "added_tokens.json", error)) {
+        return false;
+    }
+    if (has_unread_tokens) {
+        return FAIL(error, ERROR_FILE,
+                    "onepass cannot read added_tokens.json; save the tokenizer again, so that it has a tokenizer.json");
+    }
     const char *path = source_file(source, "vocab.txt", error);
     layout->tokenizer = path ? tokenizer_open_word_list(path, config.object, error) : NULL;
     return layout->tokenizer && files_check_tokenizer(layout, path, embedding_rows, error);
@@ -153,6 +162,19 @@ bool encoder_build_sequence(struct segment *sequence, const struct encoder *enco
         sequence->read_count = 1;
     }
     return true;
+}
+
+bool encoder_count_options(size_t *count, const struct request *request, struct error *error) {
+    enum { MAX_OPTIONS = 16384 };
+    *count = 0;
+    for (size_t i = 0; i < request->question_count; i++) {
+        *count += request->questions[i].option_count;
+    }
+    return *count <= MAX_OPTIONS ||
+           FAIL(error, ERROR_TOO_MANY_TOKENS,
+                "The questions have %zu options in all, over the limit of %d for this model. Send fewer questions at a "
+                "time.",
+                *count, MAX_OPTIONS);
 }
 
 bool encoder_encode_state(struct encoder_work *work, const struct encoder *encoder, struct window window,

@@ -51,6 +51,9 @@ static inline size_t encoder_readouts(const struct encoder *encoder) {
 bool encoder_build_sequence(struct segment *sequence, const struct encoder *encoder, struct tokens first,
                             struct tokens second, struct arena *arena);
 
+// Counts the options of all questions, for a readout that holds a vector for each. Refuses more than 16,384.
+bool encoder_count_options(size_t *count, const struct request *request, struct error *error);
+
 // One request while it is prepared. Its owner frees prompt.text, also after a failure.
 struct encoder_work {
     const struct encoder *encoder;

@@ -8,9 +8,6 @@
 
 #define TEMPERATURE 0.05 // the one that sentence-transformers trains with
 
-// A request holds all its options' embeddings at once.
-enum { REQUEST_MAX_OPTIONS = 16384 };
-
 struct similarity {
     struct embedder embedder;
     struct option_cache *cache;
@@ -54,20 +51,13 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
     return model->cache || FAIL_MEMORY(settings->error);
 }
 
-static bool count_options(size_t *count, const struct request *request, struct error *error) {
-    *count = 0;
+static bool check_kinds(const struct request *request, struct error *error) {
     for (size_t i = 0; i < request->question_count; i++) {
-        const struct question *question = &request->questions[i];
-        if (question->kind != QUESTION_CHOICE) {
-            return encoder_refuse_kind(question, "only \"choice\" questions", error);
+        if (request->questions[i].kind != QUESTION_CHOICE) {
+            return encoder_refuse_kind(&request->questions[i], "only \"choice\" questions", error);
         }
-        *count += question->option_count;
     }
-    return *count <= REQUEST_MAX_OPTIONS ||
-           FAIL(error, ERROR_TOO_MANY_TOKENS,
-                "The questions have %zu options in all, over the limit of %d for this model. Send fewer questions at a "
-                "time.",
-                *count, REQUEST_MAX_OPTIONS);
+    return true;
 }
 
 // Copies the option's embedding from the cache, or else adds its sequence to the plan. Either way it counts the same.
@@ -105,7 +95,7 @@ static bool prepare(struct decision *decision, const struct layout *layout, stru
     const struct request *request = decision->request;
     const size_t width = model->embedder.encoder.width;
     size_t option_count;
-    if (!count_options(&option_count, request, error)) {
+    if (!check_kinds(request, error) || !encoder_count_options(&option_count, request, error)) {
         return false;
     }
     struct progress *progress = ARENA_NEW(decision->arena, struct progress, 1);
