@@ -68,3 +68,7 @@ endif()
 add_executable(tokenizer_speed EXCLUDE_FROM_ALL bench/tokenizer_speed.c)
 target_link_libraries(tokenizer_speed PRIVATE onepass_core)
 set_target_properties(tokenizer_speed PROPERTIES RUNTIME_OUTPUT_DIRECTORY bench)
+
+add_executable(prepare_speed EXCLUDE_FROM_ALL bench/prepare_speed.c)
+target_link_libraries(prepare_speed PRIVATE onepass_core)
+set_target_properties(prepare_speed PROPERTIES RUNTIME_OUTPUT_DIRECTORY bench)

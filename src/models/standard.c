@@ -187,6 +187,32 @@ static bool read_answers(struct template_model *model, struct layout *layout, st
     return !config.settings->failed;
 }
 
+static bool is_label(const struct template_model *model, enum question_kind kind, size_t index, struct str text) {
+    const struct value *label = &model->texts[model->labels[kind].first + index];
+    return index < model->labels[kind].count && str_equal((struct str){label->data, label->count}, text);
+}
+
+// The generic prompt's wording depends on whether the labels are the usual ones.
+static bool describe_labels(struct template_model *model, struct settings *settings) {
+    static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    struct value *pair = settings_alloc(settings, 4 * sizeof *pair);
+    if (!pair) {
+        return false;
+    }
+    template_add_constant(model, STR("letter_counts"), value_dict(pair, 2));
+    for (enum question_kind kind = QUESTION_CHOICE; kind <= QUESTION_SCORE; kind++) {
+        size_t count = 0;
+        while (alphabet[count] && is_label(model, kind, count, (struct str){&alphabet[count], 1})) {
+            count++;
+        }
+        *pair++ = value_string(str_of(question_kind_name(kind)), FROM_TEMPLATE);
+        *pair++ = value_integer((int64_t)count);
+    }
+    const bool is_yes_no = is_label(model, QUESTION_NOUL, 0, STR("Yes")) && is_label(model, QUESTION_NOUL, 1, STR("No"));
+    template_add_constant(model, STR("has_yes_no_labels"), value_boolean(is_yes_no));
+    return true;
+}
+
 // ---- Opening
 
 // A template that can render no kind of question is refused at load, with its last fault.
@@ -226,7 +252,7 @@ static bool open_with(struct layout *layout, struct origin origin, struct settin
     struct source *tokenizer_source = has_tokenizer ? origin.source : layout->base;
     struct template_model *model = template_model_open(layout, origin.source, style, options, settings);
     return model && read_templates(model, layout, origin.source, tokenizer_source, config, options) &&
-           add_constants(model, tokenizer_source, settings) && read_answers(model, layout, config) &&
+           read_answers(model, layout, config) && (!model->chat || describe_labels(model, settings)) && add_constants(model, tokenizer_source, settings) &&
            vision_open(layout, layout->base ? layout->base : origin.source, "", options, settings) &&
            try_template(layout, settings);
 }

@@ -487,6 +487,10 @@ static struct value test_kind(const struct call *call) {
     return value_boolean(call->builtin->variant >> call->self.kind & 1);
 }
 
+bool test_is_of_kind(const struct builtin *test) {
+    return test->function == test_kind;
+}
+
 static struct value test_sequence(const struct call *call) {
     return value_boolean(CONTAINERS >> call->self.kind & 1 && call->self.form != FORM_GENERATOR);
 }

@@ -41,6 +41,9 @@ const struct builtin *method_named(struct str name);
 // Returns whether the value's type has the method.
 bool method_applies(const struct builtin *method, struct value self);
 
+// Returns whether a test looks only at its operand's kind.
+bool test_is_of_kind(const struct builtin *test);
+
 // Returns the place of a parameter, or MAX_PARAMETERS.
 size_t builtin_parameter(const struct builtin *builtin, struct str name);
 

@@ -431,7 +431,7 @@ size_t dict_find(struct run *run, struct value dict, struct value key) {
     const struct str name = key.kind == VALUE_STRING ? string_bytes(run, key) : (struct str){0};
     size_t i = 0;
     for (; i < dict.count; i++) {
-        const struct value other = value_key(dict, i);
+        const struct value other = dict.form == FORM_JSON ? value_key(dict, i) : dict.items[2 * i];
         const bool are_plain = name.data && other.kind == VALUE_STRING && other.form == FORM_PLAIN;
         if (are_plain ? str_equal(name, (struct str){other.data, other.count}) : are_equal(run, other, key)) {
             break;

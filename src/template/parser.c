@@ -10,12 +10,11 @@
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-enum { MAX_SYMBOLS = 2048 };
-
 struct parser {
     const struct lexeme *next;
     struct symbol symbols[MAX_SYMBOLS];
     size_t symbol_count;
+    uint16_t slots[SYMBOL_SLOTS];
     // For each symbol, the depth of the outermost open scope that has set it, or 0. The template's own scope is 1.
     uint8_t set_in[MAX_SYMBOLS];
     uint8_t scope;
@@ -117,17 +116,15 @@ static struct str expect_kind(struct parser *parser, enum lexeme_kind kind) {
 }
 
 static uint32_t symbol_of(struct parser *parser, struct str name) {
-    uint32_t index = 0;
-    while (index < parser->symbol_count && !str_equal(parser->symbols[index].name, name)) {
-        index++;
-    }
-    if (index == MAX_SYMBOLS) {
+    uint16_t *slot = &parser->slots[template_slot(parser->slots, parser->symbols, name)];
+    if (*slot == 0 && parser->symbol_count == MAX_SYMBOLS) {
         refuse(parser, "the template has more than %d names", MAX_SYMBOLS);
     }
-    if (index == parser->symbol_count) {
+    if (*slot == 0) {
         parser->symbols[parser->symbol_count++] = (struct symbol){.name = name, .function = function_named(name)};
+        *slot = (uint16_t)parser->symbol_count;
     }
-    return index;
+    return *slot - 1U;
 }
 
 static void declare(struct parser *parser, uint32_t symbol) {
@@ -346,6 +343,7 @@ static struct node *parse_test(struct parser *parser, struct node *operand) {
                next->kind == LEXEME_STRING || next->kind == LEXEME_NUMBER || is_word(next, "[") || is_word(next, "{")) {
         node->b = parse_postfix(parser, parse_primary(parser));
     }
+    node->kind = !node->b && test_is_of_kind(node->builtin) ? NODE_IS_KIND : NODE_FILTER;
     return is_negated ? make(parser, NODE_NOT, node, NULL) : node;
 }
 
@@ -665,6 +663,7 @@ static bool parse_all(struct template *template, struct parser *parser) {
     template->symbol_count = parser->symbol_count;
     const size_t size = parser->symbol_count * sizeof *parser->symbols;
     template->symbols = memcpy(allocate(parser, size), parser->symbols, size);
+    template->slots = memcpy(allocate(parser, sizeof parser->slots), parser->slots, sizeof parser->slots);
     return true;
 }
 
@@ -695,12 +694,8 @@ const struct template *template_parse(struct str source, const char *name, struc
 }
 
 bool template_reads(const struct template *template, const char *name) {
-    for (size_t i = 0; i < template->symbol_count; i++) {
-        if (str_is(template->symbols[i].name, name)) {
-            return template->symbols[i].is_free;
-        }
-    }
-    return false;
+    const uint32_t symbol = template->slots[template_slot(template->slots, template->symbols, str_of(name))];
+    return symbol > 0 && template->symbols[symbol - 1].is_free;
 }
 
 struct str template_literals(const struct template *template) {

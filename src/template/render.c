@@ -4,7 +4,7 @@
 
 enum jump { JUMP_NONE, JUMP_BREAK, JUMP_CONTINUE };
 
-static struct value evaluate(struct run *run, const struct node *node, struct bindings *scope);
+static inline struct value evaluate(struct run *run, const struct node *node, struct bindings *scope);
 static enum jump execute(struct run *run, const struct node *node, struct bindings *scope, struct builder *out);
 
 // ---- Variables. A NULL scope is the template's own.
@@ -17,7 +17,7 @@ static struct bindings *open_scope(struct run *run, struct bindings *outer) {
 }
 
 static struct value *find_variable(struct run *run, const struct bindings *scope, uint32_t symbol) {
-    run_spend(run, scope->pairs.count / 16);
+    run->renderer->steps += 1 + scope->pairs.count / 16;
     for (size_t i = 0; i < scope->pairs.count; i += 2) {
         if (scope->pairs.items[i].integer == symbol) {
             return &scope->pairs.items[i + 1];
@@ -206,6 +206,8 @@ static struct value evaluate_operator(struct run *run, const struct node *node, 
         return value_attribute(run, first, node->constant, node->builtin);
     case NODE_SUBSCRIPT:
         return value_lookup(run, first, evaluate(run, node->b, scope));
+    case NODE_IS_KIND:
+        return value_boolean(node->builtin->variant >> first.kind & 1);
     case NODE_SIGN:
         return apply_sign(run, node->operation, first);
     case NODE_NOT:
@@ -222,11 +224,7 @@ static struct value evaluate_operator(struct run *run, const struct node *node, 
     }
 }
 
-static struct value evaluate(struct run *run, const struct node *node, struct bindings *scope) {
-    if (node->kind <= NODE_VARIABLE) {
-        run_spend(run, 1);
-        return node->kind == NODE_CONSTANT ? node->constant : read_variable(run, scope, node->symbol);
-    }
+static struct value evaluate_compound(struct run *run, const struct node *node, struct bindings *scope) {
     run->line = node->line;
     run_descend(run);
     struct value value;
@@ -249,6 +247,13 @@ static struct value evaluate(struct run *run, const struct node *node, struct bi
     }
     run->depth--;
     return value;
+}
+
+static inline struct value evaluate(struct run *run, const struct node *node, struct bindings *scope) {
+    run->renderer->steps++; // the next statement or compound expression checks the count
+    return node->kind == NODE_CONSTANT   ? node->constant
+           : node->kind == NODE_VARIABLE ? read_variable(run, scope, node->symbol)
+                                         : evaluate_compound(run, node, scope);
 }
 
 // ---- Statements
@@ -331,13 +336,7 @@ static enum jump execute(struct run *run, const struct node *node, struct bindin
     return jump;
 }
 
-static struct value initial_value(struct run *run, const struct symbol *symbol,
-                                  const struct template_variable *variables, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (str_equal(variables[i].name, symbol->name)) {
-            return variables[i].value;
-        }
-    }
+static struct value initial_value(struct run *run, const struct symbol *symbol) {
     if (!symbol->function) {
         return (struct value){.count = (uint32_t)symbol->name.size, .data = symbol->name.data};
     }
@@ -357,9 +356,16 @@ bool template_render(struct value *out, const struct template *template, const s
     if (setjmp(run.exit)) {
         return false;
     }
+    run_start(&run);
     run.globals = RUN_NEW(&run, struct value, template->symbol_count);
     for (size_t i = 0; i < template->symbol_count; i++) {
-        run.globals[i] = initial_value(&run, &template->symbols[i], variables, variable_count);
+        run.globals[i] = initial_value(&run, &template->symbols[i]);
+    }
+    for (size_t i = variable_count; i-- > 0;) {
+        const uint32_t symbol = template->slots[template_slot(template->slots, template->symbols, variables[i].name)];
+        if (symbol > 0) {
+            run.globals[symbol - 1] = variables[i].value;
+        }
     }
     *out = capture(&run, template->statements, NULL);
     return true;

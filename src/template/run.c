@@ -4,9 +4,17 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/interrupt.h"
 #include "base/numbers.h"
 
-enum { BYTES_PER_STEP = 32 };
+enum { BYTES_PER_STEP = 32, STEPS_PER_CHECK = 1 << 16 };
+
+// Under AddressSanitizer every piece comes from the arena, which shows an overrun.
+#ifdef __SANITIZE_ADDRESS__
+enum { BLOCK_SIZE = 0 };
+#else
+enum { BLOCK_SIZE = 24 << 10 };
+#endif
 
 void run_fail(struct run *run, const char *format, ...) {
     char message[ERROR_MESSAGE_SIZE];
@@ -31,7 +39,19 @@ void run_out_of_memory(struct run *run) {
     longjmp(run->exit, 1);
 }
 
-void *run_alloc(struct run *run, size_t count, size_t item_size) {
+void run_check_steps(struct run *run) {
+    struct renderer *renderer = run->renderer;
+    if (renderer->steps > TEMPLATE_MAX_STEPS) {
+        run_exceed(run, TEMPLATE_MAX_STEPS, "steps");
+    }
+    if (!interrupt_check(run->error)) {
+        longjmp(run->exit, 1);
+    }
+    renderer->checked_steps = min_size(renderer->steps + STEPS_PER_CHECK, TEMPLATE_MAX_STEPS);
+}
+
+// The memory is not zeroed.
+static void *take_memory(struct run *run, size_t count, size_t item_size) {
     struct renderer *renderer = run->renderer;
     const size_t size = count > TEMPLATE_MAX_MEMORY ? SIZE_MAX / 2 : round_up(count * item_size + 1, 16);
     if (renderer->memory + size > TEMPLATE_MAX_MEMORY) {
@@ -39,11 +59,23 @@ void *run_alloc(struct run *run, size_t count, size_t item_size) {
     }
     renderer->memory += size;
     run_spend(run, size / BYTES_PER_STEP);
+    if (renderer->block && renderer->memory <= BLOCK_SIZE) {
+        return renderer->block + renderer->memory - size;
+    }
     void *memory = arena_alloc(&renderer->temporary, count, item_size);
     if (!memory) {
         run_out_of_memory(run);
     }
     return memory;
+}
+
+void *run_alloc(struct run *run, size_t count, size_t item_size) {
+    return memset(take_memory(run, count, item_size), 0, count * item_size);
+}
+
+void run_start(struct run *run) {
+    struct renderer *renderer = run->renderer;
+    renderer->block = renderer->block ? renderer->block : ARENA_NEW(renderer->arena, char, BLOCK_SIZE);
 }
 
 void renderer_clear(struct renderer *renderer) {
@@ -58,7 +90,7 @@ static void *grow(struct run *run, void *items, size_t count, size_t extra, size
         return items;
     }
     *capacity = max_size(2 * *capacity, count + extra + 4);
-    void *larger = run_alloc(run, *capacity, item_size);
+    void *larger = take_memory(run, *capacity, item_size);
     return items ? memcpy(larger, items, count * item_size) : larger;
 }
 
@@ -82,6 +114,9 @@ static struct value string_of_fragment(struct fragment fragment) {
 // An empty state keeps its fragment, which shows where in the output the state stands.
 void builder_add(struct run *run, struct builder *builder, struct value string) {
     const size_t count = string_fragment_count(string);
+    if (string.count == 0 && string.provenance != FROM_STATE) {
+        return;
+    }
     run_spend(run, count / 4);
     builder->fragments =
         grow(run, builder->fragments, builder->count, count, &builder->capacity, sizeof *builder->fragments);
@@ -127,7 +162,7 @@ struct value string_of_buffer(struct run *run, enum provenance provenance) {
     if (buffer->size > TEMPLATE_MAX_STRING) {
         run_exceed(run, TEMPLATE_MAX_STRING, "bytes in a string");
     }
-    const char *copy = memcpy(RUN_NEW(run, char, buffer->size), bytes_str(buffer).data, buffer->size);
+    const char *copy = memcpy(take_memory(run, buffer->size, 1), bytes_str(buffer).data, buffer->size);
     return string_of_fragment((struct fragment){copy, (uint32_t)buffer->size, (uint8_t)provenance, true});
 }
 
@@ -149,7 +184,7 @@ struct str string_bytes(struct run *run, struct value string) {
         return (struct str){string.data ? string.data : "", string.count};
     }
     const size_t size = string_size(run, string);
-    char *bytes = RUN_NEW(run, char, size);
+    char *bytes = take_memory(run, size, 1);
     char *end = bytes;
     for (size_t i = 0; i < string.count; i++) {
         end = mempcpy(end, string.fragments[i].data, string.fragments[i].size);

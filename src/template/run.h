@@ -26,10 +26,12 @@ _Noreturn void run_fail(struct run *run, const char *format, ...) __attribute__(
 _Noreturn void run_exceed(struct run *run, size_t limit, const char *unit);
 _Noreturn void run_out_of_memory(struct run *run);
 
+void run_check_steps(struct run *run);
+
 static inline void run_spend(struct run *run, size_t steps) {
     run->renderer->steps += steps;
-    if (run->renderer->steps > TEMPLATE_MAX_STEPS) {
-        run_exceed(run, TEMPLATE_MAX_STEPS, "steps");
+    if (run->renderer->steps > run->renderer->checked_steps) {
+        run_check_steps(run);
     }
 }
 
@@ -41,6 +43,9 @@ static inline void run_descend(struct run *run) {
     }
 }
 
+void run_start(struct run *run);
+
+// Returns zeroed memory, which lasts until renderer_clear.
 void *run_alloc(struct run *run, size_t count, size_t item_size);
 #define RUN_NEW(run, type, count) ((type *)run_alloc((run), (count), sizeof(type)))
 

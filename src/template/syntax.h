@@ -18,6 +18,7 @@ enum node_kind {
     NODE_FILTER,      // the operand or NULL for a block's text, the arguments; also a test
     NODE_KEYWORD,     // the value of an argument or a parameter's default; `constant` is the name
     NODE_KEYWORDS,    // the dict after ** in a call
+    NODE_IS_KIND,     // the operand; the builtin's variant has a bit for each kind that passes
     NODE_SIGN,        // the operand
     NODE_NOT,         // the operand
     NODE_AND,         // both operands
@@ -55,7 +56,7 @@ struct node {
     struct node *next;
 };
 
-enum { SYMBOL_LOOP };
+enum { SYMBOL_LOOP, MAX_SYMBOLS = 2048, SYMBOL_SLOTS = 2 * MAX_SYMBOLS };
 
 struct symbol {
     struct str name;
@@ -68,5 +69,15 @@ struct template {
     const struct node *statements;
     const struct symbol *symbols;
     size_t symbol_count;
+    const uint16_t *slots; // a hash table of each symbol plus 1, with 0 in an empty slot
     struct str literals;
 };
+
+// Returns the slot that holds the symbol of this name, or the empty slot where it would go.
+static inline size_t template_slot(const uint16_t *slots, const struct symbol *symbols, struct str name) {
+    size_t slot = name.size ? name.size * 677 + (uint8_t)name.data[0] * 31U + (uint8_t)name.data[name.size - 1] : 0;
+    while (slots[slot % SYMBOL_SLOTS] && !str_equal(symbols[slots[slot % SYMBOL_SLOTS] - 1].name, name)) {
+        slot++;
+    }
+    return slot % SYMBOL_SLOTS;
+}

@@ -34,8 +34,10 @@ struct str template_literals(const struct template *template);
 struct renderer {
     struct arena *arena;
     struct arena temporary;
+    char *block; // in `arena`. A render takes its first memory from here, which needs no call to the allocator
     struct bytes buffer;
     size_t steps;
+    size_t checked_steps; // the limit and the thread's interrupt are next checked at this count
     size_t memory;
     size_t kept_memory;
     struct printed_json *first_printed;

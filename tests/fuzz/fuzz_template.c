@@ -19,7 +19,7 @@ static bool render(struct bytes *text, const struct template *template, const st
         variables[i].value = value_of_json(&given->members[i].value, FROM_STATE);
     }
     // A template that runs long is stopped early, so that the fuzzer tries many.
-    renderer->steps = TEMPLATE_MAX_STEPS - 100000;
+    renderer->checked_steps = renderer->steps = TEMPLATE_MAX_STEPS - 100000;
     renderer->memory = TEMPLATE_MAX_MEMORY - (4 << 20);
     struct value output;
     struct error error;

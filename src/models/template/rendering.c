@@ -251,6 +251,35 @@ bool rendering_start(struct rendering *rendering, const struct decision *decisio
     return ok;
 }
 
+// The generic prompt is a user's message, so none of it is trusted. Its text after the state becomes one fragment,
+// which a chat template handles faster than many.
+static struct value as_message(struct maker *maker, struct value text) {
+    const size_t count = string_fragment_count(text);
+    size_t kept = 0;
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct fragment fragment = string_fragment(text, i);
+        kept = fragment.provenance == FROM_STATE ? i + 1 : kept;
+        size = fragment.provenance == FROM_STATE ? 0 : size + fragment.size;
+    }
+    struct fragment *fragments = ARENA_NEW(maker->arena, struct fragment, kept + 1);
+    char *end = ARENA_NEW(maker->arena, char, size);
+    if (!fragments || !end) {
+        maker->failed = true;
+        return text;
+    }
+    fragments[kept] = (struct fragment){end, (uint32_t)size, FROM_QUESTION, true};
+    for (size_t i = 0; i < count; i++) {
+        const struct fragment fragment = string_fragment(text, i);
+        if (i < kept) {
+            fragments[i] = fragment;
+        } else {
+            end = mempcpy(end, fragment.data, fragment.size);
+        }
+    }
+    return (struct value){VALUE_STRING, FORM_FRAGMENTS, FROM_STATE, .count = (uint32_t)kept + 1, .fragments = fragments};
+}
+
 static bool render_prompt(struct value *text, struct maker *maker, struct rendering *rendering, struct asked asked,
                           struct value state) {
     const struct template_model *model = rendering->model;
@@ -278,6 +307,7 @@ static bool render_prompt(struct value *text, struct maker *maker, struct render
     if (!model->chat) {
         return true;
     }
+    *text = as_message(maker, *text);
     const struct value content = has_blocks ? split_into_blocks(maker, *text, rendering->request) : *text;
     const struct template_variable messages = {STR("messages"), messages_value(maker, content)};
     return maker->failed ? FAIL_MEMORY(rendering->error) : render(text, rendering, model->chat, &messages, 1);
