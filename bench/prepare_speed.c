@@ -84,7 +84,8 @@ int main(int count, char **arguments) {
     const bool ok =
         model_open(&model, arguments[1], (struct layout_options){.max_len = 8192}, (struct reporter){0}, &error) &&
         file_read(&text, arguments[2], MAX_TEXT, &arena, &error) &&
-        tokenizer_encode(&tokens, model.layout.tokenizer, text, (struct encode_options){.ranges = true}, &arena, &error) &&
+        tokenizer_encode(&tokens, model.layout.tokenizer, text, (struct encode_options){.ranges = true}, &arena,
+                         &error) &&
         (tokens.count > 2 * STATE_TOKENS || FAIL(&error, ERROR_USAGE, "the text is too short")) &&
         time_states(&model, text, tokens, false, &error) && time_states(&model, text, tokens, true, &error);
     if (!ok) {

@@ -208,7 +208,8 @@ static bool describe_labels(struct template_model *model, struct settings *setti
         *pair++ = value_string(str_of(question_kind_name(kind)), FROM_TEMPLATE);
         *pair++ = value_integer((int64_t)count);
     }
-    const bool is_yes_no = is_label(model, QUESTION_NOUL, 0, STR("Yes")) && is_label(model, QUESTION_NOUL, 1, STR("No"));
+    const bool is_yes_no =
+        is_label(model, QUESTION_NOUL, 0, STR("Yes")) && is_label(model, QUESTION_NOUL, 1, STR("No"));
     template_add_constant(model, STR("has_yes_no_labels"), value_boolean(is_yes_no));
     return true;
 }
@@ -252,7 +253,8 @@ static bool open_with(struct layout *layout, struct origin origin, struct settin
     struct source *tokenizer_source = has_tokenizer ? origin.source : layout->base;
     struct template_model *model = template_model_open(layout, origin.source, style, options, settings);
     return model && read_templates(model, layout, origin.source, tokenizer_source, config, options) &&
-           read_answers(model, layout, config) && (!model->chat || describe_labels(model, settings)) && add_constants(model, tokenizer_source, settings) &&
+           read_answers(model, layout, config) && (!model->chat || describe_labels(model, settings)) &&
+           add_constants(model, tokenizer_source, settings) &&
            vision_open(layout, layout->base ? layout->base : origin.source, "", options, settings) &&
            try_template(layout, settings);
 }

@@ -132,7 +132,7 @@ HEAD = "adapter_vllm/decision_head.json"
         ("decider-2b", "decider_config.json", {"temperature_by_type": {"noul": 0}}, "noul is 0"),
         ("decider-2b", "decider_config.json", {"temperature_by_options": {"a": 1}}, "b is absent"),
         ("decider-2b", "decider_config.json", {"temperature_by_options": {"a": 1, "b": 0}}, "cannot stand beside"),
-        ("decider-2b", "tokenizer_config.json", {"tokenizer_class": "LlamaTokenizer"}, "LlamaTokenizer"),
+        ("decider-2b", "tokenizer_config.json", {"tokenizer_class": "BloomTokenizer"}, "BloomTokenizer"),
         ("jev-27b-vl", "calibration.json", {"per_kind": {"noul": 1, "score": 1}}, "per_kind.choice is absent"),
         ("jev-27b-vl", HEAD, {"bias": [0] * 23}, "must be 24 numbers"),
         ("jev-27b-vl", HEAD, {"verbalizer_ids": [10**9] * 24}, "ids of the model's vocabulary"),

@@ -28,6 +28,7 @@ QWEN = "qwen3.5-0.8b"
 
 
 def pipeline_of(folder):
+    pytest.importorskip("transformers.decision", reason="needs Transformers 5.27")
     from references.pipeline import PipelineReference
 
     use_one_torch_thread()
@@ -64,6 +65,8 @@ def plain(requests):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", ["chat", "each", "joint"])
 def test_trained_smollm2_equals_the_pipeline(smollm2, name, device, tmp_path, is_thorough):
+    if name == "joint" and not is_thorough:
+        pytest.skip("runs with --all-references")
     folder = in_format(name, smollm2, tmp_path)
     reference = pipeline_of(folder)
     widest = one_question("x", criteria=queues(255))
