@@ -366,13 +366,15 @@ static struct str state_of(const struct ask *task, struct str input) {
 // input, unless there is --state.
 static bool add_trained_questions(struct ask *task, struct error *error) {
     const struct str input = bytes_move_to_arena(&task->body, &task->arena);
-    const struct json *fields = input.data && input.size ? protocol_parse(input, &task->arena, error) : NULL;
+    if (!input.data) {
+        return FAIL_MEMORY(error);
+    }
+    const struct json *fields = input.size ? protocol_parse(input, &task->arena, error) : NULL;
     // Input that is meant as a request is never read as a state, so that a fault in it is reported.
     const bool is_meant =
         !task->state && (fields ? json_get(fields, "questions") != NULL : str_starts_with(str_trim(input), "{"));
     struct trained_questions trained = {0};
-    if (!(input.data || FAIL_MEMORY(error)) ||
-        (!is_meant && !trained_questions_find(&trained, task->model, &task->options, &task->arena, error))) {
+    if (!is_meant && !trained_questions_find(&trained, task->model, &task->options, &task->arena, error)) {
         return false;
     }
     if (!trained.questions) {

@@ -52,6 +52,7 @@ struct search {
     const struct unigram *model;
     struct piece word;
     const uint8_t *barred;
+    double *best;    // [SCORES_KEPT] a ring of the scores of the best paths to the latest bytes
     uint16_t *sizes; // [bytes + 1] of the last token of the best path that ends at each byte; 0 while none does
 };
 
@@ -65,7 +66,7 @@ static int32_t id_between(const struct search *search, size_t start, size_t end)
 static void find_best_paths(const struct search *search) {
     const struct unigram *model = search->model;
     const struct str text = search->word.text;
-    double best[SCORES_KEPT];
+    double *best = search->best;
     best[0] = 0;
     for (size_t start = 0; start < text.size; start = utf8_end(text, start + 1)) {
         for (size_t characters = 0, end = start;
@@ -117,10 +118,11 @@ static bool add_unknown(struct token_list *list, const struct search *search, si
 bool unigram_encode(struct token_list *list, const struct unigram *model, struct piece word, const uint8_t *barred,
                     struct bytes *memory) {
     const size_t room = (word.text.size + 1) * sizeof(uint16_t);
-    if (!bytes_reserve(memory, room)) {
+    if (!bytes_reserve(memory, SCORES_KEPT * sizeof(double) + room)) {
         return FAIL_MEMORY(list->error);
     }
-    const struct search search = {model, word, barred, memset(memory->data, 0, room)};
+    double *best = (double *)memory->data;
+    const struct search search = {model, word, barred, best, memset(best + SCORES_KEPT, 0, room)};
     find_best_paths(&search);
     reverse_path(search.sizes, word.text.size);
     size_t done = 0;
