@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from checkpoints import bert, dense, laya, lfm2, modernbert, qwen35, qwen_multimodal, qwen_tunings, scorers, vela
+from checkpoints import bert, clef, dense, laya, lfm2, modernbert, qwen35, qwen_multimodal, qwen_tunings, scorers, vela
 from checkpoints.recipe import Recipe
 
 WRITERS: dict[str, Callable[[Path, Recipe], None]] = {
@@ -24,6 +24,10 @@ WRITERS: dict[str, Callable[[Path, Recipe], None]] = {
     "distilbert-classifier": bert.write_classifier,
     "cua-s1-4b": qwen_tunings.write_cua,
     **{f"decider-{size}": partial(qwen_tunings.write_decider, size) for size in qwen_tunings.DECIDER_CONFIGS},
+    **{name: partial(qwen_tunings.write_gemma_decider, name) for name in qwen_tunings.GEMMA_DECIDER_CONFIGS},
+    **{name: partial(clef.write, size) for name, size in clef.SIZES.items()},
+    "nimble-9b": qwen_tunings.write_nimble,
+    "pplx-decider-flash": qwen_multimodal.write_pplx_joint,
     "jemm": qwen_multimodal.write_jemm,
     **{name: partial(qwen_multimodal.write_d3, size) for name, size in qwen_multimodal.D3_SIZES.items()},
     "pplx-decider-27b": partial(qwen_multimodal.write_d3, "27b", is_pplx=True),

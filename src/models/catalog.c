@@ -6,14 +6,15 @@
 
 extern const struct family laya_family, modernbert_family, decider_family, cua_s1_family, jev_vl_family, jemm_family,
     d3_family, omnijev_family, decision_family, chat_family, pplx_family, jev_family, vela_family, open_jev_family,
-    valen_family, kev_family, lfm2_family, entailment_family, classifier_family, similarity_family;
+    valen_family, kev_family, clef_family, nimble_family, lfm2_family, entailment_family, classifier_family,
+    similarity_family;
 
 // The first family to recognise the files wins, so each comes before the zero-shot family of its backbone.
 static const struct family *const families[] = {
     &laya_family,     &entailment_family, &classifier_family, &similarity_family, &modernbert_family, &decider_family,
     &cua_s1_family,   &jev_vl_family,     &jemm_family,       &d3_family,         &omnijev_family,    &vela_family,
-    &open_jev_family, &valen_family,      &kev_family,        &pplx_family,       &jev_family,        &decision_family,
-    &lfm2_family,     &chat_family,       &trained_family,
+    &open_jev_family, &valen_family,      &kev_family,        &clef_family,       &nimble_family,     &pplx_family,
+    &jev_family,      &decision_family,   &lfm2_family,       &chat_family,       &trained_family,
 };
 
 const struct known_model *catalog_at(size_t index) {

@@ -1,4 +1,4 @@
-// Decider: a fully fine-tuned Qwen3.5, as the decider-ai package serves it.
+// Decider: a fully fine-tuned Qwen3.5, or a Gemma 4 in its chat template, as the decider-ai package serves it.
 #include <math.h>
 #include <stdio.h>
 
@@ -6,7 +6,7 @@
 #include "models/common/extras.h"
 #include "models/common/files.h"
 #include "models/common/image_text.h"
-#include "models/template/model.h"
+#include "models/template/chat.h"
 #include "json/print.h"
 
 // A prompt with n options has the temperature max(least, base + slope ln n).
@@ -19,6 +19,7 @@ struct temperature {
 struct decider {
     struct temperature temperatures[QUESTION_NOUL + 1];
     bool isolates_levels;
+    struct template_style style;
 };
 
 extern const struct str decider_template;
@@ -197,10 +198,10 @@ static const char *read_release_date(struct settings_scope config) {
     return valid ? arena_copy(config.settings->arena, date) : NULL;
 }
 
-// The vision encoder has its own folder. The package scales images to at most 768 x 768 pixels.
+// Qwen's vision encoder has its own folder. The package scales images to at most 768 x 768 pixels.
 static bool open_vision(struct layout *layout, struct source *source, struct layout_options options,
                         struct settings *settings) {
-    if (!vision_open(layout, source, "vision/", options, settings)) {
+    if (!vision_open(layout, source, layout->net.backbone.ops->vision ? "vision/" : "", options, settings)) {
         return false;
     }
     if (layout->net.images == IMAGES_VISION_ENCODER) {
@@ -218,9 +219,13 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
         !files_read_config(&config, origin.source, CONFIG_FILE, settings)) {
         return false;
     }
-    settings_choice(config, "layout", (const char *const[]){"plain", NULL});
-    if (settings_flag(config, "chat_template", false)) {
-        settings_refuse(config, "chat_template", "and onepass runs only Decider's plain layout");
+    const bool names_chat = settings_choice(config, "layout", (const char *const[]){"plain", "chat", NULL});
+    const bool is_chat = settings_flag(config, "chat_template", false) || names_chat;
+    if (is_chat && !names_chat && settings_has(config, "layout")) {
+        settings_refuse(config, "chat_template", "but the layout is plain");
+    }
+    if (settings_has(config, "second_reading")) {
+        settings_refuse(config, "second_reading", "and onepass reads each question only once");
     }
     if (settings_flag(config, "schema_first", false)) {
         settings_refuse(config, "schema_first", "and onepass runs only the layout that puts the state first");
@@ -228,8 +233,10 @@ static bool open_model(struct layout *layout, struct origin origin, struct layou
     decider->isolates_levels = settings_flag(config, "isolated_levels", false);
     read_temperatures(decider, config);
     layout->release_date = read_release_date(config);
-    struct template_model *model = template_model_open(layout, origin.source, &style, options, settings);
-    if (!model ||
+    decider->style = style;
+    decider->style.decoder.takes_any_split = is_chat;
+    struct template_model *model = template_model_open(layout, origin.source, &decider->style, options, settings);
+    if (!model || (is_chat && !chat_add_frame(model, layout, origin.source, settings)) ||
         !template_add_letters(model, layout, QUESTION_CHOICE, QUESTION_MAX_OPTIONS, QUESTION_MAX_OPTIONS, settings)) {
         return false;
     }
@@ -253,6 +260,11 @@ static const struct known_model known_models[] = {
      .description = "Decider 4B v2.1, on Qwen3.5-4B", .megabytes = 8400, .licence = APACHE_LICENCE},
     {"decider-4b-v3", "Mapika/decider-4b", "585473dec4fa93f0325c2bf02dda7273b61f44c1",
      .description = "Decider 4B v3, for text and images, on Qwen3.5-4B", .megabytes = 9070, .licence = APACHE_LICENCE},
+    {"decider-12b", "Mapika/decider-12b", "8ac1efa708b71b86ae33b01d2a8d7a3ddcb48e66",
+     .description = "Decider 12B v2, on Gemma 4 12B", .megabytes = 23920, .licence = APACHE_LICENCE},
+    {"decider-chat-31b", "Mapika/decider-chat-gemma4-31b",
+     .description = "Stock Gemma 4 31B, with Decider's prompt and temperatures", .megabytes = 62550,
+     .licence = APACHE_LICENCE},
     {0},
 };
 

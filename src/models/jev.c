@@ -161,11 +161,20 @@ static bool recognise_text(bool *matches, struct source *source, struct error *e
     return files_have_setting(matches, source, JUDGE_FILE, "slots", NULL, error);
 }
 
+// The sizes are computed from the tensors' shapes.
+static const struct known_model text_models[] = {
+    {"jev-9b", "autotrust/JEV-9B", "7ac669b8fb476ba926491e3d1c39f9330d68dbed", .description = "JEV-9B, on Qwen3.5-9B",
+     .megabytes = 18070, .licence = APACHE_LICENCE},
+    {"jev-27b", "autotrust/JEV-27B", "14b425269ed24452e0a5ad5a8f3e51d139647a88",
+     .description = "JEV-27B, on Qwen3.8-27B", .megabytes = 54230, .licence = APACHE_LICENCE},
+    {0},
+};
+
 const struct family jev_family = {
     .name = "jev",
     .description = "A JEV checkpoint",
     .own_files = {JUDGE_FILE, HEAD_FILE, "calibration.json"},
-    .known_models = (const struct known_model[]){{0}},
+    .known_models = text_models,
     .recognise = recognise_text,
     .open = open_text,
     .prepare = template_prepare,

@@ -1,71 +1,36 @@
 // Transformers' decision format, on any decoder. decision.json sets the labels, the temperatures and an adapter, and
 // decision_template.jinja writes the prompt. A model with no template of its own is asked Transformers' generic prompt
 // inside its chat template, with thinking off. A chat model with neither file therefore answers zero-shot.
-#include "base/file.h"
 #include "base/numbers.h"
 #include "checkpoint/names.h"
 #include "models/common/files.h"
 #include "models/foreign_files.h"
-#include "models/template/model.h"
+#include "models/template/chat.h"
 #include "json/build.h"
 
 #define CONFIG_FILE "decision.json"
 #define TEMPLATE_FILE "decision_template.jinja"
-#define CHAT_FILE "chat_template.jinja"
 #define ADAPTER_CONFIG "adapter_config.json"
 
 extern const struct str generic_template;
 
 // ---- Templates
 
-static bool read_text(struct str *text, const char *path, struct settings *settings) {
-    return path && file_read(text, path, TEMPLATE_MAX_SIZE, settings->arena, settings->error);
-}
-
-// A config holds one template, or a list of named ones.
-static struct str template_in(struct settings_scope config) {
-    const struct json *value = json_get(config.object, "chat_template");
-    for (size_t i = 0; json_is(value, JSON_ARRAY) && i < value->count; i++) {
-        if (str_is(json_string(json_get(&value->items[i], "name")), "default")) {
-            return json_string(json_get(&value->items[i], "template"));
-        }
-    }
-    return json_string(value);
-}
-
-// Leaves `text` empty if the model has no chat template. The file wins over tokenizer_config.json, as in Transformers,
-// unless it has yet to be downloaded and cannot be.
-static bool read_chat_template(struct str *text, const char **name, struct source *source,
-                               struct settings_scope tokenizer_config) {
-    struct settings *settings = tokenizer_config.settings;
-    bool has_file = false;
-    struct error fault;
-    const bool knows = source_has(&has_file, source, CHAT_FILE, &fault);
-    const char *path = knows && has_file ? source_file(source, CHAT_FILE, &fault) : NULL;
-    *text = template_in(tokenizer_config);
-    *name = path ? CHAT_FILE : "tokenizer_config.json's chat_template";
-    if (!path && (!knows || has_file) && (text->size == 0 || fault.kind == ERROR_FILE)) {
-        *settings->error = fault;
-        return false;
-    }
-    return !path || read_text(text, path, settings);
-}
-
 static bool read_decision_template(struct str *text, const char **name, struct source *source,
                                    struct settings_scope config, struct layout_options options) {
     struct settings *settings = config.settings;
     bool has_file = false;
-    *text = template_in(config);
+    *text = chat_template_in(config);
     *name = CONFIG_FILE "'s chat_template";
     if (options.template_file) {
         *name = arena_copy(settings->arena, str_of(options.template_file));
-        return (*name || FAIL_MEMORY(settings->error)) && read_text(text, *name, settings);
+        return (*name || FAIL_MEMORY(settings->error)) && template_read_file(text, *name, settings);
     }
     if (!config.file || !source_has(&has_file, source, TEMPLATE_FILE, settings->error)) {
         return !config.file;
     }
     *name = has_file ? TEMPLATE_FILE : *name;
-    return !has_file || read_text(text, source_file(source, TEMPLATE_FILE, settings->error), settings);
+    return !has_file || template_read_file(text, source_file(source, TEMPLATE_FILE, settings->error), settings);
 }
 
 // Every added token that either template spells is a control token, which a request's text cannot become.
@@ -78,7 +43,7 @@ static bool read_templates(struct template_model *model, struct layout *layout, 
     const char *own_name;
     const char *chat_name;
     if (!read_decision_template(&own, &own_name, source, config, options) ||
-        !read_chat_template(&chat, &chat_name, tokenizer_source, model->decoder.tokenizer_config)) {
+        !chat_read_template(&chat, &chat_name, tokenizer_source, model->decoder.tokenizer_config)) {
         return false;
     }
     const bool is_generic = own.size == 0;
@@ -104,38 +69,6 @@ static bool read_templates(struct template_model *model, struct layout *layout, 
     model->is_joint = template_reads(model->prompt, "questions");
     layout->prompt_source = is_generic ? chat : own;
     return ok;
-}
-
-// Transformers gives a template each special token, such as bos_token. A token is saved as its text or as an object.
-static void add_special_tokens(struct template_model *model, const struct json *object) {
-    for (size_t i = 0; json_is(object, JSON_OBJECT) && i < object->count; i++) {
-        const struct json_member *member = &object->members[i];
-        const struct json *text =
-            member->value.type == JSON_OBJECT ? json_get(&member->value, "content") : &member->value;
-        if (str_ends_with(member->name, "_token") && json_is(text, JSON_STRING)) {
-            template_add_constant(model, member->name, value_string(json_string(text), FROM_TEMPLATE));
-        }
-    }
-}
-
-static bool add_constants(struct template_model *model, struct source *source, struct settings *settings) {
-    const struct json *config = model->decoder.tokenizer_config.object;
-    template_add_constant(model, STR("add_generation_prompt"), value_boolean(true));
-    template_add_constant(model, STR("enable_thinking"), value_boolean(false));
-    template_add_constant(model, STR("tools"), value_none());
-    template_add_constant(model, STR("documents"), value_none());
-    // Older checkpoints name their special tokens only in this file.
-    struct settings_scope older = {0};
-    if (!json_get(config, "eos_token") &&
-        !files_read_optional_config(&older, source, "special_tokens_map.json", settings)) {
-        return false;
-    }
-    const struct json *const objects[] = {older.object, config, json_get(config, "extra_special_tokens"),
-                                          json_get(config, "model_specific_special_tokens")};
-    for (size_t i = 0; i < COUNT_OF(objects); i++) {
-        add_special_tokens(model, objects[i]);
-    }
-    return true;
 }
 
 // ---- decision.json
@@ -254,7 +187,7 @@ static bool open_with(struct layout *layout, struct origin origin, struct settin
     struct template_model *model = template_model_open(layout, origin.source, style, options, settings);
     return model && read_templates(model, layout, origin.source, tokenizer_source, config, options) &&
            read_answers(model, layout, config) && (!model->chat || describe_labels(model, settings)) &&
-           add_constants(model, tokenizer_source, settings) &&
+           chat_add_constants(model, tokenizer_source, settings) &&
            vision_open(layout, layout->base ? layout->base : origin.source, "", options, settings) &&
            try_template(layout, settings);
 }

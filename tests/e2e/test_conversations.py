@@ -27,9 +27,15 @@ def asking(name, state):
     return one_question(state, instructions="Unsafe?", criteria=["safe", "unsafe"])
 
 
+def first_ids(plan):
+    """Those of the first sequence that no other continues. Clef reads, and so prints, each part of its one prompt."""
+    rows = [row["ids"] for row in plan]
+    return next(ids for ids in rows if not any(other[: len(ids)] == ids != other for other in rows))
+
+
 def seen(folder, plan):
     assert isinstance(plan, list) and max(len(row["ids"]) for row in plan) <= 512, plan
-    return tokenizer_of(folder).decode(plan[0]["ids"], skip_special_tokens=False)
+    return tokenizer_of(folder).decode(first_ids(plan), skip_special_tokens=False)
 
 
 @pytest.mark.parametrize("name", WITH_A_STATE)
@@ -49,7 +55,7 @@ def test_the_oldest_turns_are_cut(checkpoint, name):
         wholes = first_plans(folder, requests, "--max-len", 4096)
         for whole, plan, response in zip(wholes, plans, responses, strict=True):
             dropped = response["x_truncated"]["q"]["state_tokens_dropped"]
-            ids, kept = whole[0]["ids"], plan[0]["ids"]
+            ids, kept = first_ids(whole), first_ids(plan)
             assert any(ids[:at] + ids[at + dropped :] == kept for at in range(len(kept)))
 
 

@@ -124,7 +124,8 @@ HEAD = "adapter_vllm/decision_head.json"
 @pytest.mark.parametrize(
     ("name", "file", "members", "message"),
     [
-        ("decider-2b", "decider_config.json", {"layout": "chat"}, 'layout is "chat"'),
+        ("decider-2b", "decider_config.json", {"layout": "other"}, 'layout is "other"'),
+        ("decider-2b", "decider_config.json", {"second_reading": {"below": 0.7}}, "second_reading is"),
         ("decider-2b", "decider_config.json", {"chat_template": True}, "chat_template is true"),
         ("decider-2b", "decider_config.json", {"schema_first": True}, "schema_first is true"),
         ("decider-2b", "decider_config.json", {"temperature": "warm"}, 'temperature is "warm"'),

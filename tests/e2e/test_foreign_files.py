@@ -52,7 +52,7 @@ def user(tmp_path, hub, checkpoint):
 @pytest.mark.parametrize(
     ("base", "names"),
     [
-        (QWEN, ["joint_head.safetensors", "joint_head_config.json", "joint_schema_model.py"]),  # Clef
+        (QWEN, ["joint_head.safetensors", "other_head_config.json", "joint_schema_model.py"]),
         (QWEN, ["head.safetensors", "judge_config.json"]),  # JEV-9B
         (QWEN, ["serve_config.json"]),  # H2O-Lightning
         (QWEN, ["decision_config.json"]),  # StartLux

@@ -28,6 +28,8 @@ CASES = {
     "jev-27b-vl": (ON_IMAGE, SMALL),
     "d3": (ON_IMAGE | {"questions": {"next": QUESTIONS["next"]}}, SMALL),
     "omnijev": (ON_IMAGE, SMALL),
+    "clef-flash": (ON_IMAGE, SMALL),
+    "pplx-decider-flash": (ON_TEXT, []),
     "kev-0.8b": (ON_TEXT, []),
     "lfm2.5-350m": (ON_TEXT | {"questions": {"next": QUESTIONS["next"] | {"criteria": ["A", "B", "C"]}}}, []),
 }

@@ -62,11 +62,37 @@ static void sums_of_any_size_are_the_plain_ones(void **state) {
     assert_true(vector_length((const float[]){3, 4}, 2) == 5 && vector_length((const float[]){0}, 1) == 1e-12F);
 }
 
+static void products_of_rows_are_the_plain_ones(void **state) {
+    (void)state;
+    enum { ROWS = 70, STRIDE = 1030, OUT_STRIDE = 11 };
+    static float values[ROWS * STRIDE];
+    for (size_t i = 0; i < COUNT_OF(values); i++) {
+        values[i] = sinf((float)(i * i % 1009));
+    }
+    const size_t shapes[][3] = {{1, 1, 1}, {2, 5, 7}, {3, 4, 8}, {7, 10, 21}, {ROWS, 9, 1027}};
+    for (size_t shape = 0; shape < COUNT_OF(shapes); shape++) {
+        const struct vector_rows left = {values, shapes[shape][0], STRIDE};
+        const struct vector_rows right = {values + 3, shapes[shape][1], STRIDE + 1};
+        float out[ROWS + 1][OUT_STRIDE] = {0};
+        vector_dots((float *)out, OUT_STRIDE, left, right, shapes[shape][2]);
+        for (size_t i = 0; i <= ROWS; i++) {
+            for (size_t j = 0; j < OUT_STRIDE; j++) {
+                double sum = 0;
+                for (size_t at = 0; i < left.count && j < right.count && at < shapes[shape][2]; at++) {
+                    sum += (double)left.first[i * left.stride + at] * right.first[j * right.stride + at];
+                }
+                assert_true(fabs(out[i][j] - sum) <= 1e-4);
+            }
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(yarn_gives_the_published_frequencies),
         cmocka_unit_test(gelu_is_libms_everywhere),
         cmocka_unit_test(sums_of_any_size_are_the_plain_ones),
+        cmocka_unit_test(products_of_rows_are_the_plain_ones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -53,6 +53,16 @@ def write_d3(size: str, folder: Path, recipe: Recipe, is_pplx: bool = False) -> 
     write_json(folder / "decision_config.json", config)
 
 
+def write_pplx_joint(folder: Path, recipe: Recipe) -> None:
+    write_d3("4b", folder, recipe, is_pplx=True)
+    config = read_json(folder / "decision_config.json")
+    write_json(folder / "decision_config.json", config | {"format_version": 2, "max_pixels": 1638400})
+    protocol = {"version": 3, "template": "joint-question-inline-readout-v1", "marker": "<|fim_suffix|>"}
+    write_json(
+        folder / "joint_config.json", protocol | {"readout_offset": 0, "max_questions": None, "max_length": None}
+    )
+
+
 def write_head(path: Path, linears: dict[str, tuple[int, int, float]], others: list[Tensor], seed: int) -> None:
     tensors = [tensor for name, sizes in linears.items() for tensor in biased(name, *sizes)] + others
     write_torch_file(path, by_name([replace(tensor, dtype="F32") for tensor in tensors]), seed)

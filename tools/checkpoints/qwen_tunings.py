@@ -1,4 +1,4 @@
-"""Cua-S1, Decider and JEV, which were tuned from a Qwen."""
+"""Cua-S1, Decider, JEV and Nimble, which were tuned from a Qwen, and the Deciders on Gemma."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from . import qwen35
-from .adapters import ATTENTION_AND_MLP, ATTENTION_MLP_AND_WIDE_DELTA, write_adapter
+from . import dense, qwen35
+from .adapters import ATTENTION_AND_MLP, ATTENTION_MLP_AND_WIDE_DELTA, EVERY_LINEAR, write_adapter
 from .qwen_vision import vision_shape_of, write_preprocessing
 from .recipe import Json, Recipe, write_json
 from .streaming import Tensor, by_name, write_files
@@ -24,6 +24,11 @@ DECIDER_CONFIGS: dict[str, Json] = {
         "temperature": 1.099,
         "temperature_by_type": {"choice": 1.110, "noul": 1.560, "score": 1.287},
     },
+}
+# The real decider-12b reads nouls at a temperature of 0.05, at which nearly every probability is 0 or 1.
+GEMMA_DECIDER_CONFIGS: dict[str, Json] = {
+    "decider-12b": {"temperature_by_type": {"choice": 1.5, "noul": 0.8, "score": 1.0}, "isolated_levels": True},
+    "decider-chat-31b": {"temperature_by_options": {"a": 2.0, "b": -0.6, "min": 0.05}},
 }
 
 
@@ -59,6 +64,28 @@ def write_decider(size: str, folder: Path, recipe: Recipe) -> None:
         write_files(
             {folder / "vision" / "visual.safetensors": qwen35.vision_encoder_tensors(shape, vision)}, recipe.seed
         )
+
+
+def write_gemma_decider(name: str, folder: Path, recipe: Recipe) -> None:
+    """Both have the 31B's shapes."""
+    dense.write(dense.MODELS["gemma-4-31b"], folder, recipe)
+    settings = {"version": name.removeprefix("decider-"), "layout": "chat", "neutralize_none": False}
+    write_json(folder / "decider_config.json", settings | GEMMA_DECIDER_CONFIGS[name])
+
+
+def write_nimble(folder: Path, recipe: Recipe) -> None:
+    """The base model, which the real adapter names by its hub id, is in base/."""
+    weights = by_name(qwen35.write_whole("9b", folder / "base", recipe))
+    write_adapter(folder, weights, EVERY_LINEAR, 16, "F32", "base", recipe.seed)
+    qwen35.write_vocabulary(folder, "9b", recipe, resaved=True)
+    config = {
+        "task": "schema_candidate_classification_v1",
+        "model": "base",
+        "revision": None,
+        "prompt_code_sha256": "a0a0f94d0f65e972bc20d088678ad3d595ff1c42b9c0d78f96034526303f63fc",
+    }
+    write_json(folder / "schema_config.json", config)
+    write_json(folder / "temperature_config.json", {"temperature": 2.179078721266035})
 
 
 def write_jev(folder: Path, recipe: Recipe) -> None:

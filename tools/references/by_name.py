@@ -8,6 +8,7 @@ from .jemm import Jemm
 from .jev_vl import JevVl
 from .kev import Kev
 from .lfm2 import Lfm2
+from .nimble import Nimble
 from .omnijev import OmniJev
 from .open_jev import OpenJev
 from .qwen35 import ZeroShotQwen
@@ -23,6 +24,7 @@ CLASSES: dict[str, type[DecoderReference] | type[Scorer]] = {
     "jev": JevVl,
     "kev": Kev,
     "lfm2.5": Lfm2,
+    "nimble": Nimble,
     "omnijev": OmniJev,
     "open": OpenJev,
     "qwen3.5": ZeroShotQwen,

@@ -5,6 +5,15 @@
 
 float vector_dot(const float *left, const float *right, size_t size);
 
+struct vector_rows {
+    const float *first;
+    size_t count;
+    size_t stride;
+};
+
+// out[i * stride + j] = the dot product of the first `size` values of left's row i and right's row j.
+void vector_dots(float *out, size_t stride, struct vector_rows left, struct vector_rows right, size_t size);
+
 // Returns the L2 norm, but at least 1e-12, as in PyTorch's normalize.
 float vector_length(const float *vector, size_t size);
 float vector_length_from_squares(float squares);

@@ -327,7 +327,7 @@ static bool read_outputs(struct planning *planning, struct segment *segment, siz
     return true;
 }
 
-// Adds a part, and reads at each of its marks. Text after the prompt's last mark changes no answer, and is left out.
+// Adds a part, and reads at each of its marks. Text after the prompt's last mark is left out, unless the marks see it.
 static bool add_marked(struct planning *planning, struct segment **last, const struct part *part, size_t leaf) {
     size_t start = 0;
     for (size_t i = 0; i < part->mark_count; start = part->marks[i++]) {
@@ -335,7 +335,8 @@ static bool add_marked(struct planning *planning, struct segment **last, const s
             return false;
         }
     }
-    return planning->marks_read == planning->asking->count ||
+    return (planning->marks_read == planning->asking->count &&
+            !planning->progress->encoding.layout->net.sees_whole_path) ||
            add_tokens(planning, last, part, start, part->tokens.count);
 }
 
@@ -433,7 +434,8 @@ static bool add_leaves(struct planning *planning, struct segment *last) {
     for (size_t leaf = 0; ok && first_leaf(prompt) + leaf < prompt->tail_count; leaf++) {
         const struct part *part = &prompt->tail[first_leaf(prompt) + leaf];
         struct segment *end = last;
-        planning->marks_read = marks_before;
+        // One question's branches each answer it, and the branches of several questions answer one after the other.
+        planning->marks_read = planning->asking->count > 1 ? planning->marks_read : marks_before;
         if (readout == READ_POINTER || readout == READ_LIKELIHOOD) {
             ok = add_read_often(planning, last, part, readout == READ_POINTER);
         } else {
