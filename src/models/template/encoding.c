@@ -13,7 +13,7 @@ static const char *const sentinels[] = {"<|split|>", "<|mark|>", "<|branch|>"};
 enum {
     NEAR_BYTES = 48,   // a split counts as close to the state if it lies within so many bytes of it
     PROBE_BYTES = 48,  // on each side of a cut
-    MARGIN_BYTES = 32, // between a cut and the state's end, so that a probe sees any added token whole
+    MARGIN_BYTES = 32, // between a cut and a state's end that may spell a special token, so that a probe sees it whole
     MAX_PROBES = 8,
     STATES_SEARCHED = 8,
 };
@@ -364,7 +364,11 @@ static bool encode_state(struct encoded_state *state, struct state_writing writi
     window.truncate &= state->is_exact;
     if (!state->is_exact) {
         const size_t start = rendered.start - writing.before;
-        writing.left_over = rendered.end - find_cut(encoding, rendered.text, start, rendered.end, MARGIN_BYTES);
+        write_range(&writer->prompt, rendered.text, rendered.end - min_size(rendered.end, MARGIN_BYTES), rendered.end);
+        const struct str last = bytes_str(&writer->prompt.text);
+        const size_t margin = memchr(last.data, '<', last.size) || memchr(last.data, '[', last.size) ? MARGIN_BYTES : 0;
+        prompt_clear(&writer->prompt);
+        writing.left_over = rendered.end - find_cut(encoding, rendered.text, start, rendered.end, margin);
     }
     state->left_over = writing.left_over;
     if (!truncation_encode_state(&state->rest, &state->turns, &writer->prompt, &window,
@@ -453,6 +457,57 @@ static bool share_out_images(struct encoded_prompt *prompt, struct image_order i
     return false;
 }
 
+// Finds or encodes the end of a generic prompt, and moves rendered->size to its start. It leaves `tokens` empty if the
+// text cannot be cut there.
+static bool take_closing(struct tokens *tokens, struct encoding *encoding, struct rendered *rendered) {
+    struct value text = rendered->text;
+    size_t size = 0;
+    size_t first = text.form == FORM_FRAGMENTS ? text.count : 0;
+    while (first > 1 &&
+           !str_ends_with((struct str){text.fragments[first - 1].data, text.fragments[first - 1].size}, CLOSING_WORD)) {
+        size += text.fragments[--first].size;
+    }
+    const size_t start = rendered->size - size;
+    if (first <= 1 || start < rendered->end + strlen(CLOSING_WORD) || size == 0 || size > 4 * PROBE_BYTES) {
+        return true;
+    }
+    text.fragments += first;
+    text.count -= (uint32_t)first;
+    struct closing *closing = encoding->closings;
+    while (closing < encoding->closings + encoding->closing_count && !is_same_text(closing->text, text)) {
+        closing++;
+    }
+    if (closing == encoding->closings + MAX_CLOSINGS) {
+        return true;
+    }
+    if (closing == encoding->closings + encoding->closing_count) {
+        encoding->closing_count++;
+        size_t count;
+        const bool can_cut =
+            find_cut(encoding, rendered->text, start - strlen(CLOSING_WORD), rendered->size, size - 1) == start;
+        const struct part *part =
+            can_cut ? encode_parts(&count, encoding, rendered->text, start, rendered->size) : NULL;
+        if ((can_cut && !part) || !keep_text(&closing->text, text, encoding)) {
+            return false;
+        }
+        closing->tokens = part && part->mark_count == 0 ? part->tokens : (struct tokens){0};
+    }
+    *tokens = closing->tokens;
+    rendered->size = tokens->count > 0 ? start : rendered->size;
+    return true;
+}
+
+static bool append_tokens(struct part *part, struct tokens more, struct encoding *encoding) {
+    int32_t *ids = ARENA_NEW(encoding->decision->arena, int32_t, part->tokens.count + more.count);
+    if (!ids) {
+        return FAIL_MEMORY(encoding->writer.prompt.error);
+    }
+    copy_ids(copy_ids(ids, part->tokens.ids, part->tokens.count), more.ids, more.count);
+    part->tokens.ids = ids;
+    part->tokens.count += more.count;
+    return true;
+}
+
 static bool encode_rendered(struct encoded_prompt *out, struct encoding *encoding, struct asked asked,
                             bool needs_exact) {
     struct value text;
@@ -460,11 +515,15 @@ static bool encode_rendered(struct encoded_prompt *out, struct encoding *encodin
     if (!rendering_run(&text, &images, &encoding->rendering, asked, NULL)) {
         return false;
     }
-    const struct rendered rendered = find_state(text);
+    struct rendered rendered = find_state(text);
+    struct tokens closing = {0};
     size_t tail_start = 0;
     if (!encode_lead(encoding, rendered) ||
         !(out->state = state_of(&tail_start, encoding, asked, rendered, needs_exact)) ||
-        !(out->tail = encode_parts(&out->tail_count, encoding, text, tail_start, rendered.size))) {
+        (encoding->rendering.model->chat && encoding->decision->request->question_count > 1 &&
+         !take_closing(&closing, encoding, &rendered)) ||
+        !(out->tail = encode_parts(&out->tail_count, encoding, text, tail_start, rendered.size)) ||
+        (closing.count > 0 && !append_tokens(out->tail, closing, encoding))) {
         return false;
     }
     out->lead = encoding->lead;

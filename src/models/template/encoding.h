@@ -36,6 +36,14 @@ struct encoded_prompt {
     size_t tail_count;
 };
 
+enum { MAX_CLOSINGS = 8 };
+
+// The end of a generic prompt, which is the same for all questions of one kind and size.
+struct closing {
+    struct value text;
+    struct tokens tokens;
+};
+
 struct encoding {
     struct rendering rendering;
     struct writer writer;
@@ -46,6 +54,8 @@ struct encoding {
     struct value head;
     size_t lead_size;
     struct part lead;
+    struct closing closings[MAX_CLOSINGS];
+    size_t closing_count;
 };
 
 // With `needs_exact`, the state part ends exactly where the state does, even if the ids then differ from the whole's.

@@ -251,8 +251,8 @@ bool rendering_start(struct rendering *rendering, const struct decision *decisio
     return ok;
 }
 
-// The generic prompt is a user's message, so none of it is trusted. Its text after the state becomes one fragment,
-// which a chat template handles faster than many.
+// The generic prompt is a user's message, so none of it is trusted. Its text after the state becomes two fragments,
+// which a chat template handles faster than many. The second starts after the first word of the last line.
 static struct value as_message(struct maker *maker, struct value text) {
     const size_t count = string_fragment_count(text);
     size_t kept = 0;
@@ -262,13 +262,13 @@ static struct value as_message(struct maker *maker, struct value text) {
         kept = fragment.provenance == FROM_STATE ? i + 1 : kept;
         size = fragment.provenance == FROM_STATE ? 0 : size + fragment.size;
     }
-    struct fragment *fragments = ARENA_NEW(maker->arena, struct fragment, kept + 1);
+    struct fragment *fragments = ARENA_NEW(maker->arena, struct fragment, kept + 2);
     char *end = ARENA_NEW(maker->arena, char, size);
     if (!fragments || !end) {
         maker->failed = true;
         return text;
     }
-    fragments[kept] = (struct fragment){end, (uint32_t)size, FROM_QUESTION, true};
+    const char *start = end;
     for (size_t i = 0; i < count; i++) {
         const struct fragment fragment = string_fragment(text, i);
         if (i < kept) {
@@ -277,7 +277,11 @@ static struct value as_message(struct maker *maker, struct value text) {
             end = mempcpy(end, fragment.data, fragment.size);
         }
     }
-    return (struct value){VALUE_STRING, FORM_FRAGMENTS, FROM_STATE, .count = (uint32_t)kept + 1, .fragments = fragments};
+    const char *closing = (const char *)memrchr(start, '\n', size) + strlen(CLOSING_WORD);
+    fragments[kept] = (struct fragment){start, (uint32_t)(closing - start), FROM_QUESTION, true};
+    fragments[kept + 1] = (struct fragment){closing, (uint32_t)(end - closing), FROM_QUESTION, true};
+    return (struct value){VALUE_STRING, FORM_FRAGMENTS, FROM_STATE, .count = (uint32_t)kept + 2,
+                          .fragments = fragments};
 }
 
 static bool render_prompt(struct value *text, struct maker *maker, struct rendering *rendering, struct asked asked,

@@ -3,6 +3,9 @@
 
 #include "models/template/model.h"
 
+// The last line of the generic prompt starts with this word and a space.
+#define CLOSING_WORD "\nAnswer"
+
 struct rendering {
     const struct template_model *model;
     const struct request *request; // with text in place of its images
