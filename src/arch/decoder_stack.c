@@ -42,6 +42,14 @@ void decoder_refuse_other_networks(struct settings_scope scope) {
     }
 }
 
+size_t decoder_read_key_heads(struct settings_scope scope, const char *key, size_t fallback, size_t heads) {
+    const size_t key_heads = settings_size(scope, key, (int64_t)fallback, 1, DECODER_MAX_HEADS);
+    if (heads % key_heads != 0) {
+        settings_refuse(scope, key, "but must divide the %zu heads that share them", heads);
+    }
+    return key_heads;
+}
+
 static size_t mixer_outputs(const struct mixer_spec *spec) {
     return spec->heads * spec->head_size;
 }

@@ -4,6 +4,8 @@
 
 #include "arch/head.h"
 
+enum { DECODER_MAX_HEADS = 512 };
+
 // A decoder has up to two types of layer: full attention, and a local mixer, which is recurrent or has a sliding
 // window.
 enum layer_type { LAYER_FULL, LAYER_LOCAL, LAYER_TYPES };
@@ -116,6 +118,9 @@ struct decoder_format {
 
 // Refuses a mixture of experts, quantized weights and attention that is not causal.
 void decoder_refuse_other_networks(struct settings_scope scope);
+
+// Reads a count of key heads, which must divide `heads`.
+size_t decoder_read_key_heads(struct settings_scope scope, const char *key, size_t fallback, size_t heads);
 
 const struct tensor *decoder_find(struct decoder_place place, const char *name, struct tensor_shape shape);
 const struct tensor *decoder_find_vector(struct decoder_place place, const char *name, size_t size);

@@ -10,7 +10,6 @@
 enum {
     MAX_WIDTH = 32768,
     MAX_MLP_WIDTH = 1 << 17,
-    MAX_HEADS = 512,
     MAX_HEAD_SIZE = 1024,
     MAX_VOCABULARY = 1 << 22,
     MAX_POSITIONS = 1 << 24,
@@ -44,14 +43,6 @@ static enum layer_type type_of(const struct decoder_config *own, size_t layer) {
     return own->layer_is_full[layer] ? LAYER_FULL : LAYER_LOCAL;
 }
 
-static size_t read_key_heads(struct settings_scope scope, const char *key, size_t fallback, size_t heads) {
-    const size_t key_heads = settings_size(scope, key, (int64_t)fallback, 1, MAX_HEADS);
-    if (heads % key_heads != 0) {
-        settings_refuse(scope, key, "but must divide the %zu heads that share them", heads);
-    }
-    return key_heads;
-}
-
 static void read_sizes(struct backbone_config *config, struct settings_scope scope, const struct defaults *usual) {
     struct decoder_config *own = config->own;
     config->width = settings_size(scope, "hidden_size", usual->width, 1, MAX_WIDTH);
@@ -63,9 +54,9 @@ static void read_sizes(struct backbone_config *config, struct settings_scope sco
 
     struct mixer_spec mixer = {
         .kind = MIXER_ATTENTION, .epsilon = config->norm_epsilon, .is_ungated = true, .head_norm = own->norm};
-    mixer.heads = settings_size(scope, "num_attention_heads", usual->heads, 1, MAX_HEADS);
-    mixer.key_heads = read_key_heads(scope, "num_key_value_heads",
-                                     usual->key_heads ? (size_t)usual->key_heads : mixer.heads, mixer.heads);
+    mixer.heads = settings_size(scope, "num_attention_heads", usual->heads, 1, DECODER_MAX_HEADS);
+    mixer.key_heads = decoder_read_key_heads(scope, "num_key_value_heads",
+                                             usual->key_heads ? (size_t)usual->key_heads : mixer.heads, mixer.heads);
     const int64_t head_size = usual->head_size ? usual->head_size : (int64_t)(config->width / mixer.heads);
     mixer.head_size = settings_size(scope, "head_dim", head_size, 2, MAX_HEAD_SIZE);
     own->mixers[LAYER_FULL] = own->mixers[LAYER_LOCAL] = mixer;
@@ -226,7 +217,8 @@ static void read_per_layer_config(struct backbone_config *config, struct setting
         const bool has_size = settings_has(layer, "head_dim");
         const bool has_heads = settings_has(layer, "num_key_value_heads");
         const size_t size = has_size ? settings_size(layer, "head_dim", 2, 2, MAX_HEAD_SIZE) : usual.head_size;
-        const size_t heads = has_heads ? read_key_heads(layer, "num_key_value_heads", 1, usual.heads) : usual.key_heads;
+        const size_t heads =
+            has_heads ? decoder_read_key_heads(layer, "num_key_value_heads", 1, usual.heads) : usual.key_heads;
         struct mixer_spec *mixer = &own->mixers[type_of(own, i)];
         is_valid &= !layer.object || layer.object->count == (size_t)has_size + has_heads;
         is_valid &= !is_known[type_of(own, i)] || (mixer->head_size == size && mixer->key_heads == heads);
@@ -271,7 +263,7 @@ static void read_gemma4(struct backbone_config *config, struct settings_scope sc
     } else {
         full->head_size = settings_size(scope, "global_head_dim", 512, 2, MAX_HEAD_SIZE);
         if (own->keys_are_values) {
-            full->key_heads = read_key_heads(scope, "num_global_key_value_heads", full->key_heads, full->heads);
+            full->key_heads = decoder_read_key_heads(scope, "num_global_key_value_heads", full->key_heads, full->heads);
         }
     }
     read_kv_sharing(config, scope);

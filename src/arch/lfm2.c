@@ -3,7 +3,7 @@
 #include "base/numbers.h"
 
 // Far above any published model, and low enough that no size derived from them overflows.
-enum { MAX_WIDTH = 1 << 15, MAX_MLP_WIDTH = 1 << 18, MAX_HEADS = 512, MAX_SIZE = 1 << 24 };
+enum { MAX_WIDTH = 1 << 15, MAX_MLP_WIDTH = 1 << 18, MAX_SIZE = 1 << 24 };
 
 static const char *const model_types[] = {"lfm2", NULL};
 
@@ -57,8 +57,8 @@ static void read_attention(struct backbone_config *config, struct settings_scope
     struct mixer_spec *attention = &own->mixers[LAYER_FULL];
     *attention = (struct mixer_spec){
         .kind = MIXER_ATTENTION, .epsilon = config->norm_epsilon, .is_ungated = true, .head_norm = NORM_RMS};
-    attention->heads = settings_size(scope, "num_attention_heads", 32, 1, MAX_HEADS);
-    attention->key_heads = settings_size(scope, "num_key_value_heads", 8, 1, MAX_HEADS);
+    attention->heads = settings_size(scope, "num_attention_heads", 32, 1, DECODER_MAX_HEADS);
+    attention->key_heads = settings_size(scope, "num_key_value_heads", 8, 1, DECODER_MAX_HEADS);
     attention->head_size = settings_size(scope, "head_dim", (int64_t)(config->width / attention->heads), 1, MAX_WIDTH);
     attention->rotary_size = attention->head_size;
     if (attention->heads % attention->key_heads != 0) {

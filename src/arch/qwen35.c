@@ -7,7 +7,6 @@
 enum {
     MAX_WIDTH = 32768,
     MAX_MLP_WIDTH = 1 << 17,
-    MAX_HEADS = 512,
     MAX_HEAD_SIZE = 1024,
     MAX_VOCABULARY = 1 << 22,
     MAX_POSITIONS = 1 << 24,
@@ -81,14 +80,6 @@ static void read_rope(struct decoder_config *own, struct settings_scope scope) {
     }
 }
 
-static size_t read_key_heads(struct settings_scope scope, const char *key, int64_t fallback, size_t heads) {
-    const size_t key_heads = settings_size(scope, key, fallback, 1, MAX_HEADS);
-    if (heads % key_heads != 0) {
-        settings_refuse(scope, key, "but must divide the %zu heads that share them", heads);
-    }
-    return key_heads;
-}
-
 static void read_mixers(struct backbone_config *config, struct settings_scope scope) {
     struct decoder_config *own = config->own;
     struct mixer_spec *attention = &own->mixers[LAYER_FULL];
@@ -96,14 +87,14 @@ static void read_mixers(struct backbone_config *config, struct settings_scope sc
     own->norm = NORM_RMS_PLUS_ONE;
     own->activation = ACTIVATION_SILU;
     *attention = (struct mixer_spec){.kind = MIXER_ATTENTION, .epsilon = config->norm_epsilon, .head_norm = own->norm};
-    attention->heads = settings_size(scope, "num_attention_heads", 16, 1, MAX_HEADS);
-    attention->key_heads = read_key_heads(scope, "num_key_value_heads", 4, attention->heads);
+    attention->heads = settings_size(scope, "num_attention_heads", 16, 1, DECODER_MAX_HEADS);
+    attention->key_heads = decoder_read_key_heads(scope, "num_key_value_heads", 4, attention->heads);
     attention->head_size = settings_size(scope, "head_dim", 256, 2, MAX_HEAD_SIZE);
     read_rope(own, scope);
 
     *recurrent = (struct mixer_spec){.kind = MIXER_DELTA, .epsilon = config->norm_epsilon};
-    recurrent->heads = settings_size(scope, "linear_num_value_heads", 32, 1, MAX_HEADS);
-    recurrent->key_heads = read_key_heads(scope, "linear_num_key_heads", 16, recurrent->heads);
+    recurrent->heads = settings_size(scope, "linear_num_value_heads", 32, 1, DECODER_MAX_HEADS);
+    recurrent->key_heads = decoder_read_key_heads(scope, "linear_num_key_heads", 16, recurrent->heads);
     recurrent->head_size = settings_size(scope, "linear_key_head_dim", 128, 1, MAX_HEAD_SIZE);
     if (settings_size(scope, "linear_value_head_dim", 128, 1, MAX_HEAD_SIZE) != recurrent->head_size) {
         settings_refuse(scope, "linear_value_head_dim", "but onepass needs it to equal linear_key_head_dim, %zu",
