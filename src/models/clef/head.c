@@ -430,9 +430,9 @@ static void score(double *logits, struct work *work) {
     const struct clef_head *head = work->head;
     const struct clef_input *input = work->input;
     const size_t width = head->width;
-    const double prior_scale = fmin(exp(*head->prior_scale), 100);
-    const double joint_scale = fmin(exp(*head->joint_scale), 100);
-    const double gate = 1 / (1 + exp(-*head->gate));
+    const double prior_scale = fmin(exp((double)*head->prior_scale), 100);
+    const double joint_scale = fmin(exp((double)*head->joint_scale), 100);
+    const double gate = 1 / (1 + exp(-(double)*head->gate));
     normalize(work->questions, &head->question_norm,
               (struct vector_rows){work->questions, input->question_count, width});
     normalize(work->options, &head->option_norm, (struct vector_rows){work->options, input->option_count, width});
