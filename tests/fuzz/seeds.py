@@ -145,6 +145,11 @@ def table_seeds():
 def hub_header_seeds():
     yield b'Link: <https://a/b?cursor=c>; rel="prev", <https://a/b?cursor=d&limit=9>; rel="next"\r\n'
     yield from (b'X-Linked-ETag: W/"abc"', b"Content-Range: bytes 1-2/3", b"X-Error-Message: bad hf_secret")
+    yield b'RateLimit: "api";r=7;t=200, "resolvers";r=0;t=1'
+
+
+def mcp_line_seeds():
+    yield rb'{"method":"tools/call","params":{"arguments" : {"state":["}\"\\",{}]},"name":"decide"},"id":"a"}'
 
 
 def request_seeds():

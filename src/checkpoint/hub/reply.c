@@ -71,7 +71,7 @@ static void read_rate_limit(struct reply *reply, struct str items) {
     int64_t remaining = -1;
     int64_t seconds = -1;
     for (size_t start = 0, at = 0; at <= items.size; at++) {
-        const char mark = at < items.size ? items.data[at] : ',';
+        const int mark = at < items.size ? items.data[at] : ',';
         if (mark != ';' && mark != ',') {
             continue;
         }

@@ -158,7 +158,7 @@ static bool encode_ends(struct tokens *out, size_t *elided, struct prompt *promp
     }
     const size_t kept = prompt->text.size;
     const bool ok = prompt_encode(out, prompt, 0);
-    *elided = ok && kept < size ? divide_up((size - kept) * out->count, kept) : 0;
+    *elided = ok && kept < size ? divide_up((size - kept) * out->count, max_size(kept, 1)) : 0;
     return ok;
 }
 
