@@ -67,9 +67,9 @@ def test_the_limits_on_text_hold_for_all_states_together(checkpoint):
         ("vela-0.3b", "a", sets, "at most 261120 options"),
         ("vela-0.3b", "a", dict(list(sets.items())[:4]), "the limit for one response"),
         ("vela-0.3b", text(2000), {"q": SPAN | {"criteria": labels}}, "pairs of a word and a label"),
-        ("vela-0.3b", text(2000), repeated(SPAN, 4), "vectors from the model"),
+        ("vela-0.8b", text(2000), repeated(SPAN, 4), "vectors from the model"),
     ]
-    with capped(96 * MIB, checkpoint("laya"), checkpoint("vela-0.3b"), "--max-len", 8192) as server:
+    with capped(96 * MIB, *map(checkpoint, ["laya", "vela-0.3b", "vela-0.8b"]), "--max-len", 8192) as server:
         for model, state, questions, cause in cases:
             assert cause in refusal(server, BATCH, {"model": model, "states": [state] * 64, "questions": questions})
 

@@ -276,7 +276,7 @@ def test_a_cached_model_starts_when_access_is_denied(user, hub, code, name):
     for token in ["", TOKEN]:
         message = user.pull_whole(HF_TOKEN=token)
         assert f"cached commit {user.commit}" in message and f"HTTP {code}" in message
-    assert run("ask", MODEL, "--state", "a", "--noul", "Is it?", env=user.env).returncode == 0
+    assert run("ask", MODEL, "--state", "a", "--choice", "Which?", "--options", "yes,no", env=user.env).returncode == 0
     user.blob.unlink()
     assert f"HTTP {code}" in user.pull(exit_code=3).stderr.splitlines()[-1]
 
