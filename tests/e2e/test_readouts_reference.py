@@ -50,13 +50,19 @@ def assert_readout_agrees(readout, folder, requests, device="cpu"):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_trained_weights(name, device, is_thorough):
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, errors, snapshot_download
 
     readout, repository, revision, is_large = PUBLISHED[name]
     if EMULATED or (is_large and not is_thorough):
         pytest.skip("real sizes need a real GPU" if EMULATED else "a large download, which --all-references asks for")
     files = ["*config*.json", "modules.json", "tokenizer.json", "vocab.txt", "model.safetensors"]
-    folder = Path(snapshot_download(repository, revision=revision, allow_patterns=files, ignore_patterns="onnx/*"))
+    wanted = {"allow_patterns": files, "ignore_patterns": "onnx/*", "local_files_only": constants.HF_HUB_OFFLINE}
+    try:
+        folder = Path(snapshot_download(repository, revision=revision, **wanted))
+    except errors.LocalEntryNotFoundError:
+        if constants.HF_HUB_OFFLINE:
+            pytest.skip(f"{repository} is not in the cache, and HF_HUB_OFFLINE is set")
+        raise
     requests = requests_for(readout, 60 if is_thorough else 8)
     if name in ("minilm-multilingual", "roberta-mnli"):  # one has a short window, and the other is slow
         requests = [request for request in requests if len(str(request["state"])) < 300][
