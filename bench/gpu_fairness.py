@@ -2,7 +2,8 @@
 """Short requests beside prompts of 16,000 tokens on the 4B decoder, on a GPU, at the server's default flags.
 
 Two clients send long prompts without a pause, so the GPU is always busy. A third sends a short request at random times.
-The weights are seeded and random, and every state is new. The exit status is 1 if a target is missed.
+The weights are seeded and random, and every state is new. The exit status is 1 if the median short request takes over
+20 ms, or if the long prompts lose over a tenth of their rate.
 """
 
 import argparse
