@@ -180,7 +180,7 @@ static bool has_item(struct parser *parser, const char *close, bool is_first) {
 
 static struct node *parse_collection(struct parser *parser, enum node_kind kind) {
     struct node *node = make(parser, kind, NULL, NULL);
-    for (struct node **end = &node->a; has_item(parser, kind == NODE_DICT ? "}" : "]", !node->a);) {
+    for (struct node **end = &node->a; has_item(parser, kind == NODE_DICT ? "}" : "]", end == &node->a);) {
         end = append(end, parse_expression(parser));
         if (kind == NODE_DICT) {
             expect(parser, ":");
@@ -234,7 +234,7 @@ static struct node *parse_primary(struct parser *parser) {
 static struct node *parse_arguments(struct parser *parser, const struct builtin *builtin) {
     struct node *first = NULL;
     bool has_keywords = false;
-    for (struct node **end = &first; has_item(parser, ")", !first);) {
+    for (struct node **end = &first; has_item(parser, ")", end == &first);) {
         if (is_word(parser->next, "*")) {
             refuse(parser, "onepass does not support * before an argument");
         }
@@ -561,7 +561,7 @@ static struct node *parse_macro(struct parser *parser) {
     declare(parser, node->symbol);
     expect(parser, "(");
     parser->scope++;
-    for (struct node **end = &node->a; has_item(parser, ")", !node->a);) {
+    for (struct node **end = &node->a; has_item(parser, ")", end == &node->a);) {
         const struct str name = expect_kind(parser, LEXEME_NAME);
         struct node *parameter =
             make(parser, NODE_KEYWORD, accept(parser, "=") ? parse_expression(parser) : NULL, NULL);
