@@ -185,7 +185,11 @@ template <typename Shape> struct stage_copier {
 // After this barrier the next stage has arrived, and no warp reads the stage before it any more.
 template <typename Shape> __device__ void await_stage() {
     copies_wait<Shape::STAGES - 2>();
-    block_barrier<Shape::THREADS>();
+    if (Shape::COPY_WARPS > 0) {
+        block_barrier<Shape::THREADS>();
+    } else {
+        __syncthreads();
+    }
 }
 
 // The whole work of a warp that only copies.

@@ -105,9 +105,10 @@ __device__ inline void prefetch_if(bool wanted, const void *line) {
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p prefetch.global.L2 [%1]; }" ::"r"((int)wanted), "l"(line));
 }
 
-// As __syncthreads(), for a block of THREADS whose warps reach it at different places in the code.
+// As __syncthreads(), for a block of THREADS whose warps reach it at different places in the code. The short form
+// bar.sync would promise that all of them run the same instruction.
 template <int THREADS> __device__ inline void block_barrier() {
-    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
+    asm volatile("barrier.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
 __device__ inline void copies_commit() {
