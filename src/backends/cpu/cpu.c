@@ -100,17 +100,23 @@ static void average(struct backend *backend, struct buffer *out, const struct bu
                  (struct rows_job){.count = cpu->host.batch->size.ranges, .out = out, .in = in});
 }
 
-static void load_piece(float *piece, const struct buffer *const *buffers, size_t count, size_t row, size_t number) {
+// Returns a whole piece where it lies. Any other is padded with zeros in `piece`.
+static const float *find_piece(float *piece, const struct buffer *const *buffers, size_t count, size_t row,
+                               size_t number) {
     size_t buffer = 0;
     size_t column = number * PIECE_VALUES;
     while (buffer < count && column >= buffers[buffer]->spec.width) {
         column -= round_up(buffers[buffer++]->spec.width, PIECE_VALUES);
+    }
+    if (buffer < count && column + PIECE_VALUES <= buffers[buffer]->spec.width) {
+        return buffer_row(buffers[buffer], row) + column;
     }
     memset(piece, 0, PIECE_VALUES * sizeof *piece);
     if (buffer < count) {
         const size_t size = min_size(buffers[buffer]->spec.width - column, PIECE_VALUES);
         memcpy(piece, buffer_row(buffers[buffer], row) + column, size * sizeof *piece);
     }
+    return piece;
 }
 
 // The sums are kept in lanes, so that the compiler can use vector instructions without changing their order.
@@ -135,16 +141,15 @@ static void copy_out(struct backend *backend, const struct buffer *const *buffer
         const struct dot_run run = dot_run_of(pick);
         float *piece = host_result(host, i);
         if (run.count == 0) {
-            load_piece(piece, buffers, count, pick.read, pick.table_row);
+            memmove(piece, find_piece(piece, buffers, count, pick.read, pick.table_row), PIECE_VALUES * sizeof *piece);
             continue;
         }
         memset(piece, 0, PIECE_VALUES * sizeof *piece);
         for (uint32_t j = 0; j < run.count; j++) {
             float left[PIECE_VALUES];
             float right[PIECE_VALUES];
-            load_piece(left, buffers, count, pick.read + j, run.piece);
-            load_piece(right, buffers, count, dot_run_other(pick, run, j), run.other_piece);
-            piece[j] = dot_pieces(left, right);
+            piece[j] = dot_pieces(find_piece(left, buffers, count, pick.read + j, run.piece),
+                                  find_piece(right, buffers, count, dot_run_other(pick, run, j), run.other_piece));
         }
     }
 }
