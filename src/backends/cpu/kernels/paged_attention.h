@@ -44,6 +44,9 @@ static void norm_and_rotate(float *out, float *padded, const float *in, const st
     }
     const size_t half = mixer->rotary_size / 2;
     memcpy(out + 2 * half, padded + 2 * half, (mixer->head_size - 2 * half) * sizeof *out);
+    if (half == 0) {
+        return;
+    }
     const float *table = (const float *)mixer->rotary->bytes + 2 * half * (size_t)job->batch->positions[token];
     const struct grid_place place = job->batch->places[token];
     if (place.row == 0 && place.column == 0 && half % LANES == 0) {
