@@ -63,13 +63,13 @@ static const struct mixer_case {
     {"DeltaNet, heads of 16", MIXER_DELTA, DTYPE_F16, 6, 3, 16, 0, -3, GATED},
     {"DeltaNet, heads of 80", MIXER_DELTA, DTYPE_BF16, 1, 1, 80, 0, -4, GATED},
     {"short convolution", MIXER_CONVOLUTION, DTYPE_BF16, 1, 0, 320, 0, 0, GATED},
-    {"attention, no norms, 3 on 1 of 64", MIXER_ATTENTION, DTYPE_BF16, 3, 1, 64, 64, 0, NO_NORMS},
-    {"attention, no norms, 3 on 1 of 128", MIXER_ATTENTION, DTYPE_BF16, 3, 1, 128, 128, 0, NO_NORMS},
-    {"attention, 4 on 2 of 128", MIXER_ATTENTION, DTYPE_BF16, 4, 2, 128, 128, 1.5F, UNGATED},
-    {"sliding window, heads of 256", MIXER_ATTENTION, DTYPE_BF16, 2, 1, 256, 256, 1, SLIDING},
-    {"narrow window, heads of 128", MIXER_ATTENTION, DTYPE_F32, 2, 1, 128, 128, 1, NARROW},
-    {"shared KV, heads of 128", MIXER_ATTENTION, DTYPE_BF16, 2, 1, 128, 128, 1, SHARED_KV},
-    {"shared KV, heads of 512", MIXER_ATTENTION, DTYPE_BF16, 1, 1, 512, 512, 1, SHARED_KV},
+    {"causal attention, no norms, 3 on 1 of 64", MIXER_ATTENTION, DTYPE_BF16, 3, 1, 64, 64, 0, NO_NORMS},
+    {"causal attention, no norms, 3 on 1 of 128", MIXER_ATTENTION, DTYPE_BF16, 3, 1, 128, 128, 0, NO_NORMS},
+    {"causal attention, 4 on 2 of 128", MIXER_ATTENTION, DTYPE_BF16, 4, 2, 128, 128, 1.5F, UNGATED},
+    {"causal attention, sliding window, 256", MIXER_ATTENTION, DTYPE_BF16, 2, 1, 256, 256, 1, SLIDING},
+    {"causal attention, narrow window, 128", MIXER_ATTENTION, DTYPE_F32, 2, 1, 128, 128, 1, NARROW},
+    {"causal attention, shared KV, 128", MIXER_ATTENTION, DTYPE_BF16, 2, 1, 128, 128, 1, SHARED_KV},
+    {"causal attention, shared KV, 512", MIXER_ATTENTION, DTYPE_BF16, 1, 1, 512, 512, 1, SHARED_KV},
 };
 
 size_t mixer_case_count(void) {
