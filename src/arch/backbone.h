@@ -1,6 +1,7 @@
 // A backbone is a network up to its final norm, which the head applies. Each backbone is one file that reads its
 // config, finds its tensors and runs its forward pass, behind a table of functions. To add one, write that file (most
-// of it is usually encoder_stack.h or decoder_stack.h) and declare its table at the end of this one.
+// of it is usually encoder_stack.h or decoder_stack.h) and declare its table at the end of this one. A decoder is
+// also listed in decoder_backbone_for().
 #pragma once
 
 #include "arch/settings.h"
