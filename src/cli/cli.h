@@ -59,11 +59,13 @@ bool read_size(size_t *size, const char *value, size_t most);
     {"threads", "N", "CPU threads (default: what the affinity mask and the cgroup allow)", take_positive, &(options).threads}, \
     {"precision", "NAME", "default (16 bits); on a CPU also f32 (exact) or int8; on Hopper also fp8", take_text, &(options).precision}, \
     {"isa", "NAME", "force kernels: amx, avx512, avx512bw, avx2, neon, generic; on a GPU hopper, portable", take_text, &(options).isa}
-#define MODEL_FLAGS(options) \
+#define MODEL_FLAGS(options) MODEL_FLAGS_WITH(options, "template")
+// The commands that read tables have another --template, so they give this one another name.
+#define MODEL_FLAGS_WITH(options, template_flag) \
     DEVICE_FLAGS(options), \
     {"lora", "MODE", "merged (default), or unmerged: FP32 branches as in PEFT, over one shared base", take_lora, &(options).unmerged_adapters}, \
     ZERO_SHOT_FLAG(options), \
-    {"template", "FILE", "a Jinja decision template, in place of a chat or decision model's own prompt", take_text, &(options).template_file}, \
+    {template_flag, "FILE", "a Jinja decision template, in place of a chat or decision model's own prompt", take_text, &(options).template_file}, \
     {"max-len", "N", "tokens in a row or a prompt (default: the model's own), up to each model's limit", take_positive, &(options).max_len}, \
     {"truncate", NULL, "cut a state that does not fit, and say so, instead of refusing it", take_switch, &(options).truncate}, \
     {"max-image-tokens", "N", "scale a larger image down to this (default: 4096); 0 loads no vision tower", take_image_tokens, &(options).max_image_tokens}, \

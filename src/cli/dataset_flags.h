@@ -40,7 +40,7 @@ bool take_share(void *target, const char *value, struct error *error);          
     {"timeout", "SECONDS", "stop when no server has answered for this long (default: 120)", take_seconds, &(runner).remote.timeout_seconds}, \
     {"keep-going", NULL, "refuse a row that alone keeps getting 500 or 504, instead of stopping", take_switch, &(runner).keeps_going}, \
     {"concurrency", "N", "rows in flight (default: 64; 256 for each GPU)", take_positive, &(runner).concurrency}, \
-    MODEL_FLAGS((runner).options), CALIBRATION_FLAG((runner).options), EXTRAS_FLAG((runner).options)
+    MODEL_FLAGS_WITH((runner).options, "decision-template"), CALIBRATION_FLAG((runner).options), EXTRAS_FLAG((runner).options)
 #define ANSWER_FLAGS(format, format_name) \
     {"format", "NAME", "csv, tsv or jsonl (default: by the output's name, or jsonl)", take_text, &(format_name)}, \
     {"probabilities", NULL, "in CSV, a column for every option", take_switch, &(format).has_probabilities}, \

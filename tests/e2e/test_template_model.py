@@ -17,7 +17,7 @@ from comparisons import (
     use_one_torch_thread,
 )
 from family_tools import edited, first_plan, first_plans, one_question, prompts_of, queues, text, tokenizer_of
-from harness import EMULATED, run
+from harness import EMULATED, run, serve
 from references.decision_templates import FORMATS, support_requests, write_format
 from references.decoder_samples import decoder_requests, edge_requests
 from references.pictures import data_url, picture
@@ -206,6 +206,17 @@ def test_the_option_replaces_the_prompt(checkpoint, tmp_path):
     assert tokenizer_of(checkpoint(QWEN)).decode(ids) == "Rain? Yes/No"
     refused = run("inspect", checkpoint("decider-2b"), "--template", tmp_path / "mine.jinja")
     assert refused.returncode != 0 and "--template is for chat models" in refused.stderr
+
+
+def test_a_file_is_answered_with_another_prompt(checkpoint, tmp_path):
+    (tmp_path / "mine.jinja").write_text("{{ state }}? {{ question.labels | join('/') }}")
+    (tmp_path / "rows.csv").write_text("text\nRain\n")
+    request = one_question("Rain", "noul")
+    (tmp_path / "q.json").write_text(json.dumps(request["questions"]))
+    files = ["--questions", tmp_path / "q.json", tmp_path / "rows.csv", "--template", "{text}"]
+    row = run("batch", checkpoint(QWEN), *files, "--decision-template", tmp_path / "mine.jinja")
+    with serve(checkpoint(QWEN), "--template", tmp_path / "mine.jinja") as server:
+        assert json.loads(row.stdout)["onepass"]["response"]["answers"] == server.ask(request)["answers"]
 
 
 @pytest.mark.parametrize(
