@@ -67,7 +67,7 @@ def test_the_state_is_one_image_in_any_carrier(checkpoint):
         (one_question("text", "noul"), ["state"], "send exactly one"),
         (one_question({"images": [url, url]}, "noul"), ["state"], "send exactly one"),
         (one_question({"image": url, "page": 2}, "noul"), ["state"], "put the text in the instructions"),
-        (one_question({"images": ["a.png"]}, "noul"), ["state"], "send exactly one"),
+        (one_question({"images": ["a.png"]}, "noul"), ["state", "images"], "opens no path"),
         (one_question(STATE, "noul", region=REGION | {"bx": 1}), ["questions", "q", "noul", "region"], "must be"),
         (
             one_question(STATE, criteria={"a": {"region": REGION, "text": "b"}}),
