@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { FIRST_CAPACITY = 256 };
+// A buffer doubles until it is large. After that it grows by an eighth, since the spare room would be many megabytes.
+enum { FIRST_CAPACITY = 256, LARGE_CAPACITY = 4 << 20 };
 
 bool bytes_reserve(struct bytes *bytes, size_t extra) {
     if (bytes->failed || extra > SIZE_MAX / 4 - bytes->size) {
@@ -16,8 +17,9 @@ bool bytes_reserve(struct bytes *bytes, size_t extra) {
     if (bytes->data && needed <= bytes->capacity) {
         return true;
     }
-    const size_t doubled = bytes->capacity ? 2 * bytes->capacity : FIRST_CAPACITY;
-    const size_t capacity = needed > doubled ? needed : doubled;
+    const size_t step = bytes->capacity < LARGE_CAPACITY ? bytes->capacity : bytes->capacity / 8;
+    const size_t grown = bytes->capacity ? bytes->capacity + step : FIRST_CAPACITY;
+    const size_t capacity = needed > grown ? needed : grown;
     char *data = realloc(bytes->data, capacity);
     if (!data) {
         bytes->failed = true;

@@ -143,15 +143,14 @@ static void print_container(struct printer *printer, struct value value, size_t 
     add(printer, is_dict ? "}" : !is_tuple ? "]" : value.count == 1 ? ",)" : ")", value);
 }
 
-// The JSON module prints the usual formats much faster. Returns false for any other format.
-static bool print_json_directly(struct printer *printer, struct value value) {
-    const struct print_format *format = printer->format;
+// The JSON module prints the usual formats much faster, into the run's buffer. Returns false for any other format.
+static bool print_json_directly(struct run *run, struct value value, const struct print_format *format) {
     const bool is_spaced = strcmp(format->comma, ", ") == 0 && strcmp(format->colon, ": ") == 0;
     const bool is_compact = strcmp(format->comma, ",") == 0 && strcmp(format->colon, ":") == 0;
     if (value.form != FORM_JSON || format->has_lines || format->only_ascii || !(is_spaced || is_compact)) {
         return false;
     }
-    struct bytes *out = run_buffer(printer->run);
+    struct bytes *out = run_buffer(run);
     if (format->is_repr) {
         python_append_repr(out, value.json);
     } else if (format->sorts) {
@@ -159,8 +158,7 @@ static bool print_json_directly(struct printer *printer, struct value value) {
     } else {
         (is_spaced ? json_print_python : json_print_compact)(out, value.json);
     }
-    run_spend(printer->run, out->size / 2);
-    builder_add(printer->run, &printer->text, string_of_buffer(printer->run, value.provenance));
+    run_spend(run, out->size / 2);
     return true;
 }
 
@@ -179,7 +177,9 @@ static void print_value(struct printer *printer, struct value value, size_t leve
         print_string(printer, value);
     } else if ((value.kind != VALUE_LIST && value.kind != VALUE_DICT) || value.form >= FORM_VIEW) {
         value_refuse(printer->run, is_repr ? "printing" : "tojson", value);
-    } else if (!print_json_directly(printer, value)) {
+    } else if (print_json_directly(printer->run, value, printer->format)) {
+        builder_add(printer->run, &printer->text, string_of_buffer(printer->run, value.provenance));
+    } else {
         print_container(printer, value, level);
     }
     printer->run->depth--;
@@ -210,6 +210,18 @@ struct value value_print(struct run *run, struct value value, const struct print
     if (is_lasting && known && known->json == value.json && memcmp(&known->format, format, sizeof *format) == 0) {
         run->next_printed = &known->next;
         return known->text;
+    }
+    // A whole state may be very large, so it is kept straight from the buffer, with no copy in between.
+    if (is_lasting && (value.kind == VALUE_LIST || value.kind == VALUE_DICT) &&
+        print_json_directly(run, value, format)) {
+        struct bytes *buffer = &run->renderer->buffer;
+        if (buffer->failed ||
+            run->renderer->kept_memory + sizeof(struct printed_json) + buffer->size > TEMPLATE_MAX_STRING) {
+            return string_of_buffer(run, FROM_STATE);
+        }
+        const struct value kept = keep_printed(run, value, format, value_string(bytes_str(buffer), FROM_STATE));
+        bytes_free(buffer);
+        return kept;
     }
     // The output borrows the separators.
     struct printer printer = {.run = run,

@@ -7,7 +7,7 @@
 #include "base/interrupt.h"
 #include "base/numbers.h"
 
-enum { BYTES_PER_STEP = 32, STEPS_PER_CHECK = 1 << 16 };
+enum { BYTES_PER_STEP = 32, STEPS_PER_CHECK = 1 << 16, LARGEST_KEPT_BUFFER = 1 << 20 };
 
 // Under AddressSanitizer every piece comes from the arena, which shows an overrun.
 #ifdef __SANITIZE_ADDRESS__
@@ -155,7 +155,7 @@ struct bytes *run_buffer(struct run *run) {
 }
 
 struct value string_of_buffer(struct run *run, enum provenance provenance) {
-    const struct bytes *buffer = &run->renderer->buffer;
+    struct bytes *buffer = &run->renderer->buffer;
     if (buffer->failed) {
         run_out_of_memory(run);
     }
@@ -163,7 +163,11 @@ struct value string_of_buffer(struct run *run, enum provenance provenance) {
         run_exceed(run, TEMPLATE_MAX_STRING, "bytes in a string");
     }
     const char *copy = memcpy(take_memory(run, buffer->size, 1), bytes_str(buffer).data, buffer->size);
-    return string_of_fragment((struct fragment){copy, (uint32_t)buffer->size, (uint8_t)provenance, true});
+    const struct fragment fragment = {copy, (uint32_t)buffer->size, (uint8_t)provenance, true};
+    if (buffer->size > LARGEST_KEPT_BUFFER) {
+        bytes_free(buffer);
+    }
+    return string_of_fragment(fragment);
 }
 
 size_t string_size(struct run *run, struct value string) {

@@ -155,7 +155,12 @@ def test_jevs_own_bodies(checkpoint):
         {"kind": "noul", "question": " Broken? \n", "options": ["false", "true"]},
         {"kind": "score", "state": None, "question": ""},
         {"kind": "score", "state": parts, "question": "How bad?"},
-        {"kind": "choice", "state": {"image": "a.png", "page": 2}, "question": "Next?", "options": ["same", "same", ""]},
+        {
+            "kind": "choice",
+            "state": {"image": "a.png", "page": 2},
+            "question": "Next?",
+            "options": ["same", "same", ""],
+        },
         {"kind": "choice", "state": 12, "question": "Next?", "options": [str(i % 7) for i in range(256)]},
     ]
     prompts = [reference.single_prompt(body) for body in bodies]
