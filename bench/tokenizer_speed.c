@@ -45,7 +45,8 @@ static bool time_text(const struct tokenizer *tokenizer, const char *path, struc
     struct str text;
     struct tokens tokens;
     if (!file_read(&text, path, LONG_WORD_SIZE, arena, error) ||
-        !tokenizer_encode(&tokens, tokenizer, text, (struct encode_options){true, TOKENS}, arena, error)) {
+        !tokenizer_encode(&tokens, tokenizer, text, (struct encode_options){.ranges = true, .enough = TOKENS}, arena,
+                          error)) {
         return false;
     }
     text.size = tokens.count > TOKENS ? tokens.ranges[TOKENS - 1].end : text.size;

@@ -90,9 +90,9 @@ void path_append(struct batch *batch, struct path_place *place, const int32_t *i
     place->state_in = save;
 }
 
-void path_pick(struct batch *batch, uint32_t row, uint32_t table_row) {
-    if (batch->size.reads == 0 || batch->reads[batch->size.reads - 1] != row) {
-        batch->reads[batch->size.reads++] = row;
+void path_pick(struct batch *batch, uint32_t token, uint32_t table_row) {
+    if (batch->size.reads == 0 || batch->reads[batch->size.reads - 1] != token) {
+        batch->reads[batch->size.reads++] = token;
     }
     batch->picks[batch->size.picks++] = (struct pick){batch->size.reads - 1, table_row};
 }

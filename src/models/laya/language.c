@@ -137,8 +137,7 @@ static bool is_inflected_english(struct str word) {
         }
         char stem[WORD_MAX_SIZE];
         const size_t size = word.size - strlen(endings[i].text);
-        memcpy(stem, word.data, size);
-        stem[size] = 'e';
+        *(char *)mempcpy(stem, word.data, size) = 'e';
         if (size >= LEAST_STEM && (is_english((struct str){stem, size}) ||
                                    (endings[i].drops_e && is_english((struct str){stem, size + 1})))) {
             return true;
@@ -158,7 +157,7 @@ static enum word_hint spelling_hint(struct str word) {
     int points = 0;
     size_t triple = next_triple(0, word.data[0]);
     for (size_t i = 1; i <= word.size; i++) {
-        triple = next_triple(triple, i < word.size ? word.data[i] : '_');
+        triple = next_triple(triple, (char)(i < word.size ? word.data[i] : '_'));
         points += triple_points[triple];
     }
     return points >= 3    ? WORD_SPELLED_VERY_ENGLISH
