@@ -24,6 +24,7 @@ struct onepass {
     sem_t submitted;
     sem_t released;
     _Atomic(onepass_call *) newest_call;
+    _Atomic double newest_patience; // a copy, since a call is freed once its client leaves
     atomic_int cancelled_count;
     _Atomic(const char *) fatal_error;
 };
@@ -44,6 +45,7 @@ onepass_call *onepass_submit(onepass *session, const onepass_request *request) {
     onepass_call *call = malloc(sizeof *call);
     *call = (onepass_call){.session = session, .request = *request};
     session->newest_call = call;
+    session->newest_patience = request->patience_seconds;
     sem_post(&session->submitted);
     return call;
 }
@@ -183,7 +185,8 @@ static double patience_given(onepass *session, const char *headers, useconds_t m
     snprintf(text, sizeof text, "POST /v1/systemone HTTP/1.1\r\nHost: localhost\r\n%sContent-Length: 2\r\n\r\n{}",
              headers);
     const int client = connect_and_send(session, text);
-    const double seconds = await_call(session)->request.patience_seconds;
+    await_call(session);
+    const double seconds = session->newest_patience;
     usleep(microseconds);
     close(client);
     await(&session->released);
