@@ -116,8 +116,7 @@ static bool is_english(struct str word) {
 }
 
 static bool has_ending(struct str word, const char *ending) {
-    const size_t size = strlen(ending);
-    return word.size > size && memcmp(word.data + word.size - size, ending, size) == 0;
+    return word.size > strlen(ending) && str_ends_with(word, ending);
 }
 
 static bool is_inflected_english(struct str word) {
