@@ -106,6 +106,15 @@ static void store_block(float *out, size_t out_stride, const struct query_block 
     }
 }
 
+// Asks for the keys and values from `first` up to `end`, which another core may have written.
+INLINE void prefetch_keys(const struct head *head, size_t first, size_t end) {
+    const size_t stride = head_stride(head->size);
+    if (first < head->length) {
+        prefetch_row(head->keys + first * stride, (min_size(end, head->length) - first) * stride);
+        prefetch_row(head->values + first * stride, (min_size(end, head->length) - first) * stride);
+    }
+}
+
 static void attend_queries(const struct attention_job *job, struct query_tile query_tile, size_t head_index,
                            void *scratch) {
     const size_t size = job->spec.head_size;
@@ -130,6 +139,8 @@ static void attend_queries(const struct attention_job *job, struct query_tile qu
     }
     for (size_t key = first_visible(&head, query_tile.first_query) / KEY_TILE * KEY_TILE; key < end; key += KEY_TILE) {
         for (size_t i = 0; i < block_count; i++) {
+            const size_t share = KEY_TILE / QUERY_TILE_BLOCKS; // of the next tile
+            prefetch_keys(&head, key + KEY_TILE + i * share, key + KEY_TILE + (i + 1) * share);
             attend_tile(&blocks[i], scores, &head, key);
         }
     }
