@@ -321,6 +321,7 @@ struct backbone_output decoder_stack_load(struct decoder_stack *stack, struct lo
     for (size_t i = 0; i < stack->layer_count; i++) {
         const struct decoder_layer *layer = &stack->layers[i];
         struct mixer_spec mixer = stack->config.mixers[layer->type];
+        mixer.feeds_reads = i + 1 == stack->first_sharing;
         mixer.shares_kv = i >= stack->first_sharing;
         mixer.kv_source = mixer.shares_kv ? kv_sources[layer->type] : NULL;
         format->load_layer((struct decoder_place){loader, stack, i}, mixer);

@@ -13,7 +13,7 @@
 #include "types/matrix.h"
 
 // Raise this with any change to this file or to the structs that it includes: the CUDA module is checked against it.
-enum { BACKEND_ABI = 14 };
+enum { BACKEND_ABI = 15 };
 
 enum precision {
     PRECISION_DEFAULT, // the backend's fast operands: int16 on a CPU, FP16 on a GPU
@@ -39,7 +39,7 @@ struct feature_pool; // a vision encoder's output, in FP32, which outlives a pas
 struct mixer;        // a decoder layer's token mixer, with its KV blocks or states
 
 enum buffer_kind {
-    BUFFER_RESIDUAL, // FP32: the residual stream, and whatever a norm or a readout reads
+    BUFFER_RESIDUAL, // FP32, or nearly: the residual stream, and whatever a norm or a readout reads
     BUFFER_OPERAND,  // only read by a GEMM, so it may be held at the operands' precision
     BUFFER_QKV,      // written by LINEAR_QKV and read by attention, in a layout of the backend's own
 };
@@ -167,6 +167,7 @@ struct mixer_spec {
     size_t head_size;
     float epsilon;
     size_t pool_size; // KV blocks for attention, states for the others
+    bool feeds_reads; // only the rows of the batch's reads are used, so a backend may leave the others unwritten
 
     bool is_ungated;
     enum norm_kind head_norm;        // one of the RMS kinds

@@ -177,9 +177,9 @@ bool gpu_load_quantized_kernels(struct gpu *gpu, enum weight_format format, stru
 // Loads all other kernels now. CUDA would otherwise load each during some request.
 static cudaError_t load_kernels(const struct gpu *gpu) {
     cudaError_t (*const inits[])(void) = {
-        rows_init,       images_init, lora_init, fp8_init, attention_init, patch_attention_init, paged_attention_init,
-        convolution_init};
+        rows_init, images_init, lora_init, fp8_init, patch_attention_init, paged_attention_init, convolution_init};
     cudaError_t status = delta_init(gpu->lone_shared_bytes);
+    status = status == cudaSuccess ? attention_init(gpu->lone_shared_bytes) : status;
     for (size_t i = 0; i < COUNT_OF(inits) && status == cudaSuccess; i++) {
         status = inits[i]();
     }

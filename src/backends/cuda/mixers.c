@@ -46,6 +46,7 @@ static struct mixer *create_mixer(struct backend *backend, const struct mixer_sp
         .is_gated = !spec->is_ungated,
         .normalizes_values = spec->normalizes_values,
         .shares_kv = spec->shares_kv,
+        .feeds_reads = spec->feeds_reads,
         .window = (uint32_t)spec->window,
         .score_scale = spec->score_scale > 0 ? spec->score_scale : 1 / sqrtf((float)spec->head_size),
         .head_norm = spec->head_norm,

@@ -31,6 +31,7 @@ static struct grid_place mixer_sample_place(int32_t position) {
 enum attention_form {
     GATED,
     WHOLE_PATH,
+    FEEDS_READS, // with reads at either end of a chunk, and chunks with none
     UNGATED,
     NO_NORMS,
     SLIDING,   // with a window that ends inside a chunk, a scale of its own and normalized values
@@ -70,6 +71,7 @@ static const struct mixer_case {
     {"causal attention, narrow window, 128", MIXER_ATTENTION, DTYPE_F32, 2, 1, 128, 128, 1, NARROW},
     {"causal attention, shared KV, 128", MIXER_ATTENTION, DTYPE_BF16, 2, 1, 128, 128, 1, SHARED_KV},
     {"causal attention, shared KV, 512", MIXER_ATTENTION, DTYPE_BF16, 1, 1, 512, 512, 1, SHARED_KV},
+    {"causal attention, read rows only", MIXER_ATTENTION, DTYPE_BF16, 2, 1, 256, 64, 0.5F, FEEDS_READS},
 };
 
 size_t mixer_case_count(void) {
@@ -129,6 +131,7 @@ static bool mixer_sample_create(struct mixer_sample *sample, size_t index, struc
                  .key_heads = test->key_heads,
                  .head_size = test->head_size,
                  .epsilon = 1e-6F,
+                 .feeds_reads = test->form == FEEDS_READS,
                  .is_ungated = test->form >= UNGATED,
                  .normalizes_values = test->form >= SLIDING,
                  .score_scale = test->form >= SLIDING ? 0.07F : 0,
@@ -229,7 +232,7 @@ static void forward(const void *net, struct backend *backend, const struct pass 
 // Replaces the read tokens' rows of trial->out by the sharer's results. They pass through trial->in, which is wider.
 static bool take_sharer_rows(struct mixer_trial *trial, const struct mixer_fixture *fixture, struct error *error) {
     const struct batch *batch = &trial->batch;
-    if (batch->size.reads == 0) {
+    if (!fixture->sharer || batch->size.reads == 0) {
         return true;
     }
     if (!fixture->backend->ops->read_buffer(fixture->backend, trial->in, fixture->sharer_out, batch->size.reads,
@@ -241,6 +244,20 @@ static bool take_sharer_rows(struct mixer_trial *trial, const struct mixer_fixtu
                trial->out_width * sizeof(float));
     }
     return true;
+}
+
+static bool is_read(const struct mixer_sample *sample, int32_t position) {
+    return sample->spec.feeds_reads ? position % (2 * CHUNK_TOKENS - 1) == 0 : sample->has_sharer && position % 21 == 0;
+}
+
+// Gives the rows that a backend need not write the same value on all backends: 1, or NaN where the input is.
+static void overwrite_unread_rows(struct mixer_trial *trial) {
+    for (size_t row = 0; trial->sample.spec.feeds_reads && row < trial->batch.size.tokens; row++) {
+        if (!is_read(&trial->sample, trial->batch.positions[row])) {
+            fill_floats(trial->out + row * trial->out_width, isnan(trial->in[row * trial->in_width]) ? NAN : 1,
+                        trial->out_width);
+        }
+    }
 }
 
 // Runs the cursor's latest pass, and leaves the output rows in trial->out.
@@ -260,7 +277,7 @@ static bool run_pass(struct mixer_trial *trial, const struct mixer_fixture *fixt
     const size_t rows = trial->batch.size.tokens;
     for (size_t row = 0; row < rows; row++) {
         trial->batch.places[row] = mixer_sample_place(trial->batch.positions[row]);
-        if (fixture->sharer && trial->batch.positions[row] % 21 == 0) {
+        if (is_read(&trial->sample, trial->batch.positions[row])) {
             trial->batch.reads[trial->batch.size.reads++] = (uint32_t)row;
         }
     }
@@ -277,6 +294,7 @@ static bool run_pass(struct mixer_trial *trial, const struct mixer_fixture *fixt
                     ops->start(backend, &pass, error) && ops->finish(backend, trial->out, error) &&
                     ops->read_buffer(backend, trial->out, fixture->out, rows + GUARD_ROWS, error) &&
                     take_sharer_rows(trial, fixture, error);
+    overwrite_unread_rows(trial);
     note_fault(&trial->result, !are_guards(guards, GUARD_ROWS * trial->out_width), "it wrote to rows past the batch");
     return ok;
 }

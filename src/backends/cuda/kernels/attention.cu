@@ -11,7 +11,7 @@ constexpr int TILE = QUERY_TILE_ROWS;
 constexpr int THREADS = 128;
 constexpr int STAGES = 3; // all that a window of 64 to each side needs
 constexpr int TILE_BYTES = TILE * LINE_BYTES;
-constexpr int SHARED_BYTES = (1 + 2 * STAGES) * TILE_BYTES;
+constexpr int SHARED_BYTES = 2 * STAGES * TILE_BYTES; // so that two blocks fit a consumer card's multiprocessor
 
 struct head_shape {
     uint32_t size;
@@ -72,7 +72,6 @@ __device__ void attend_to_tile(softmax_state<HEAD_SIZE> &state, const fragment (
         hide_unseen_keys(scores, first_query, first_key, (int)work.segment_length, (int)shape.window);
     }
     state.weigh(scores, shape.scale);
-    state.rescale_sums();
     state.add_values(scores, keys + TILE_BYTES);
 }
 
@@ -85,7 +84,7 @@ __device__ void attend_to_segment(const activations &out, const activations &qkv
     const uint32_t first_tile = (work.first_query - min(work.first_query, window)) / TILE;
     const uint32_t tile_count =
         min(work.first_query + TILE - 1 + window, work.segment_length - 1) / TILE + 1 - first_tile;
-    const auto stage_of = [&](uint32_t i) { return shared + (1 + 2 * (i % STAGES)) * TILE_BYTES; };
+    const auto stage_of = [&](uint32_t i) { return shared + 2 * (i % STAGES) * TILE_BYTES; };
     const auto fetch = [&](uint32_t i) {
         if (i < tile_count) {
             fetch_tile(stage_of(i), qkv, heads + head, work, (first_tile + i) * TILE);
@@ -93,24 +92,24 @@ __device__ void attend_to_segment(const activations &out, const activations &qkv
         }
         copies_commit();
     };
-    fetch_tile(shared, qkv, head, work, work.first_query);
+    fetch_tile(stage_of(STAGES - 1), qkv, head, work, work.first_query); // the queries pass through the last stage
     for (uint32_t i = 0; i < STAGES - 1; i++) {
         fetch(i);
     }
     const uint32_t my_row = threadIdx.x / 32 * 16;
     const uint32_t first_query = work.first_query + my_row;
     fragment queries[4];
+    copies_wait<STAGES - 2>();
+    __syncthreads();
+#pragma unroll
+    for (int step = 0; step < 4; step++) {
+        queries[step] = load_left(stage_of(STAGES - 1), my_row, step);
+    }
     softmax_state<HEAD_SIZE> state;
     for (uint32_t i = 0; i < tile_count; i++) {
         copies_wait<STAGES - 2>();
         __syncthreads();
         fetch(i + STAGES - 1);
-        if (i == 0) {
-#pragma unroll
-            for (int step = 0; step < 4; step++) {
-                queries[step] = load_left(shared, my_row, step);
-            }
-        }
         if (first_query < work.segment_length) {
             attend_to_tile<ISOLATES>(state, queries, stage_of(i), batch, work, (int)first_query,
                                      (int)((first_tile + i) * TILE), shape);
@@ -139,9 +138,10 @@ __global__ __launch_bounds__(THREADS, 3) void attend(const __grid_constant__ act
 
 } // namespace
 
-cudaError_t attention_init() {
-    const cudaError_t status = allow_shared_memory(attend<false>, SHARED_BYTES);
-    return status == cudaSuccess ? allow_shared_memory(attend<true>, SHARED_BYTES) : status;
+cudaError_t attention_init(unsigned lone_shared_bytes) {
+    const unsigned most_bytes = max((unsigned)SHARED_BYTES, lone_shared_bytes);
+    const cudaError_t status = allow_shared_memory(attend<false>, most_bytes);
+    return status == cudaSuccess ? allow_shared_memory(attend<true>, most_bytes) : status;
 }
 
 cudaError_t launch_attention(activations out, activations qkv, device_batch batch, attention_spec spec,
@@ -150,7 +150,14 @@ cudaError_t launch_attention(activations out, activations qkv, device_batch batc
         return launch_hopper_attention(out, qkv, batch, spec, launch);
     }
     const head_shape shape = {(uint32_t)spec.head_size, (uint32_t)spec.window, LOG2_E / sqrtf((float)spec.head_size)};
-    return launch_kernel(spec.isolates_spans ? attend<true> : attend<false>,
-                         dim3(qkv.width / (3 * HEAD_SIZE), likely_tiles(launch.rows)), THREADS, SHARED_BYTES, 1, launch,
-                         out, qkv, batch, shape);
+    const unsigned heads = qkv.width / (3 * HEAD_SIZE);
+    unsigned blocks = likely_tiles(launch.rows); // of each head
+    unsigned shared_bytes = SHARED_BYTES;
+    // One wave of blocks would crowd onto the first multiprocessors to have room, and leave the others idle.
+    if (launch.lone_shared_bytes && heads * count_steps(launch.rows, TILE) <= launch.multiprocessors) {
+        blocks = min(blocks, launch.multiprocessors / heads);
+        shared_bytes = max(shared_bytes, launch.lone_shared_bytes);
+    }
+    return launch_kernel(spec.isolates_spans ? attend<true> : attend<false>, dim3(heads, blocks), THREADS, shared_bytes,
+                         1, launch, out, qkv, batch, shape);
 }

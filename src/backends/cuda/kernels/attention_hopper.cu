@@ -214,7 +214,8 @@ template <typename Shape> struct attender {
             wgmma_commit();
             await_wgmma<1>(scores);
             hide_unseen_keys(scores, (int)first_query, (int)key, (int)run.segment_length, (int)j.window);
-            state.weigh(scores, j.scale);
+            state.move_peaks(scores, j.scale);
+            state.exponentiate(scores, j.scale);
             // The compiler would hoist a single wait above the exponentials. All four warps must take the same wait.
             if (key > mine.first) {
                 await_wgmma<0>(state.sums);

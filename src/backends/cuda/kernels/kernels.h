@@ -207,7 +207,7 @@ cudaError_t patch_attention_init(void);
 cudaError_t launch_patch_attention(struct activations out, struct patch_heads heads, struct launch launch);
 
 // attention.cu. Each head of `qkv` is padded with zeros to HEAD_SIZE columns.
-cudaError_t attention_init(void);
+cudaError_t attention_init(unsigned lone_shared_bytes);
 cudaError_t launch_attention(struct activations out, struct activations qkv, struct device_batch batch,
                              struct attention_spec spec, struct launch launch);
 
@@ -227,6 +227,7 @@ struct device_mixer {
     bool is_gated;
     bool normalizes_values;
     bool shares_kv;
+    bool feeds_reads;
     uint32_t window;
     float score_scale; // never 0
     enum norm_kind head_norm;

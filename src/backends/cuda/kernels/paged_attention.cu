@@ -86,7 +86,6 @@ __device__ void add_tile(softmax_state<COLUMNS> &state, tile_scores &scores, con
                          uint32_t index, uint32_t values) {
     hide_unseen_keys(scores, piece, index, m.mixer.window);
     state.weigh(scores, LOG2_E * m.mixer.score_scale);
-    state.rescale_sums();
     state.add_values(scores, values);
 }
 
@@ -186,6 +185,9 @@ template <int HEAD, bool GATED> __global__ __launch_bounds__(THREADS, 2) void at
     await_previous_kernel();
     for (uint32_t index = blockIdx.y; index < count; index += gridDim.y) {
         const query_chunk piece(m, count - 1 - index);
+        if (!is_used(m, piece)) {
+            continue;
+        }
         if constexpr (SPLITS<HEAD> == 1) {
             attend_to_path<HEAD, GATED>(m, piece, block_memory());
         } else {

@@ -160,6 +160,18 @@ __device__ inline uint32_t count_query_chunks(const mixing &m) {
     return __ldg(m.mixer.shares_kv ? &m.batch.header->rows[ROWS_READS] : &m.batch.header->chunks);
 }
 
+// Says whether anything reads the results of these queries. The whole warp calls this.
+__device__ inline bool is_used(const mixing &m, const query_chunk &piece) {
+    if (!m.mixer.feeds_reads) {
+        return true;
+    }
+    bool has_read = false;
+    for (uint32_t i = threadIdx.x % 32, count = __ldg(&m.batch.header->rows[ROWS_READS]); i < count; i += 32) {
+        has_read |= __ldg(m.batch.reads + i) - piece.first_token < piece.count;
+    }
+    return __any_sync(ALL_LANES, has_read);
+}
+
 // Four warps take a chunk's queries of one head, 16 each.
 __device__ inline uint32_t my_first_query() {
     return threadIdx.x / 32 % 4 * 16;

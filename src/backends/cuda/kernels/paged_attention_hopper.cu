@@ -85,7 +85,6 @@ __device__ void attend_to_path(const mixing &m, const query_chunk &piece, worksp
         work.keys.refill(kv_block, i < last);
         hide_unseen_keys(scores, piece, i, m.mixer.window);
         state.weigh(scores, LOG2_E * m.mixer.score_scale);
-        state.rescale_sums();
         add_values(state, scores, work.values.lines, work.values.filled, work.parity);
         work.values.refill(kv_block + to_values, i < last);
     }
@@ -107,7 +106,10 @@ __global__ __launch_bounds__(WARPGROUP, 2) void attend(const __grid_constant__ m
     const uint32_t count = uniform(count_query_chunks(m));
     await_queries(m);
     for (uint32_t index = blockIdx.y; index < count; index += gridDim.y) {
-        attend_to_path<HEAD, GATED>(m, query_chunk(m, count - 1 - index), work);
+        const query_chunk piece(m, count - 1 - index);
+        if (is_used(m, piece)) {
+            attend_to_path<HEAD, GATED>(m, piece, work);
+        }
     }
     await_previous_kernel();
 }
@@ -189,7 +191,6 @@ __device__ void attend_as_pair(const mixing &m, const query_chunk &piece, paired
         }
         hide_unseen_keys(scores, piece, i, m.mixer.window);
         state.weigh(scores, LOG2_E * m.mixer.score_scale);
-        state.rescale_sums();
         add_values(state, scores, work.values.lines(tile), work.values.filled(tile), work.keys.parity(tile));
         warp_arrive(work.values.emptied(tile));
         if (fetches) {
@@ -241,6 +242,9 @@ __global__ __launch_bounds__(2 * WARPGROUP,
     await_queries(m);
     for (uint32_t rank = blockIdx.y; rank < count; rank += gridDim.y) {
         const query_chunk piece(m, chunk_of_rank(rank, count, wave));
+        if (!is_used(m, piece)) {
+            continue;
+        }
         if (is_member) {
             stage_queries<HEAD, GATED>(shared_pointer<char>(work.queries), m, piece, work.head);
             publish_to_wgmma();

@@ -72,7 +72,6 @@ template <typename Shape> struct warp_queries {
                 hide_keys(scores[slab], 1, 0, key_count - 1);
             }
             states[slab].weigh(scores[slab], scale);
-            states[slab].rescale_sums();
         }
         const uint32_t values = keys + Shape::BLOCKS * BLOCK_BYTES;
 #pragma unroll

@@ -46,8 +46,15 @@ template <int HEAD> struct softmax_state {
     float rescales[2] = {};
     bool peaks_moved; // of any query of the warp
 
-    // Turns scores into weights. `scale` is log2(e) / sqrt(the head's size). rescale_sums() must follow.
+    // Turns scores into weights. `scale` is log2(e) / sqrt(the head's size). The exponentials come after the last
+    // branch, so that they can overlap with the multiplications that follow.
     __device__ void weigh(tile_scores &scores, float scale) {
+        move_peaks(scores, scale);
+        rescale_sums();
+        exponentiate(scores, scale);
+    }
+
+    __device__ void move_peaks(const tile_scores &scores, float scale) {
         float highest[2];
 #pragma unroll
         for (int half = 0; half < 2; half++) {
@@ -72,6 +79,9 @@ template <int HEAD> struct softmax_state {
                 peaks[half] = peak;
             }
         }
+    }
+
+    __device__ void exponentiate(tile_scores &scores, float scale) {
 #pragma unroll
         for (int i = 0; i < KEY_TILE / 2; i += 2) {
             const float shift = -peaks[i / 2 % 2] * scale;
