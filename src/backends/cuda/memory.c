@@ -174,7 +174,8 @@ struct activations gpu_buffer_shape(const struct backend *backend, struct buffer
 
 static size_t buffer_bytes(struct activations shape, enum buffer_kind kind) {
     const size_t count = (size_t)shape.width * shape.padded_rows;
-    return count * HALF_BYTES + (kind == BUFFER_RESIDUAL ? (count + count / GROUP_COLUMNS * 2) * sizeof(float) : 0);
+    return count * HALF_BYTES +
+           (kind == BUFFER_RESIDUAL ? count * HALF_BYTES + count / GROUP_COLUMNS * 2 * sizeof(float) : 0);
 }
 
 // The shape is empty unless the buffer is QKV over patches.
@@ -203,8 +204,8 @@ static struct buffer *create_buffer(struct backend *backend, struct buffer_spec 
     }
     if (spec.kind == BUFFER_RESIDUAL) {
         const size_t count = (size_t)view.width * view.padded_rows;
-        view.values = (float *)((char *)view.halves + count * HALF_BYTES);
-        view.sums = view.values + count;
+        view.remainders = (char *)view.halves + count * HALF_BYTES;
+        view.sums = (float *)((char *)view.remainders + count * HALF_BYTES);
     }
     view.row_count = &gpu->batch.header->rows[spec.rows];
     *buffer = (struct buffer){spec, view, heads_shape(backend, spec)};

@@ -351,9 +351,12 @@ static void fill_input_row(float *out, const struct sample *sample, size_t row, 
         return;
     }
     const float mean = test->flags & WITH_NORM ? (float)(row % 3) : 0;
+    // An operand is exact in FP16. An encoder's residual that must be copied unchanged is exact in two of them.
+    const bool is_copied = test->operation == CHECK_GATHER && !(test->flags & OF_DECODER);
+    const float grid = test->flags & FROM_OPERAND ? 0x1p8F : is_copied ? 0x1p20F : 0;
     for (size_t i = 0; i < width; i++) {
         const float value = mean + random_value(rng);
-        out[i] = test->flags & FROM_OPERAND ? roundf(value * 256) / 256 : value; // exact in FP16
+        out[i] = grid > 0 ? roundf(value * grid) / grid : value;
         if (test->flags & WITH_OUTLIERS && row % 3 == 0 && i % (width / 3) == 2) {
             out[i] *= 4096;
         }

@@ -73,6 +73,7 @@ template <typename A, typename B> constexpr std::common_type_t<A, B> max(A a, B 
 template <typename Value> Value __ldg(const Value *from) {
     return *emulator::aligned(from);
 }
+#define __ldca __ldg
 #define __ldcg __ldg
 #define __ldcv __ldg
 
@@ -112,6 +113,10 @@ inline void __syncthreads() {
 
 inline float __uint_as_float(uint32_t bits) {
     return emulator::same_bits<float>(bits);
+}
+
+inline uint32_t __float_as_uint(float value) {
+    return emulator::same_bits<uint32_t>(value);
 }
 
 inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {

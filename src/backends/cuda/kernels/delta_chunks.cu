@@ -69,8 +69,7 @@ struct convolution {
 #pragma unroll
         for (int i = 0; i < RUN + CHUNK_HISTORY; i++) {
             const row_source row = window.rows[first_token() + i];
-            const float4 bits = load_if(row.line, (const float4 *)row.piece(column));
-            inputs[i] = (const uint4 &)bits;
+            inputs[i] = load_if(row.line, (const uint4 *)row.piece(column));
         }
 #pragma unroll
         for (float4 &taps : half_taps) {

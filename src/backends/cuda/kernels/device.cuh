@@ -74,6 +74,11 @@ __device__ inline uint4 *piece_at(const activations &buffer, uint32_t row, uint3
                      piece_offset(row, column / 8));
 }
 
+__device__ inline uint4 load_if(bool wanted, const uint4 *from) {
+    const float4 x = load_if(wanted, (const float4 *)from);
+    return {__float_as_uint(x.x), __float_as_uint(x.y), __float_as_uint(x.z), __float_as_uint(x.w)};
+}
+
 __device__ inline uint32_t pack_halves(float low, float high) {
     const __half2 pair = __floats2half2_rn(low, high);
     return *(const uint32_t *)&pair;
@@ -83,6 +88,15 @@ __device__ inline uint32_t pack_halves(float low, float high) {
 struct octet {
     float at[8];
 };
+
+// x + y * weight
+__device__ inline octet add_weighted(octet x, const octet &y, float weight = 1) {
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        x.at[i] = fmaf(y.at[i], weight, x.at[i]);
+    }
+    return x;
+}
 
 __device__ inline uint4 pack_octet(const octet &x, enum operand_type type, float scale = 1) {
     uint32_t pairs[4];
@@ -124,21 +138,20 @@ __device__ inline octet widen(uint4 bits, enum dtype dtype) {
     return x;
 }
 
-__device__ inline void store_halves_if(bool wanted, uint4 *to, const octet &x, enum operand_type type,
-                                       float scale = 1) {
-    store_if(wanted, to, pack_octet(x, type, scale));
+__device__ inline void store_halves_if(bool wanted, uint4 *to, const octet &x, enum operand_type type) {
+    store_if(wanted, to, pack_octet(x, type));
 }
 
 __device__ inline void store_operand(const activations &out, uint32_t row, uint32_t column, const octet &x) {
     store_halves_if(true, piece_at(out, row, column), x, out.operands);
 }
 
-constexpr int VALUES_PER_ROW = 4; // of float4, in one plane
+constexpr int GROUP_OCTETS = GROUP_COLUMNS / 8;
 
-// The first (0) or last (1) four FP32 values of an octet. A GEMM's warp moves one run of 512 bytes at a time.
-__device__ inline float4 *values_at(const activations &residual, uint32_t row, uint32_t column, int part) {
-    const size_t plane = column / GROUP_COLUMNS * 2 + part;
-    return (float4 *)residual.values + (plane * residual.padded_rows + row) * VALUES_PER_ROW + column / 8 % 4;
+// Remainders are [groups][padded rows][GROUP_OCTETS], so that a GEMM's warp moves one run of 512 bytes at a time.
+__device__ inline uint4 *remainder_at(const activations &residual, uint32_t row, uint32_t column) {
+    const size_t group = column / GROUP_COLUMNS;
+    return (uint4 *)residual.remainders + (group * residual.padded_rows + row) * GROUP_OCTETS + column / 8 % 4;
 }
 
 // A group's sum, then its sum of squares. Rows 8 apart are neighbours, since one thread of a GEMM has both.
@@ -150,18 +163,56 @@ __device__ inline octet join(float4 low, float4 high) {
     return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
 }
 
-// Activations are read past L1, which may hold what an earlier kernel saw.
-__device__ inline octet load_residual(const activations &in, uint32_t row, uint32_t column) {
-    return join(__ldcg(values_at(in, row, column, 0)), __ldcg(values_at(in, row, column, 1)));
-}
-
 __device__ inline enum dtype dtype_of(enum operand_type operands) {
     return operands == OPERANDS_BF16 ? DTYPE_BF16 : DTYPE_F16;
 }
 
+// An octet of a residual, as memory has it. The halves are the values over RESIDUAL_SHRINK, rounded. Beside an FP16,
+// the remainder is the rounding's error, in FP16 too. A BF16 is the upper bits of an FP32, so its remainder is the
+// lower bits.
+struct split_octet {
+    uint4 halves;
+    uint4 remainders;
+
+    __device__ static split_octet of(octet x, enum operand_type type) {
+        if (type == OPERANDS_FP16) {
+            const uint4 halves = pack_octet(x, type, 1 / RESIDUAL_SHRINK);
+            return {halves, pack_octet(add_weighted(x, widen(halves, DTYPE_F16), -RESIDUAL_SHRINK), type)};
+        }
+        uint32_t bits[8];
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            bits[i] = __float_as_uint(x.at[i] * (1 / RESIDUAL_SHRINK));
+            x.at[i] = __uint_as_float(bits[i] | 1); // a tie rounds up, so the lower bits tell which way it went
+        }
+        const auto pair = [&](int i) { return __byte_perm(bits[2 * i], bits[2 * i + 1], 0x5410); };
+        return {pack_octet(x, type), make_uint4(pair(0), pair(1), pair(2), pair(3))};
+    }
+
+    __device__ octet values(enum operand_type type) const {
+        octet x = widen(halves, dtype_of(type));
+        if (type == OPERANDS_FP16) {
+            return add_weighted(widen(remainders, DTYPE_F16), x, RESIDUAL_SHRINK);
+        }
+        const uint32_t pairs[4] = {remainders.x, remainders.y, remainders.z, remainders.w};
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            const int16_t lower = (int16_t)(pairs[i / 2] >> i % 2 * 16);
+            x.at[i] = __uint_as_float(__float_as_uint(x.at[i]) + lower) * RESIDUAL_SHRINK;
+        }
+        return x;
+    }
+};
+
+// Activations are read past L1, which may hold what an earlier kernel saw.
+__device__ inline octet load_residual(const activations &in, uint32_t row, uint32_t column) {
+    return split_octet{__ldcg(piece_at(in, row, column)), __ldcg(remainder_at(in, row, column))}.values(in.operands);
+}
+
 // Loads from a residual or an operand buffer.
 __device__ inline octet load_octet(const activations &in, uint32_t row, uint32_t column) {
-    return in.values ? load_residual(in, row, column) : widen(__ldcg(piece_at(in, row, column)), dtype_of(in.operands));
+    return in.remainders ? load_residual(in, row, column)
+                         : widen(__ldcg(piece_at(in, row, column)), dtype_of(in.operands));
 }
 
 // Loads a lane's octet of BF16 values, in the order of exchange_in_group, which attention's V has. `group` is a
@@ -224,9 +275,9 @@ __device__ inline void store_residual(const activations &out, uint32_t row, uint
     const float2 mine = sum_and_squares(x);
     const float2 sums = {sum_over_quad(mine.x), sum_over_quad(mine.y)};
     if (wanted) {
-        store_if(true, values_at(out, row, column, 0), x.at);
-        store_if(true, values_at(out, row, column, 1), x.at + 4);
-        store_halves_if(true, piece_at(out, row, column), x, out.operands, 1 / RESIDUAL_SHRINK);
+        const split_octet parts = split_octet::of(x, out.operands);
+        store_if(true, piece_at(out, row, column), parts.halves);
+        store_if(true, remainder_at(out, row, column), parts.remainders);
         if (column % GROUP_COLUMNS == 0) {
             *(float2 *)sums_at(out, row, column / GROUP_COLUMNS) = sums;
         }

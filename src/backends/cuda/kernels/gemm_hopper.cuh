@@ -36,12 +36,21 @@ template <enum operand_type TYPE_, int ROWS_, int COLUMNS_, int STAGES_, teamwor
 
     static constexpr int ROWS_BYTES = ROWS * LINE_BYTES;
     static constexpr int WEIGHTS_BYTES = COLUMNS * LINE_BYTES;
-    static constexpr int SHARED_BYTES = STAGES * (ROWS_BYTES + WEIGHTS_BYTES) + LINES_ALIGNMENT + (2 * STAGES + 3) * 8;
+    static constexpr int SHARED_BYTES = STAGES * (ROWS_BYTES + WEIGHTS_BYTES) + LINES_ALIGNMENT + (2 * STAGES + 2) * 8;
     static constexpr int RESIDENT = SHARED_BYTES <= 112 * 1024 ? 2 : 1;
 
     // Registers move only between whole warpgroups, so three idle warps then fill up the copying warp's group.
     static constexpr bool MOVES_REGISTERS = WARPGROUPS > 1 && SLABS *COLUMNS > 128;
     static constexpr int THREADS = WARPGROUPS * 128 + (MOVES_REGISTERS ? 128 : 32);
+    static constexpr int REGISTERS = // that a multiplying thread can count on
+        WARPGROUPS == 3 ? (MOVES_REGISTERS ? 160 : 128) : (MOVES_REGISTERS || WARPGROUPS * RESIDENT == 1 ? 232 : 168);
+
+    // The groups of a residual that fit beside the sums and the addresses. With two or more, the first slab fetches
+    // before its GEMM.
+    static constexpr int OTHER_REGISTERS = TYPE == OPERANDS_FP8 || IS_PINGPONG ? 72 : 40;
+    static constexpr int SPARE_GROUPS = (REGISTERS - SLABS * COLUMNS / 2 - OTHER_REGISTERS) / 16;
+    static constexpr bool FETCHES_EARLY = SPARE_GROUPS >= 2;
+    static constexpr int MEASURING_LOADS = TYPE == OPERANDS_BF16 && REGISTERS > 128 ? 20 : 8; // under way at once
 
     // A cluster's tiles count as one.
     static grid_size plan(unsigned tiles, const struct launch &launch) {
@@ -75,16 +84,6 @@ template <typename Shape> struct ring {
     __device__ uint32_t end() const {
         return turn(2);
     }
-    // Only a ping-pong shape has this further barrier.
-    __device__ uint32_t begun() const {
-        return end();
-    }
-};
-
-struct tile_bounds {
-    uint32_t row;
-    uint32_t end_row;
-    uint32_t column;
 };
 
 // The tiles of this block.
@@ -102,7 +101,7 @@ template <typename Shape> struct schedule {
           count(order.count()), first(blockIdx.x / Shape::CLUSTER), stride(gridDim.x / Shape::CLUSTER),
           rank(blockIdx.x % Shape::CLUSTER), depth(p.linear.inputs / BLOCK_COLUMNS) {}
 
-    __device__ tile_bounds bounds(uint32_t tile) const {
+    __device__ slab_place bounds(uint32_t tile) const {
         const uint2 place = order.place(tile);
         const uint32_t row = (place.y * Shape::CLUSTER + rank) * Shape::ROWS;
         return {row, min(row + Shape::ROWS, row_count), place.x * Shape::COLUMNS};
@@ -119,7 +118,7 @@ template <typename Shape> struct tile_fetcher {
     uint32_t row_bytes; // 0 for the tile that only completes a cluster
     uint32_t weight_row;
 
-    __device__ tile_fetcher(const gemm &of, ring<Shape> into, uint32_t my_rank, tile_bounds tile)
+    __device__ tile_fetcher(const gemm &of, ring<Shape> into, uint32_t my_rank, slab_place tile)
         : p(of), stages(into), rank(my_rank), row(tile.row), row_bytes((max(tile.end_row, row) - row) * LINE_BYTES),
           weight_row(tile.column + rank * (Shape::COLUMNS / Shape::CLUSTER)) {}
 
@@ -203,8 +202,6 @@ template <typename Shape, enum epilogue EPILOGUE>
 __device__ void consume(const gemm &p, ring<Shape> stages, const schedule<Shape> &tiles, uint32_t warp) {
     const uint32_t warpgroup = warp / 4;
     constexpr uint32_t TURNS = Shape::IS_PINGPONG ? 2 : 1;
-    // Nothing hides the reading of the first tile's residual, so the second tile's does not compete with it.
-    constexpr bool STAGGERS = Shape::IS_PINGPONG && EPILOGUE == EPILOGUE_RESIDUAL;
     const uint32_t my_turn = Shape::IS_PINGPONG ? warpgroup : 0;
     const uint32_t my_rows = Shape::SHARERS > 1 ? warpgroup * 64 : 0;
     ring_place<Shape::STAGES> place;
@@ -214,24 +211,26 @@ __device__ void consume(const gemm &p, ring<Shape> stages, const schedule<Shape>
     const uint32_t first_weights = locate_lines(stages.weights(0));
 
     for (uint32_t tile = tiles.first + my_turn * tiles.stride; tile < tiles.count; tile += TURNS * tiles.stride) {
-        const auto [row, end_row, column] = tiles.bounds(tile);
-        const uint32_t warp_row = row + my_rows + warp % 4 * 16;
-        slab<Shape::TYPE, EPILOGUE, Shape::COLUMNS, Shape::SLABS == 1> slabs[Shape::SLABS];
+        const slab_place first = tiles.bounds(tile).below(my_rows + warp % 4 * 16);
+        slab<Shape::TYPE, EPILOGUE, Shape::COLUMNS, Shape::FETCHES_EARLY ? Shape::SPARE_GROUPS : 1> slabs[Shape::SLABS];
 #pragma unroll
         for (int i = 0; i < Shape::SLABS; i++) {
-            slabs[i].look_ahead(p, warp_row + 64 * i, end_row, column);
+            slabs[i].look_ahead(p, first.below(64 * i));
+        }
+        if (Shape::FETCHES_EARLY && EPILOGUE != EPILOGUE_RESIDUAL) {
+            fetch_slabs<64, 1>(p, slabs, first);
         }
         await_previous_kernel();
-        if (STAGGERS && tile == tiles.first + tiles.stride) {
-            barrier_wait(stages.begun(), 0);
-        }
 #pragma unroll
         for (int i = 0; i < Shape::SLABS; i++) {
-            slabs[i].begin(p, warp_row + 64 * i, end_row, column);
+            slabs[i].template find_scales<Shape::MEASURING_LOADS>(p, first.below(64 * i));
         }
 #pragma unroll
         for (auto &one : slabs) {
             pin(one.sums);
+        }
+        if (Shape::FETCHES_EARLY && EPILOGUE == EPILOGUE_RESIDUAL) {
+            fetch_slabs<64, 1>(p, slabs, first);
         }
         if (Shape::IS_PINGPONG) {
             barrier_wait(stages.turn(warpgroup), turn_parity);
@@ -257,8 +256,6 @@ __device__ void consume(const gemm &p, ring<Shape> stages, const schedule<Shape>
             wgmma_wait<1>();
             if (block > 0) {
                 release(stages, last_stage);
-            } else if (STAGGERS && tile == tiles.first) {
-                warp_arrive(stages.begun());
             }
             last_stage = place.stage;
         }
@@ -274,10 +271,10 @@ __device__ void consume(const gemm &p, ring<Shape> stages, const schedule<Shape>
         for (auto &one : slabs) {
             pin(one.sums);
         }
-#pragma unroll
-        for (int i = 0; i < Shape::SLABS; i++) {
-            slabs[i].end(p, warp_row + 64 * i, end_row, column);
+        if (!Shape::FETCHES_EARLY) {
+            fetch_slabs<64, 1>(p, slabs, first);
         }
+        finish_slabs<64, 1>(p, slabs, first);
     }
 }
 
@@ -295,9 +292,6 @@ __global__ __launch_bounds__(Shape::THREADS, Shape::RESIDENT) void gemm_kernel(c
         }
         barrier_init(stages.turn(0), 4);
         barrier_init(stages.turn(1), 4);
-        if (Shape::IS_PINGPONG) {
-            barrier_init(stages.begun(), 4);
-        }
         barriers_publish();
     }
     if (Shape::CLUSTER > 1) {
@@ -307,15 +301,15 @@ __global__ __launch_bounds__(Shape::THREADS, Shape::RESIDENT) void gemm_kernel(c
     }
 
     if (warp >= 4 * Shape::WARPGROUPS) {
-        if (Shape::MOVES_REGISTERS) {
+        if constexpr (Shape::MOVES_REGISTERS) {
             give_up_registers<Shape::WARPGROUPS == 2 ? 40 : 32>();
         }
         if (warp == 4 * Shape::WARPGROUPS) {
             feed(p, stages, tiles);
         }
     } else {
-        if (Shape::MOVES_REGISTERS) {
-            take_registers<Shape::WARPGROUPS == 2 ? 232 : 160>();
+        if constexpr (Shape::MOVES_REGISTERS) {
+            take_registers<Shape::REGISTERS>();
         }
         consume<Shape, EPILOGUE>(p, stages, tiles, warp);
     }

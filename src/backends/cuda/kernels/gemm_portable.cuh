@@ -2,9 +2,9 @@
 // mma.sync, within the 99 KB of shared memory that consumer cards give a block.
 //
 // cp.async streams both operands through a ring of stages. If a block has several tiles, the ring runs on from one into
-// the next, so that a tile's first operands arrive during the epilogue of the tile before. Each warp
-// loads its fragments one step of 16 inputs ahead of the tensor cores, across the stages' barriers too. Quantized
-// weights stay packed in the ring, and a warp unpacks them in its registers.
+// the next, so that a tile's first operands arrive during the epilogue of the tile before. Each warp loads its
+// fragments one step of 16 inputs ahead of the tensor cores, across the stages' barriers too. Quantized weights stay
+// packed in the ring, and a warp unpacks them in its registers.
 #pragma once
 
 #include "backends/cuda/kernels/epilogue.cuh"
@@ -38,18 +38,25 @@ struct shape {
     static constexpr int CLUSTER = 1;
     static constexpr bool IS_PINGPONG = false;
 
+    static constexpr int SLABS = WARP_ROWS / 16;    // of a warp
+    static constexpr int PARTS = WARP_COLUMNS / 16; // likewise
     static constexpr int WARPS_ACROSS = COLUMNS / WARP_COLUMNS;
     static constexpr int WARPS = ROWS / WARP_ROWS * WARPS_ACROSS;
     static constexpr int THREADS = (WARPS + COPY_WARPS) * 32;
 
-    // Shared memory: as many stages of [ROWS + COLUMNS, 64] as fit, and then a norm's scales for two tiles, [2, ROWS].
-    // A stage has the inputs, any column factors, and the weights.
+    // An epilogue needs whole groups of columns. Where a warp has half a group, odd warps pass their sums to even ones.
+    static constexpr bool PAIRS_WARPS = WARP_COLUMNS < GROUP_COLUMNS;
+    static_assert(!PAIRS_WARPS || (IS_QUANTIZED && COPY_WARPS > 0));
+
+    // Shared memory: as many stages of [ROWS + COLUMNS, 64] as fit, a norm's scales for two tiles, [2, ROWS], and any
+    // sums that are passed. A stage has the inputs, any column factors, and the weights.
     static constexpr int WEIGHT_LINES = weight_lines<BITS>(COLUMNS);
     static constexpr int STAGE_BYTES = (ROWS + FACTOR_LINES<BITS> + WEIGHT_LINES) * LINE_BYTES;
     static constexpr int SCALES_BYTES = 2 * ROWS * sizeof(float);
-    static constexpr int STAGES = (99 * 1024 - SCALES_BYTES) / STAGE_BYTES;
+    static constexpr int PASSED_BYTES = PAIRS_WARPS ? ROWS * COLUMNS / 2 * sizeof(float) : 0;
+    static constexpr int STAGES = (99 * 1024 - SCALES_BYTES - PASSED_BYTES) / STAGE_BYTES;
     static constexpr int RING_BYTES = STAGES * STAGE_BYTES;
-    static constexpr int SHARED_BYTES = RING_BYTES + SCALES_BYTES;
+    static constexpr int SHARED_BYTES = RING_BYTES + SCALES_BYTES + PASSED_BYTES;
     static_assert(STAGES >= 2 && ROWS % WARP_ROWS == 0 && COLUMNS % WARP_COLUMNS == 0);
 
     // A stage is known by its offset in the ring.
@@ -73,104 +80,173 @@ struct shape {
     }
 };
 
+// A block's tiles, by their numbers in tile_order. After a norm, and where the order goes along the rows, they are
+// neighbours, so that the block seldom has new rows to measure.
+template <typename Shape> struct block_tiles {
+    uint32_t row_count;
+    uint32_t first = blockIdx.x;
+    uint32_t step = gridDim.x;
+    uint32_t end;
+
+    __device__ explicit block_tiles(const gemm &p) : row_count(uniform(__ldg(p.out.row_count))), end(order(p).count()) {
+        if (p.linear.normalizes && order(p).band == 1 && end > gridDim.x) {
+            first = blockIdx.x * end / gridDim.x;
+            end = (blockIdx.x + 1) * end / gridDim.x;
+            step = 1;
+        }
+    }
+
+    __device__ tile_order order(const gemm &p) const {
+        return {p, row_count, Shape::ROWS, Shape::COLUMNS};
+    }
+
+    __device__ slab_place place(const gemm &p, uint32_t tile) const {
+        const uint2 at = order(p).place(tile);
+        return {at.y * Shape::ROWS, min((at.y + 1) * Shape::ROWS, row_count), at.x * Shape::COLUMNS};
+    }
+};
+
 // One thread's share of the copies into the ring, stage after stage through all of the block's tiles. Each warp has a
 // run of neighbouring rows of either operand, and copies four of them in a round.
+//
+// A copy reads its address registers long after it was issued, and whatever writes them meanwhile stalls the warp. So
+// the addresses are kept in registers of their own, from which all rounds are constant offsets, and move on only just
+// before the next stage's copies. Warps that only copy for a large tile are better off with those stalls, which pace
+// them: a burst of copies would hold up the other warps' loads from shared memory.
 template <typename Shape> struct stage_copier {
     static constexpr int WARPS = Shape::COPY_WARPS ? Shape::COPY_WARPS : Shape::WARPS;
     static constexpr int INPUT_ROUNDS = count_steps(Shape::ROWS, 4 * WARPS);
     static constexpr int WEIGHT_ROUNDS = count_steps(Shape::WEIGHT_LINES, 4 * WARPS);
     static constexpr int ROUNDS = INPUT_ROUNDS + WEIGHT_ROUNDS;
+    static constexpr int ROUND_BYTES = 4 * LINE_BYTES;
+    static constexpr bool IS_PACED = Shape::COPY_WARPS > 0 && Shape::ROWS > 64;
+    static constexpr int REACH = IS_PACED ? ROUNDS : 8; // rounds that share an address
+    static constexpr int BELOW = IS_PACED ? 0 : 4;      // of those, the ones with a negative offset
 
-    struct operand {
-        const char *source;
-        uint32_t target; // in the ring's first stage
-        int rows;        // from the thread's first row to the tile's end. Rows past the batch are not copied
+    template <int COUNT> struct operand {
+        const char *sources[count_steps(COUNT, REACH)];
+        uint32_t target;
+        int rows; // from the thread's first row to the tile's end. Rows past the batch are not copied
+
+        __device__ static uint32_t my_row() {
+            return (threadIdx.x / 32 - (Shape::THREADS / 32 - WARPS)) * 4 * COUNT + threadIdx.x % 32 / 8;
+        }
+        __device__ static uint32_t my_offset() {
+            return my_row() * LINE_BYTES + threadIdx.x % 8 * 16;
+        }
+
+        // The sources start one stage of `stage_lines` before the tile.
+        __device__ void open(void *matrix, uint32_t stage_lines, uint32_t first_row, uint32_t row_count) {
+            const char *mine = line_at(matrix, 0, 0, first_row) + my_offset() - (size_t)stage_lines * LINE_BYTES;
+#pragma unroll
+            for (int i = 0; i < (int)count_steps(COUNT, REACH); i++) {
+                sources[i] = mine + (i * REACH + BELOW) * ROUND_BYTES;
+            }
+            rows = (int)row_count - (int)my_row();
+        }
+
+        __device__ void advance(uint32_t stage_lines, uint32_t ring_step) {
+#pragma unroll
+            for (const char *&source : sources) {
+                source += stage_lines * LINE_BYTES;
+            }
+            target += ring_step;
+        }
+
+        __device__ const char *source(int round) const {
+            return sources[round / REACH] + (round % REACH - BELOW) * ROUND_BYTES;
+        }
+
+        __device__ void copy_if(bool wanted, int round) const {
+            copy_piece_if(wanted, target + round * ROUND_BYTES, source(round));
+        }
     };
 
     const gemm &p;
-    uint32_t row_count;
-    uint32_t tile = blockIdx.x;
-    uint32_t stage = 0;
-    uint32_t stages_left; // of the tile
-    bool is_top;          // the tile is in the first row of tiles, which prefetches for those below
-    operand inputs;
-    operand weights;
+    block_tiles<Shape> tiles;
+    uint32_t tile = tiles.first;
+    uint32_t stage = Shape::RING_BYTES - Shape::STAGE_BYTES;
+    uint32_t stages_left; // of the tile, after the current one
+    bool prefetches;      // no other block is likely to have asked for the tile's weights
+    operand<INPUT_ROUNDS> inputs;
+    operand<WEIGHT_ROUNDS> weights;
     uint32_t factors_distance; // from the column factors to the tile's quantized weights, in bytes
 
-    __device__ stage_copier(const gemm &of, uint32_t rows) : p(of), row_count(rows) {
+    __device__ stage_copier(const gemm &of, block_tiles<Shape> own) : p(of), tiles(own) {
+        const uint32_t last_stage = shared_address(block_memory()) + stage;
+        inputs.target = last_stage + inputs.my_offset();
+        weights.target = last_stage + (Shape::ROWS + FACTOR_LINES<Shape::BITS>)*LINE_BYTES + weights.my_offset();
         open_tile();
     }
 
-    __device__ static operand share_of(void *matrix, uint32_t first_row, uint32_t rows, int rounds, uint32_t offset) {
-        const uint32_t row = (threadIdx.x / 32 - (Shape::THREADS / 32 - WARPS)) * 4 * rounds + threadIdx.x % 32 / 8;
-        const uint32_t mine = row * LINE_BYTES + threadIdx.x % 8 * 16;
-        return {line_at(matrix, 0, 0, first_row) + mine, shared_address(block_memory()) + offset + mine,
-                (int)rows - (int)row};
+    __device__ uint32_t weight_stage_lines() const {
+        return block_lines<Shape::BITS>(p.linear);
     }
 
     // After the block's last tile there are no rows to copy.
     __device__ void open_tile() {
-        const tile_order order(p, row_count, Shape::ROWS, Shape::COLUMNS);
-        const bool exists = tile < order.count();
-        const uint2 place = order.place(exists ? tile : 0);
-        const uint32_t row = place.y * Shape::ROWS;
-        inputs = share_of(p.in.halves, row, exists ? min(row_count - row, (uint32_t)Shape::ROWS) : 0, INPUT_ROUNDS, 0);
-        const uint32_t first_line = FACTOR_LINES<Shape::BITS> + place.x * Shape::WEIGHT_LINES;
-        weights = share_of(p.linear.weights, first_line, exists ? Shape::WEIGHT_LINES : 0, WEIGHT_ROUNDS,
-                           (Shape::ROWS + FACTOR_LINES<Shape::BITS>)*LINE_BYTES);
+        const bool exists = tile < tiles.end;
+        const slab_place place = tiles.place(p, exists ? tile : 0);
+        inputs.open(p.in.halves, p.in.padded_rows, place.row, exists ? place.end_row - place.row : 0);
+        const uint32_t first_line = FACTOR_LINES<Shape::BITS> + weight_lines<Shape::BITS>(place.column);
+        weights.open(p.linear.weights, weight_stage_lines(), first_line, exists ? Shape::WEIGHT_LINES : 0);
         factors_distance = first_line * LINE_BYTES;
         stages_left = p.linear.inputs / BLOCK_COLUMNS;
-        is_top = exists && place.y == 0;
+        prefetches = exists && (place.row == 0 || (tiles.step == 1 && tile == tiles.first));
     }
 
     // Asks L2 for the weights that lie some stages ahead in the tile. Each of a line's eight threads takes one round.
     __device__ void prefetch(uint32_t stages) const {
         const int piece = threadIdx.x % 8;
-        const char *line =
-            weights.source + (stages * block_lines<Shape::BITS>(p.linear) + 4 * piece) * LINE_BYTES - piece * 16;
+        const char *line = weights.source(0) + (stages * weight_stage_lines() + 4 * piece) * LINE_BYTES - piece * 16;
 #pragma unroll
         for (int first = 0; first < WEIGHT_ROUNDS; first += 8) {
             const int round = first + piece;
-            prefetch_if(is_top && stages < stages_left && round < WEIGHT_ROUNDS && 4 * round < weights.rows,
-                        line + 4 * first * LINE_BYTES);
+            prefetch_if(prefetches && stages <= stages_left && round < WEIGHT_ROUNDS && 4 * round < weights.rows,
+                        line + first * ROUND_BYTES);
         }
     }
 
     // Rounds [first, end) of the stage: the inputs' come first, and then the weights'.
     __device__ void copy(int first, int end) const {
+        constexpr bool ALL_ALIKE = Shape::WEIGHT_LINES % (4 * WARPS) == 0; // so one test serves all
 #pragma unroll
-        for (int round = first; round < end; round++) {
-            const bool is_input = round < INPUT_ROUNDS;
-            const operand &from = is_input ? inputs : weights;
-            const int row = 4 * (is_input ? round : round - INPUT_ROUNDS);
-            const bool all_alike = !is_input && Shape::WEIGHT_LINES % (4 * WARPS) == 0; // so one test serves all
-            copy_piece_if((all_alike ? 0 : row) < from.rows, from.target + stage + row * LINE_BYTES,
-                          from.source + row * LINE_BYTES);
+        for (int round = 0; round < INPUT_ROUNDS; round++) {
+            if (round >= first && round < end) {
+                inputs.copy_if(4 * round < inputs.rows, round);
+            }
         }
-        if (Shape::IS_QUANTIZED && end == ROUNDS) { // by the threads that copy the weights' first line
-            copy_piece_if(weights.rows == Shape::WEIGHT_LINES, weights.target + stage - LINE_BYTES,
-                          weights.source - factors_distance);
+#pragma unroll
+        for (int round = 0; round < WEIGHT_ROUNDS; round++) {
+            if (INPUT_ROUNDS + round >= first && INPUT_ROUNDS + round < end) {
+                weights.copy_if((ALL_ALIKE ? 0 : 4 * round) < weights.rows, round);
+            }
+        }
+        if (Shape::IS_QUANTIZED && first < end && end == ROUNDS) { // by the threads that copy the weights' first line
+            copy_piece_if(weights.rows == Shape::WEIGHT_LINES, weights.target - LINE_BYTES,
+                          weights.source(0) - factors_distance);
         }
     }
 
     // These are two functions so that the tensor cores' loop, which calls the first, has no branch.
     __device__ void next_stage() {
-        stage = Shape::stage_after(stage);
+        const uint32_t next = Shape::stage_after(stage);
+        inputs.advance(p.in.padded_rows, next - stage);
+        weights.advance(weight_stage_lines(), next - stage);
+        stage = next;
         stages_left--;
-        inputs.source += p.in.padded_rows * LINE_BYTES;
-        weights.source += block_lines<Shape::BITS>(p.linear) * LINE_BYTES;
     }
 
     __device__ void next_tile_if_done() {
         if (stages_left == 0) {
-            tile += gridDim.x;
+            tile += tiles.step;
             open_tile();
         }
     }
 
-    __device__ void copy_and_advance(int first, int end) {
-        copy(first, end);
+    __device__ void copy_next_stage(int first, int end) {
         next_stage();
+        copy(first, end);
         next_tile_if_done();
     }
 
@@ -181,17 +257,17 @@ template <typename Shape> struct stage_copier {
             stage_copier early = *this;
 #pragma unroll 1
             for (int i = 0; i < Shape::STAGES - 1; i++) {
-                early.copy_and_advance(INPUT_ROUNDS, ROUNDS);
+                early.copy_next_stage(INPUT_ROUNDS, ROUNDS);
             }
         }
 #pragma unroll 1
         for (uint32_t i = 0; i < PREFETCH_STAGES; i++) {
-            prefetch(Shape::STAGES - 1 + i);
+            prefetch(Shape::STAGES + i);
         }
         await_previous_kernel();
 #pragma unroll 1
         for (int i = 0; i < Shape::STAGES - 1; i++) {
-            copy_and_advance(0, KERNELS_OVERLAP ? INPUT_ROUNDS : ROUNDS);
+            copy_next_stage(0, KERNELS_OVERLAP ? INPUT_ROUNDS : ROUNDS);
             copies_commit();
         }
     }
@@ -207,21 +283,28 @@ template <typename Shape> __device__ void await_stage() {
     }
 }
 
-// The whole work of a warp that only copies.
-template <typename Shape> __device__ void copy_stages(const gemm &p, uint32_t row_count, uint32_t tiles) {
-    stage_copier<Shape> copier(p, row_count);
+// The whole work of a warp that only copies. Its addresses are ready before each barrier, since a short ring has no
+// time to spare.
+template <typename Shape> __device__ void copy_stages(const gemm &p, block_tiles<Shape> tiles) {
+    stage_copier<Shape> copier(p, tiles);
     copier.fill_ring();
-#pragma unroll 1
-    for (uint32_t left = count_steps(tiles - blockIdx.x, gridDim.x) * (p.linear.inputs / BLOCK_COLUMNS); left > 0;
-         left--) {
-        await_stage<Shape>();
-        copier.copy(0, copier.ROUNDS);
-        copies_commit();
-        copier.prefetch(PREFETCH_STAGES);
-        copier.next_stage();
-        copier.next_tile_if_done();
-    }
+    copier.next_stage();
     await_stage<Shape>();
+#pragma unroll 1
+    for (uint32_t tile = tiles.first; tile < tiles.end; tile += tiles.step) {
+#pragma unroll 1
+        for (uint32_t left = p.linear.inputs / BLOCK_COLUMNS; left > 0; left--) {
+            copier.copy(0, copier.ROUNDS);
+            copies_commit();
+            copier.prefetch(PREFETCH_STAGES);
+            copier.next_tile_if_done();
+            copier.next_stage();
+            await_stage<Shape>();
+        }
+        if (Shape::PAIRS_WARPS) {
+            block_barrier<Shape::THREADS>();
+        }
+    }
 }
 
 constexpr int STEPS = BLOCK_COLUMNS / 16; // of a stage
@@ -233,49 +316,50 @@ __device__ inline fragment load_from_stage(uint32_t stage, uint32_t row, uint32_
                          index * 16 * LINE_BYTES);
 }
 
-__device__ inline fragment load_inputs(uint32_t stage, uint32_t first_row, int step, int index) {
-    return load_from_stage(stage, first_row + threadIdx.x % 16, threadIdx.x / 16 % 2, step, index);
-}
-
-// The fragments that a warp holds. multiply() does one step, and loads those of the next step from `stage`.
-template <typename Shape, bool IS_QUANTIZED = Shape::IS_QUANTIZED> struct warp_operands {
-    static constexpr int SLABS = Shape::WARP_ROWS / 16;
-    static constexpr int PARTS = Shape::WARP_COLUMNS / 16;
-
+// Where a warp finds its operands in a stage.
+template <typename Shape> struct stage_reader {
     uint32_t my_row;
     uint32_t my_column;
-    fragment left[2][SLABS] = {}; // of the inputs, for this step and the next
-    fragment right[PARTS] = {};   // of the weights. Each is replaced by the next step's as it is used
 
-    __device__ fragment load_weights(uint32_t stage, int step, int part) const {
+    __device__ fragment inputs(uint32_t stage, int step, int slab) const {
+        return load_from_stage(stage, my_row + threadIdx.x % 16, threadIdx.x / 16 % 2, step, slab);
+    }
+    __device__ fragment weights(uint32_t stage, int step, int part) const {
         return load_from_stage(stage, Shape::ROWS + my_column + threadIdx.x % 8 + threadIdx.x / 16 % 2 * 8,
                                threadIdx.x / 8 % 2, step, part);
     }
+};
 
-    __device__ void load_first(uint32_t stage) {
-#pragma unroll
-        for (int i = 0; i < SLABS; i++) {
-            left[0][i] = load_inputs(stage, my_row, 0, i);
-        }
-#pragma unroll
-        for (int part = 0; part < PARTS; part++) {
-            right[part] = load_weights(stage, 0, part);
-        }
-    }
+// The fragments that a warp holds, which are zeros at first. multiply() multiplies them. With LOADS, it replaces them
+// meanwhile by those of one step of a stage.
+//
+// The tensor cores use less power while their left operand stays the same, so the outer loop is over the inputs. A very
+// wide warp has no registers for two steps' weights, and loops the other way round.
+template <typename Shape, bool IS_QUANTIZED = Shape::IS_QUANTIZED> struct warp_operands {
+    static constexpr bool IS_WIDE = Shape::PARTS > (Shape::THREADS > 256 ? 2 : 6);
+    static constexpr int OUTER = IS_WIDE ? Shape::PARTS : Shape::SLABS;
+    static constexpr int INNER = IS_WIDE ? Shape::SLABS : Shape::PARTS;
 
-    template <typename Slab> __device__ void multiply(Slab (&slabs)[SLABS], uint32_t stage, int step) {
-        const int next = (step + 1) % STEPS;
+    stage_reader<Shape> reader;
+    fragment outer[OUTER] = {};    // each is replaced as it is used
+    fragment inner[2][INNER] = {}; // for even and odd steps
+
+    template <bool LOADS, typename Slab>
+    __device__ void multiply(Slab (&slabs)[Shape::SLABS], uint32_t stage, int step) {
 #pragma unroll
-        for (int part = 0; part < PARTS; part++) {
-            const fragment now = right[part];
-            right[part] = load_weights(stage, next, part);
-#pragma unroll
-            for (int i = part * SLABS / PARTS; i < (part + 1) * SLABS / PARTS; i++) {
-                left[next % 2][i] = load_inputs(stage, my_row, next, i);
+        for (int i = 0; i < OUTER; i++) {
+            const fragment held = outer[i];
+            if (LOADS) {
+                outer[i] = IS_WIDE ? reader.weights(stage, step, i) : reader.inputs(stage, step, i);
             }
 #pragma unroll
-            for (int i = 0; i < SLABS; i++) {
-                warp_mma<Shape::TYPE>(slabs[i].sums, part, left[step % 2][i], now);
+            for (int j = 0; j < INNER; j++) {
+                if (LOADS && j * (OUTER - 1) / INNER == i) {
+                    inner[step % 2][j] = IS_WIDE ? reader.inputs(stage, step, j) : reader.weights(stage, step, j);
+                }
+                const fragment &other = inner[(step + 1) % 2][j];
+                warp_mma<Shape::TYPE>(slabs[IS_WIDE ? j : i].sums, IS_WIDE ? i : j, IS_WIDE ? other : held,
+                                      IS_WIDE ? held : other);
             }
         }
     }
@@ -283,73 +367,68 @@ template <typename Shape, bool IS_QUANTIZED = Shape::IS_QUANTIZED> struct warp_o
 
 // With quantized weights, warps are tall and narrow, so that few of them unpack the same weights.
 template <typename Shape> struct warp_operands<Shape, true> {
-    static constexpr int SLABS = Shape::WARP_ROWS / 16;
-    static constexpr int PARTS = Shape::WARP_COLUMNS / 16;
     using packed_part = quantized_part<Shape::BITS>;
 
-    uint32_t my_row;
-    uint32_t my_column;
-    fragment left[SLABS] = {};      // of the inputs. Each is replaced by the next step's as it is used
-    packed_part packed[PARTS] = {}; // for two steps
+    stage_reader<Shape> reader;
+    fragment left[Shape::SLABS] = {};      // of the inputs. Each is replaced as it is used
+    packed_part packed[Shape::PARTS] = {}; // for two steps
     group_factors factors = {};
 
     __device__ void load_weights(uint32_t stage, int group) {
         const char *weights = block_memory() + stage + Shape::ROWS * LINE_BYTES;
         factors = group_factors::load(weights, group);
 #pragma unroll
-        for (int part = 0; part < PARTS; part++) {
-            packed[part] = packed_part::load(weights, my_column / 16 + part, group);
+        for (int part = 0; part < Shape::PARTS; part++) {
+            packed[part] = packed_part::load(weights, reader.my_column / 16 + part, group);
         }
     }
 
-    __device__ void load_first(uint32_t stage) {
-        load_weights(stage, 0);
+    template <bool LOADS, typename Slab>
+    __device__ void multiply(Slab (&slabs)[Shape::SLABS], uint32_t stage, int step) {
+        fragment right[Shape::PARTS];
 #pragma unroll
-        for (int i = 0; i < SLABS; i++) {
-            left[i] = load_inputs(stage, my_row, 0, i);
+        for (int part = 0; part < Shape::PARTS; part++) {
+            right[part] = packed[part].as_right((step + 1) % 2, factors.of_step[(step + 1) % 2]);
         }
-    }
-
-    template <typename Slab> __device__ void multiply(Slab (&slabs)[SLABS], uint32_t stage, int step) {
-        const int next = (step + 1) % STEPS;
-        fragment right[PARTS];
-#pragma unroll
-        for (int part = 0; part < PARTS; part++) {
-            right[part] = packed[part].as_right(step % 2, factors.of_step[step % 2]);
-        }
-        if (next % 2 == 0) {
-            load_weights(stage, next / 2);
+        if (LOADS && step % 2 == 0) {
+            load_weights(stage, step / 2);
         }
 #pragma unroll
-        for (int i = 0; i < SLABS; i++) {
-            const fragment now = left[i];
-            left[i] = load_inputs(stage, my_row, next, i);
+        for (int i = 0; i < Shape::SLABS; i++) {
+            const fragment held = left[i];
+            if (LOADS) {
+                left[i] = reader.inputs(stage, step, i);
+            }
 #pragma unroll
-            for (int part = 0; part < PARTS; part++) {
-                warp_mma<Shape::TYPE>(slabs[i].sums, part, now, right[part]);
+            for (int part = 0; part < Shape::PARTS; part++) {
+                warp_mma<Shape::TYPE>(slabs[i].sums, part, held, right[part]);
             }
         }
     }
 };
 
+// A slab's sums without an epilogue.
+template <int COLUMNS> struct bare_slab {
+    float sums[COLUMNS / 2] = {};
+};
+
 // A warp that multiplies, with its place in the ring.
 template <typename Shape, epilogue EPILOGUE> struct gemm_warp {
-    static constexpr int SLABS = Shape::WARP_ROWS / 16;
+    static constexpr int SLABS = Shape::SLABS;
+    static constexpr int COLUMNS = Shape::WARP_COLUMNS;
     static constexpr bool COPIES = Shape::COPY_WARPS == 0;
     // A stage's copies are spread over this many steps. With two stages they must start early to arrive in time.
-    static constexpr int COPY_STEPS = Shape::STAGES == 2 ? 1 : STEPS - 1;
-    // A residual starts the sums, divided by the norm's scale, so there each warp needs its scales at once.
-    static constexpr bool SHARES_SCALES = EPILOGUE != EPILOGUE_RESIDUAL;
-
-    using warp_slab = slab<Shape::TYPE, EPILOGUE, Shape::WARP_COLUMNS, SLABS * Shape::WARP_COLUMNS <= 64>;
+    static constexpr int COPY_STEPS = Shape::STAGES == 2 ? 2 : STEPS - 1;
+    // The step whose loads open the loop over the stages. The compiler orders instructions only within one turn of that
+    // loop, and does best with the barrier at its end, or, if the warps copy, with a step's multiplications behind it.
+    static constexpr int FIRST_STEP = SLABS >= 4 || Shape::IS_QUANTIZED ? 1 : 0;
 
     const gemm &p;
     stage_copier<Shape> copier;
     uint32_t warp = uniform(threadIdx.x / 32);
     uint32_t my_row = warp / Shape::WARPS_ACROSS * Shape::WARP_ROWS;
-    uint32_t my_column = warp % Shape::WARPS_ACROSS * Shape::WARP_COLUMNS;
+    uint32_t my_column = warp % Shape::WARPS_ACROSS * COLUMNS;
     uint32_t stage = 0;
-    warp_operands<Shape> operands = {my_row, my_column};
 
     __device__ void enter_stage() const {
         if (COPIES) {
@@ -359,29 +438,40 @@ template <typename Shape, epilogue EPILOGUE> struct gemm_warp {
         }
     }
 
-    // slabs [WARP_ROWS, WARP_COLUMNS] += inputs [WARP_ROWS, 64] * weights [WARP_COLUMNS, 64]^T, of one stage
-    __device__ void multiply_stage(warp_slab (&slabs)[SLABS]) {
+    // One turn of the loop: four steps of slabs [WARP_ROWS, WARP_COLUMNS] += inputs * weights^T.
+    template <typename Slab> __device__ void multiply_stage(Slab (&slabs)[SLABS], warp_operands<Shape> &operands) {
+        if (COPIES) {
+            copier.next_stage();
+        }
 #pragma unroll
-        for (int step = 0; step < STEPS; step++) {
-            if (COPIES && step < COPY_STEPS) {
-                copier.copy(step * copier.ROUNDS / COPY_STEPS, (step + 1) * copier.ROUNDS / COPY_STEPS);
+        for (int i = 0; i < STEPS; i++) {
+            const int step = (FIRST_STEP + i) % STEPS;
+            if (COPIES && i < COPY_STEPS) {
+                copier.copy(i * copier.ROUNDS / COPY_STEPS, (i + 1) * copier.ROUNDS / COPY_STEPS);
             }
+            operands.template multiply<true>(slabs, stage, step);
             if (step == STEPS - 1) {
                 if (COPIES) {
                     copies_commit();
                     copier.prefetch(PREFETCH_STAGES);
-                    copier.next_stage();
                 }
                 enter_stage();
                 stage = Shape::stage_after(stage);
             }
-            operands.multiply(slabs, stage, step);
         }
     }
 
-    // The same over all of a tile's stages. The first fragments are loaded anew, to free registers for the epilogue.
-    __device__ void multiply_tile(warp_slab (&slabs)[SLABS]) {
-        operands.load_first(stage);
+    // The same over all of a tile's stages. No fragments are kept for the next tile, since the epilogue needs their
+    // registers.
+    template <typename Slab> __device__ void multiply_tile(Slab (&slabs)[SLABS], bool is_first) {
+        if (is_first) {
+            enter_stage();
+        }
+        warp_operands<Shape> operands = {{my_row, my_column}};
+        if (FIRST_STEP > 0) {
+            bare_slab<COLUMNS> unused[SLABS];
+            operands.template multiply<true>(unused, stage, 0);
+        }
         uint32_t stages_left = p.linear.inputs / BLOCK_COLUMNS;
 #pragma unroll 1
         do {
@@ -389,20 +479,24 @@ template <typename Shape, epilogue EPILOGUE> struct gemm_warp {
             stages_left -= run;
 #pragma unroll 1
             do {
-                multiply_stage(slabs);
+                multiply_stage(slabs, operands);
             } while (--run > 0);
             if (COPIES) {
                 copier.next_tile_if_done();
             }
         } while (stages_left > 0);
+        if (FIRST_STEP == 0) {
+            operands.template multiply<false>(slabs, stage, 0);
+        }
     }
 
     // A quantized kernel's epilogue. The slabs move up in the registers, so that all of them run the same code.
-    __device__ void finish_in_turn(warp_slab (&slabs)[SLABS], slab_place place, const float2 *scales) const {
+    template <int WIDTH>
+    __device__ void finish_in_turn(bare_slab<WIDTH> (&slabs)[SLABS], slab_place place, const float2 *scales) const {
         place.end_row = min(place.end_row, place.row + Shape::WARP_ROWS);
 #pragma unroll 1
-        for (; place.row < place.end_row; place.row += 16, scales += 8) {
-            finish_quantized<Shape::WARP_COLUMNS>(p, place, scales, [&](int i) { return slabs[0].sums[i]; });
+        for (; place.has_rows(); place.row += 16, scales += 8) {
+            finish_quantized<WIDTH>(p, place, scales, [&](int i) { return slabs[0].sums[i]; });
 #pragma unroll
             for (int i = 1; i < SLABS; i++) {
                 slabs[i - 1] = slabs[i];
@@ -410,48 +504,95 @@ template <typename Shape, epilogue EPILOGUE> struct gemm_warp {
         }
     }
 
-    __device__ void run(uint32_t row_count, uint32_t tiles) {
+    // The same where two warps share a group of columns.
+    __device__ void finish_in_pairs(bare_slab<COLUMNS> (&slabs)[SLABS], slab_place place, const float2 *scales) const {
+        constexpr int SUMS = COLUMNS / 2; // of a slab
+        float *passed = (float *)(block_memory() + Shape::RING_BYTES + Shape::SCALES_BYTES) +
+                        warp / 2 * SLABS * SUMS * 32 + threadIdx.x % 32;
+        if (warp % 2 == 1) {
+#pragma unroll
+            for (int i = 0; i < SLABS * SUMS; i++) {
+                passed[32 * i] = slabs[i / SUMS].sums[i % SUMS];
+            }
+        }
+        block_barrier<Shape::THREADS>();
+        if (warp % 2 == 0) {
+            bare_slab<GROUP_COLUMNS> joined[SLABS];
+#pragma unroll
+            for (int i = 0; i < SLABS * SUMS; i++) {
+                joined[i / SUMS].sums[i % SUMS] = slabs[i / SUMS].sums[i % SUMS];
+                joined[i / SUMS].sums[SUMS + i % SUMS] = passed[32 * i];
+            }
+            finish_in_turn(joined, place, scales);
+        }
+    }
+
+    // Multiplies and finishes the warp's share of a tile, which starts at `place`. `prepare()` waits for the previous
+    // kernel, and works out any norm's scales.
+    template <typename Prepare>
+    __device__ void run_tile(slab_place place, const float2 *scales, bool is_first, Prepare prepare) {
+        if constexpr (Shape::IS_QUANTIZED) {
+            bare_slab<COLUMNS> slabs[SLABS];
+            prepare();
+            multiply_tile(slabs, is_first);
+            if constexpr (Shape::PAIRS_WARPS) {
+                finish_in_pairs(slabs, place, scales);
+            } else {
+                finish_in_turn(slabs, place, scales);
+            }
+        } else {
+            // A small tile has registers for all that its epilogue fetches. A large one has some once it has
+            // multiplied.
+            constexpr int GROUPS = COLUMNS / GROUP_COLUMNS;
+            constexpr bool IS_SMALL = SLABS * GROUPS <= 2;
+            constexpr int FETCHED = IS_SMALL                                                     ? SLABS
+                                    : EPILOGUE == EPILOGUE_RESIDUAL && GROUPS <= 2 && SLABS <= 4 ? 2
+                                                                                                 : 1;
+            slab<Shape::TYPE, EPILOGUE, COLUMNS, (GROUPS < 3 ? GROUPS : 3)> slabs[SLABS];
+#pragma unroll
+            for (int i = 0; i < SLABS; i++) {
+                slabs[i].look_ahead(p, place.below(16 * i));
+            }
+            if (IS_SMALL && EPILOGUE != EPILOGUE_RESIDUAL) {
+                fetch_slabs<16, FETCHED>(p, slabs, place);
+            }
+            prepare();
+            if (IS_SMALL && EPILOGUE == EPILOGUE_RESIDUAL) {
+                fetch_slabs<16, FETCHED>(p, slabs, place);
+            }
+            multiply_tile(slabs, is_first);
+            if (!IS_SMALL) {
+                fetch_slabs<16, FETCHED>(p, slabs, place);
+            }
+#pragma unroll
+            for (int i = 0; i < SLABS && p.linear.normalizes; i++) {
+                slabs[i].scales = scales[8 * i + threadIdx.x % 32 / 4];
+            }
+            finish_slabs<16, FETCHED>(p, slabs, place);
+        }
+    }
+
+    __device__ void run(block_tiles<Shape> tiles) {
+        constexpr int LOADS_AT_ONCE = Shape::TYPE == OPERANDS_BF16 ? 20 : 8;
         if (COPIES) {
             copier.fill_ring();
         }
-        const bool shares_scales = SHARES_SCALES && p.linear.normalizes;
+        uint32_t measured_row = UINT32_MAX;
+        uint32_t parity = 0; // of the scales, which other warps may still read while the next are written
 #pragma unroll 1
-        for (uint32_t tile = blockIdx.x, parity = 0; tile < tiles; tile += gridDim.x, parity ^= 1) {
-            const uint2 place = tile_order(p, row_count, Shape::ROWS, Shape::COLUMNS).place(tile);
-            const uint32_t row = place.y * Shape::ROWS;
-            const uint32_t end_row = min(row + Shape::ROWS, row_count);
-            const uint32_t column = place.x * Shape::COLUMNS + my_column;
+        for (uint32_t tile = tiles.first; tile < tiles.end; tile += tiles.step) {
+            const slab_place place = tiles.place(p, tile);
+            const bool measures = p.linear.normalizes && place.row != measured_row;
+            measured_row = place.row;
+            parity ^= measures;
             float2 *scales = (float2 *)(block_memory() + Shape::RING_BYTES) + parity * Shape::ROWS / 2;
-            warp_slab slabs[SLABS] = {};
-#pragma unroll
-            for (int i = 0; i < SLABS; i++) {
-                slabs[i].look_ahead(p, row + my_row + 16 * i, end_row, column);
-            }
-            await_previous_kernel();
-            if (shares_scales) {
-                share_norm_scales<Shape::TYPE == OPERANDS_BF16 ? 20 : 8, Shape::WARPS>(p, scales, warp, row, end_row);
-            }
-#pragma unroll
-            for (int i = 0; i < SLABS; i++) {
-                slabs[i].template begin<!SHARES_SCALES>(p, row + my_row + 16 * i, end_row, column);
-            }
-            if (tile == blockIdx.x) {
-                enter_stage();
-            }
-            multiply_tile(slabs);
-            if constexpr (Shape::IS_QUANTIZED) {
-                finish_in_turn(slabs, {row + my_row, end_row, column}, scales + my_row / 2);
-            } else {
-#pragma unroll
-                for (int i = 0; i < SLABS; i++) {
-                    if (shares_scales) {
-                        const float2 pair = scales[my_row / 2 + 8 * i + threadIdx.x % 32 / 4];
-                        slabs[i].scales[0] = pair.x;
-                        slabs[i].scales[1] = pair.y;
-                    }
-                    slabs[i].end(p, row + my_row + 16 * i, end_row, column);
-                }
-            }
+            run_tile({place.row + my_row, place.end_row, place.column + my_column}, scales + my_row / 2,
+                     tile == tiles.first, [&] {
+                         await_previous_kernel();
+                         if (measures) {
+                             share_norm_scales<LOADS_AT_ONCE, Shape::WARPS>(p, scales, warp, place.row, place.end_row);
+                         }
+                     });
         }
     }
 };
@@ -459,14 +600,13 @@ template <typename Shape, epilogue EPILOGUE> struct gemm_warp {
 template <typename Shape, enum epilogue EPILOGUE>
 __global__ __launch_bounds__(Shape::THREADS, Shape::RESIDENT) void gemm_kernel(const __grid_constant__ gemm p) {
     let_next_kernel_start();
-    const uint32_t row_count = uniform(__ldg(p.out.row_count));
-    const uint32_t tiles = tile_order(p, row_count, Shape::ROWS, Shape::COLUMNS).count();
-    if (blockIdx.x >= tiles) {
+    const block_tiles<Shape> tiles(p);
+    if (tiles.first >= tiles.end) {
         await_previous_kernel();
     } else if (Shape::COPY_WARPS > 0 && uniform(threadIdx.x / 32) >= Shape::WARPS) {
-        copy_stages<Shape>(p, row_count, tiles);
+        copy_stages(p, tiles);
     } else {
-        gemm_warp<Shape, EPILOGUE>{p, {p, row_count}}.run(row_count, tiles);
+        gemm_warp<Shape, EPILOGUE>{p, {p, tiles}}.run(tiles);
     }
 }
 

@@ -58,7 +58,7 @@ __device__ void fill_stages(ring<Shape> stages, const schedule<Shape> &tiles, Co
     ring_place<Shape::STAGES> place;
 #pragma unroll 1
     for (uint32_t index = tiles.first; index < tiles.count; index += tiles.stride) {
-        const tile_bounds tile = tiles.bounds(index);
+        const slab_place tile = tiles.bounds(index);
 #pragma unroll 1
         for (uint32_t block = 0; block < tiles.depth; block++, place.step()) {
             barrier_wait(stages.emptied(place.stage), place.parity ^ 1);
@@ -71,7 +71,7 @@ __device__ void fill_stages(ring<Shape> stages, const schedule<Shape> &tiles, Co
 template <typename Shape>
 __device__ void copy_weights(const gemm &p, ring<Shape> stages, const schedule<Shape> &tiles) {
     if (is_elected()) {
-        fill_stages(stages, tiles, [&](tile_bounds tile, uint32_t block, uint32_t stage) {
+        fill_stages(stages, tiles, [&](slab_place tile, uint32_t block, uint32_t stage) {
             const uint32_t filled = stages.filled(stage);
             barrier_arrive_expecting(filled, Shape::WEIGHTS_BYTES);
             bulk_copy(stages.weights(stage), factors_at<Shape::BITS>(p.linear, block), LINE_BYTES, filled);
@@ -84,7 +84,7 @@ __device__ void copy_weights(const gemm &p, ring<Shape> stages, const schedule<S
 template <typename Shape> __device__ void copy_rows(const gemm &p, ring<Shape> stages, const schedule<Shape> &tiles) {
     await_previous_kernel();
     if (is_elected()) {
-        fill_stages(stages, tiles, [&](tile_bounds tile, uint32_t block, uint32_t stage) {
+        fill_stages(stages, tiles, [&](slab_place tile, uint32_t block, uint32_t stage) {
             const uint32_t bytes = (tile.end_row - tile.row) * LINE_BYTES;
             barrier_arrive_expecting(stages.filled(stage), bytes);
             bulk_copy(stages.rows(stage), line_at(p.in.halves, p.in.padded_rows, block, tile.row), bytes,
@@ -116,7 +116,7 @@ __device__ void measure_tiles(const gemm &p, ring<Shape> stages, const schedule<
     await_previous_kernel();
 #pragma unroll 1
     for (uint32_t index = tiles.first; index < tiles.count; index += tiles.stride) {
-        const tile_bounds tile = tiles.bounds(index);
+        const slab_place tile = tiles.bounds(index);
         if (p.linear.normalizes) {
             share_norm_scales<10, MEASURING_WARPS>(p, norm_scales_after(stages), warp, tile.row, tile.end_row);
         }
@@ -217,7 +217,7 @@ template <typename Shape> struct quantized_warp {
 
     // In each round, a warpgroup writes its first four slabs to shared memory, and each warp finishes one of them. The
     // other slabs then move up in the registers, so that all rounds run the same code.
-    __device__ void finish(float (&sums)[BLOCKS][Shape::ROWS / 2], tile_bounds tile, const float2 *norm_scales) {
+    __device__ void finish(float (&sums)[BLOCKS][Shape::ROWS / 2], slab_place tile, const float2 *norm_scales) {
         constexpr int PITCH = Shape::SUMS_PITCH;
         const uint32_t r = threadIdx.x % 32 / 4;
         const uint32_t q = threadIdx.x % 4;
@@ -250,7 +250,7 @@ template <typename Shape> struct quantized_warp {
         await_previous_kernel();
 #pragma unroll 1
         for (uint32_t index = tiles.first; index < tiles.count; index += tiles.stride) {
-            const tile_bounds tile = tiles.bounds(index);
+            const slab_place tile = tiles.bounds(index);
             float sums[BLOCKS][Shape::ROWS / 2] = {};
 #pragma unroll
             for (auto &block : sums) {

@@ -152,7 +152,7 @@ __global__ void keep_features(float *pool, activations in, const __grid_constant
                                 in.width;
         float faults = 0;
         for (uint32_t column = my_first_column(); column < in.width; column += WARP_SPAN) {
-            const octet x = in.values ? load_residual(in, token, column) : load_floats(row + column);
+            const octet x = in.halves ? load_residual(in, token, column) : load_floats(row + column);
             store_floats(row + column, x);
             faults = add_products(faults, x, octet{});
         }

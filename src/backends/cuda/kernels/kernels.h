@@ -24,7 +24,7 @@ enum {
     ROW_PADDING = 256, // of activations and of weights, so that a whole tile can always be read
 };
 
-// A residual's 16-bit copy is not normalised, and real values reach tens of thousands, so it is divided by this.
+// A residual is not normalised, and real values reach tens of thousands, so its halves are divided by this.
 #define RESIDUAL_SHRINK 32.0F
 
 // A matrix of FP16 or BF16 is stored as the tensor cores read it: [width / 64][padded rows][64]. A "line" is 64 columns
@@ -32,14 +32,15 @@ enum {
 //
 // FP8 is stored the same way, as if each two values were one, so its width counts pairs. Each row has a scale.
 //
-// A residual buffer holds FP32 values, a 16-bit copy, and sums for each row's variance. A GEMM that follows a norm
-// reads the copy as it is: the norm's weight and centring are folded into the matrix at load, and the epilogue divides
-// by the deviation. So no kernel runs between two GEMMs just to normalise.
+// A residual buffer holds each FP32 value as a 16-bit half and a 16-bit remainder. That is exact beside BF16. Beside
+// FP16 it may lose the last bit, or 2^-25 of a value under 1/4. The buffer also holds sums for each row's variance. A
+// GEMM that follows a norm reads the halves as they are: the norm's weight and centring are folded into the matrix at
+// load, and the epilogue divides by the deviation. So no kernel runs between two GEMMs just to normalise.
 struct activations {
     void *halves;
-    float *values;  // of a residual: see values_at()
-    float *sums;    // of a residual: see sums_at()
-    uint32_t width; // a multiple of 64
+    void *remainders; // of a residual: see remainder_at()
+    float *sums;      // of a residual: see sums_at()
+    uint32_t width;   // a multiple of 64
     uint32_t padded_rows;
     enum operand_type operands;
     const uint32_t *row_count; // on the device
@@ -150,7 +151,7 @@ cudaError_t launch_average(struct activations out, struct activations in, const 
 struct device_readout {
     struct device_table table;
     struct device_table bias;
-    struct activations less; // none if its values are NULL
+    struct activations less; // none if its halves are NULL
     uint32_t first_row;
     float cap;
 };
@@ -197,7 +198,7 @@ cudaError_t launch_rotate_patches(struct patch_heads out, struct activations qkv
                                   struct device_batch batch, struct launch launch);
 cudaError_t launch_join_patches(struct activations out, struct activations in, struct device_norm norm,
                                 struct launch launch);
-// If `in` has no values, the kernel only checks that the image's features in the pool are finite.
+// If `in` has no halves, the kernel only checks that the image's features in the pool are finite.
 cudaError_t launch_keep_features(float *pool, struct activations in, struct device_batch batch, struct launch launch);
 cudaError_t launch_place_features(struct activations out, const float *pool, const int32_t *features,
                                   struct launch launch);

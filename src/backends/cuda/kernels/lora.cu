@@ -123,7 +123,7 @@ __global__ void lora_up(const __grid_constant__ gemm p, const __grid_constant__ 
             for (int j = 0; j < 8; j++) {
                 y[i].at[j] = activate(y[i].at[j], p.linear.activation) * (is_gated ? gates[i].at[j] : 1);
             }
-            if (p.out.values) {
+            if (p.out.remainders) {
                 store_residual(p.out, first + i, column,
                                p.linear.adds && wanted ? add_weighted(y[i], load_residual(p.out, first + i, column))
                                                        : y[i],

@@ -171,7 +171,7 @@ __global__ void import_rows(activations out, const float *plain, uint32_t width)
         for (uint32_t i = 0; i < 8; i++) {
             x.at[i] = column + i < width ? plain[(size_t)row * width + column + i] : 0;
         }
-        if (out.values) {
+        if (out.remainders) {
             store_residual(out, row, column, x, column < out.width);
         } else if (column < out.width) {
             store_operand(out, row, column, x);

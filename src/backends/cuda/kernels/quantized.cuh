@@ -134,23 +134,19 @@ template <int BITS> struct quantized_part {
     }
 };
 
-// Where a slab lies in the result.
-struct slab_place {
-    uint32_t row;
-    uint32_t end_row;
-    uint32_t column;
-};
-
-// A slab that has not measured its rows scales them by RESIDUAL_SHRINK, which is why column factors do not hold it.
+// Column factors do not undo the RESIDUAL_SHRINK of a norm's input, so the slab's own scales stay in.
 template <epilogue EPILOGUE, int COLUMNS, typename Sums>
 __device__ void finish_quantized_as(const gemm &p, slab_place place, float2 norm_scales, Sums sum_at) {
-    slab<OPERANDS_BF16, EPILOGUE, COLUMNS, false> result;
-    result.template begin<false>(p, place.row, place.end_row, place.column);
+    slab<OPERANDS_BF16, EPILOGUE, COLUMNS> result;
+    result.look_ahead(p, place);
+    result.fetch(p, place);
+    result.scales = {result.scales.x * norm_scales.x, result.scales.y * norm_scales.y};
 #pragma unroll
     for (int i = 0; i < COLUMNS / 2; i++) {
-        result.sums[i] = fmaf(sum_at(i), i / 2 % 2 ? norm_scales.y : norm_scales.x, result.sums[i]);
+        result.sums[i] = sum_at(i);
     }
-    result.end(p, place.row, place.end_row, place.column);
+    result.compute(p, place);
+    result.store(p, place);
 }
 
 // Runs the GEMM's epilogue on one slab, whose sums `sum_at(i)` gives. `norm_scales` are share_norm_scales' for the

@@ -94,7 +94,7 @@ __global__ void apply_layer_input(activations gates, const __grid_constant__ dev
 __global__ void gather(activations out, activations in, const uint32_t *reads) {
     for_my_rows(out.row_count, [&](uint32_t row) {
         const uint32_t source = reads[row];
-        if (out.values) {
+        if (out.remainders) {
             fill_residual_row(out, row, [&](uint32_t column) { return load_residual(in, source, column); });
         } else {
             for (uint32_t column = my_first_column(); column < out.width; column += WARP_SPAN) {
@@ -147,7 +147,7 @@ __global__ void read_out(activations in, const __grid_constant__ device_readout 
         }
         total = sum_over_warp(total) + (readout.bias.data ? table_value(readout.bias, row) : 0);
         if (threadIdx.x % 32 == 0) {
-            total = readout.less.values ? total - load_residual(readout.less, chosen.read, 0).at[0] : total;
+            total = readout.less.halves ? total - load_residual(readout.less, chosen.read, 0).at[0] : total;
             logits[(size_t)index * pick_size] = readout.cap > 0 ? readout.cap * tanhf(total / readout.cap) : total;
         }
     });

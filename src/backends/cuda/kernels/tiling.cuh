@@ -4,15 +4,18 @@
 #include "backends/cuda/kernels/device.cuh"
 
 // Where the weights fit the L2 cache, neighbouring blocks take the same rows, which then come from memory once.
-// Otherwise they take the same weights, down a band of rows.
+// Otherwise they take the same weights, down a band of rows. A QKV GEMM goes backwards, so that attention starts on the
+// rows that the cache has most surely kept.
 struct tile_order {
     uint32_t down;
     uint32_t across;
     uint32_t band;
+    bool is_backwards;
 
     __device__ tile_order(const gemm &p, uint32_t row_count, uint32_t rows, uint32_t columns)
         : down(count_steps(row_count, rows)), across(count_steps(p.linear.outputs, columns)),
-          band((uint64_t)p.linear.outputs * p.linear.inputs <= CACHED_WEIGHTS ? 1 : BAND_ROWS / rows) {}
+          band((uint64_t)p.linear.outputs * p.linear.inputs <= CACHED_WEIGHTS ? 1 : BAND_ROWS / rows),
+          is_backwards(p.linear.epilogue == EPILOGUE_QKV && count() > gridDim.x) {}
 
     __device__ uint32_t count() const {
         return down * across;
@@ -20,6 +23,7 @@ struct tile_order {
 
     // Returns a tile's column (x) and row (y), counted in tiles.
     __device__ uint2 place(uint32_t tile) const {
+        tile = is_backwards ? count() - 1 - tile : tile;
         if (band == 1) {
             return {tile % across, tile / across};
         }

@@ -80,15 +80,6 @@ struct row_norm {
     }
 };
 
-// x + y * weight
-__device__ inline octet add_weighted(octet x, const octet &y, float weight = 1) {
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-        x.at[i] = fmaf(y.at[i], weight, x.at[i]);
-    }
-    return x;
-}
-
 __device__ inline float add_products(float total, const octet &x, const octet &y) {
 #pragma unroll
     for (int i = 0; i < 8; i++) {
