@@ -33,7 +33,7 @@ enum {
 // FP8 is stored the same way, as if each two values were one, so its width counts pairs. Each row has a scale.
 //
 // A residual buffer holds each FP32 value as a 16-bit half and a 16-bit remainder. That is exact beside BF16. Beside
-// FP16 it may lose the last bit, or 2^-25 of a value under 1/4. The buffer also holds sums for each row's variance. A
+// FP16 it may lose the last bit, or 2^-25 from a value under 1/4. The buffer also holds sums for each row's variance. A
 // GEMM that follows a norm reads the halves as they are: the norm's weight and centring are folded into the matrix at
 // load, and the epilogue divides by the deviation. So no kernel runs between two GEMMs just to normalise.
 struct activations {
