@@ -8,15 +8,12 @@
 // A buffer doubles until it is large. After that it grows by an eighth, since the spare room would be many megabytes.
 enum { FIRST_CAPACITY = 256, LARGE_CAPACITY = 4 << 20 };
 
-bool bytes_reserve(struct bytes *bytes, size_t extra) {
+bool bytes_grow(struct bytes *bytes, size_t extra) {
     if (bytes->failed || extra > SIZE_MAX / 4 - bytes->size) {
         bytes->failed = true;
         return false;
     }
     const size_t needed = bytes->size + extra + 1;
-    if (bytes->data && needed <= bytes->capacity) {
-        return true;
-    }
     const size_t step = bytes->capacity < LARGE_CAPACITY ? bytes->capacity : bytes->capacity / 8;
     const size_t grown = bytes->capacity ? bytes->capacity + step : FIRST_CAPACITY;
     const size_t capacity = needed > grown ? needed : grown;
@@ -28,21 +25,6 @@ bool bytes_reserve(struct bytes *bytes, size_t extra) {
     bytes->data = data;
     bytes->capacity = capacity;
     return true;
-}
-
-void bytes_append(struct bytes *bytes, struct str text) {
-    if (!bytes_reserve(bytes, text.size)) {
-        return;
-    }
-    if (text.size) {
-        memcpy(bytes->data + bytes->size, text.data, text.size);
-    }
-    bytes->size += text.size;
-    bytes->data[bytes->size] = '\0';
-}
-
-void bytes_append_char(struct bytes *bytes, char character) {
-    bytes_append(bytes, (struct str){&character, 1});
 }
 
 void bytes_printf(struct bytes *bytes, const char *format, ...) {

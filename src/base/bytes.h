@@ -14,11 +14,35 @@ struct bytes {
     bool failed;
 };
 
-// Makes room for `extra` more bytes after `size`, and a NUL.
-bool bytes_reserve(struct bytes *bytes, size_t extra);
+// The slow part of bytes_reserve, for a buffer that has too little room or has failed.
+bool bytes_grow(struct bytes *bytes, size_t extra);
 
-void bytes_append(struct bytes *bytes, struct str text);
-void bytes_append_char(struct bytes *bytes, char character);
+// Makes room for `extra` more bytes after `size`, and a NUL.
+static inline bool bytes_reserve(struct bytes *bytes, size_t extra) {
+    return (bytes->data && !bytes->failed && extra < bytes->capacity - bytes->size) || bytes_grow(bytes, extra);
+}
+
+// Takes in `size` bytes that were written into reserved room.
+static inline void bytes_commit(struct bytes *bytes, size_t size) {
+    bytes->size += size;
+    bytes->data[bytes->size] = '\0';
+}
+
+// This is inline so that a constant text is copied without a call.
+static inline void bytes_append(struct bytes *bytes, struct str text) {
+    if (!bytes_reserve(bytes, text.size)) {
+        return;
+    }
+    if (text.size) {
+        memcpy(bytes->data + bytes->size, text.data, text.size);
+    }
+    bytes_commit(bytes, text.size);
+}
+
+static inline void bytes_append_char(struct bytes *bytes, char character) {
+    bytes_append(bytes, (struct str){&character, 1});
+}
+
 void bytes_printf(struct bytes *bytes, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 static inline struct str bytes_str(const struct bytes *bytes) {

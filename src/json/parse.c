@@ -231,7 +231,7 @@ static bool scan_number(struct parser *parser) {
 
 static bool push(struct parser *parser, const void *child, size_t size) {
     struct bytes *stack = &parser->stack;
-    if (stack->capacity - stack->size < size && !bytes_reserve(stack, size)) {
+    if (!bytes_reserve(stack, size)) {
         return run_out_of_memory(parser);
     }
     memcpy(stack->data + stack->size, child, size);

@@ -7,10 +7,6 @@
 #include "base/numbers.h"
 #include "json/decimal.h"
 
-static bool needs_escape(uint8_t byte) {
-    return byte < 0x20 || byte == '"' || byte == '\\';
-}
-
 // Prints a short string that has no escapes, in one pass. Returns false, and prints nothing, for any other.
 static bool print_plain_string(struct bytes *out, struct str text) {
     enum { SHORT_SIZE = 32 };
@@ -21,12 +17,11 @@ static bool print_plain_string(struct bytes *out, struct str text) {
     bool is_plain = true;
     *end++ = '"';
     for (size_t at = 0; at < text.size; at++) {
-        is_plain &= !needs_escape((uint8_t)text.data[at]);
+        is_plain &= !json_needs_escape((uint8_t)text.data[at]);
         *end++ = text.data[at];
     }
     *end = '"';
-    out->size += is_plain ? text.size + 2 : 0;
-    out->data[out->size] = '\0';
+    bytes_commit(out, is_plain ? text.size + 2 : 0);
     return is_plain;
 }
 
@@ -41,7 +36,7 @@ void json_print_string(struct bytes *out, struct str text) {
     size_t done = 0;
     for (size_t at = 0; at < text.size; at++) {
         const uint8_t byte = (uint8_t)text.data[at];
-        if (!needs_escape(byte)) {
+        if (!json_needs_escape(byte)) {
             continue;
         }
         bytes_append(out, (struct str){text.data + done, at - done});
@@ -64,22 +59,41 @@ void json_print_key(struct bytes *out, const char *before, struct str name) {
     bytes_append_char(out, ':');
 }
 
-// Writes the last `count` digits of the value, which end at `end`.
-static void write_digits(char *end, uint64_t value, size_t count) {
-    for (; count > 0; count--, value /= 10) {
-        *--end = (char)('0' + value % 10);
+// Returns the eight digits of a value under 10^8 as the bytes of a word, with the first digit in the lowest byte. Each
+// step halves all of the word's lanes at once, dividing them by a multiplication and a shift.
+static inline uint64_t spread_digits(uint64_t value) {
+    const uint64_t fours = value / 10000 | value % 10000 << 32;
+    const uint64_t hundreds = fours * 5243 >> 19 & 0x0000007F0000007F;
+    const uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
+    const uint64_t tens = twos * 103 >> 10 & 0x000F000F000F000F;
+    return tens | (twos - 10 * tens) << 8;
+}
+
+// Writes the last `count` digits of a value under 10^8. It overwrites eight bytes in any case.
+static inline void write_eight_digits(char *out, uint64_t value, size_t count) {
+    const uint64_t digits = spread_digits(value) >> 8 * (8 - count) | 0x3030303030303030;
+    memcpy(out, &digits, sizeof digits);
+}
+
+enum { EIGHT_DIGITS = 100000000, NUMBER_ROOM = 32 };
+
+// Writes a value as `count` digits, from 1 to 16, and overwrites up to seven bytes after them.
+static void write_digits(char *out, uint64_t value, size_t count) {
+    if (count > 8) {
+        write_eight_digits(out, value / EIGHT_DIGITS, count - 8);
+        write_eight_digits(out + count - 8, value % EIGHT_DIGITS, 8);
+    } else {
+        write_eight_digits(out, value, count);
     }
 }
 
 void json_print_count(struct bytes *out, size_t count) {
-    size_t size = 1;
-    for (size_t left = count; left >= 10; left /= 10) {
-        size++;
-    }
-    if (bytes_reserve(out, size)) {
-        out->size += size;
-        out->data[out->size] = '\0';
-        write_digits(out->data + out->size, count, size);
+    if (count >= EIGHT_DIGITS) {
+        bytes_printf(out, "%zu", count);
+    } else if (bytes_reserve(out, NUMBER_ROOM)) {
+        const size_t size = 8 - (size_t)__builtin_ctzll(spread_digits(count) | 1ULL << 56) / 8;
+        write_eight_digits(out->data + out->size, count, size);
+        bytes_commit(out, size);
     }
 }
 
@@ -87,46 +101,54 @@ void json_print_count(struct bytes *out, size_t count) {
 enum { QUICK_DIGITS = 15 };
 static const double decades[] = {1e-1, 1e-2,  1e-3,  1e-4,  1e-5,  1e-6,  1e-7, 1e-8,
                                  1e-9, 1e-10, 1e-11, 1e-12, 1e-13, 1e-14, 1e-15};
+static const uint64_t powers_of_five[] = {1,         5,          25,         125,        625,     3125,
+                                          15625,     78125,      390625,     1953125,    9765625, 48828125,
+                                          244140625, 1220703125, 6103515625, 30517578125};
 
-// Returns value * 10^places, rounded exactly and with ties to even, as printf rounds.
-static uint64_t shift_point(double value, size_t places) {
-    int exponent;
-    unsigned __int128 scaled = (uint64_t)(frexp(value, &exponent) * 0x1p53);
-    for (size_t i = 0; i < places; i++) {
-        scaled *= 5;
-    }
-    const int shift = 53 - exponent - (int)places;
+// Returns value * 10^(zeros + digits), rounded exactly and with ties to even, as printf rounds.
+static uint64_t shift_point(double value, size_t zeros, size_t digits) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    const uint64_t significand = (bits & ((1ULL << 52) - 1)) | 1ULL << 52;
+    const unsigned __int128 scaled = (unsigned __int128)significand * powers_of_five[zeros] * powers_of_five[digits];
+    const size_t shift = 1075 - (bits >> 52) - zeros - digits;
     return (uint64_t)((scaled + ((unsigned __int128)1 << (shift - 1)) - 1 + (scaled >> shift & 1)) >> shift);
 }
 
-static void print_fraction(struct bytes *out, double value, size_t digits) {
-    size_t first_place = 1; // of the first digit that is not 0, counted from the decimal point
+// Writes into NUMBER_ROOM bytes, and returns the size.
+static size_t write_fraction(char *out, double value, size_t digits) {
+    size_t first_place = 1 + (value < decades[0]); // of the first digit that is not 0, counted from the decimal point
     while (value < decades[first_place - 1]) {
         first_place++;
     }
-    char text[QUICK_DIGITS + 1];
-    write_digits(text + digits + 1, shift_point(value, first_place - 1 + digits), digits + 1);
-    const bool has_carried = text[0] == '1';
-    first_place -= has_carried;
-    struct str shown = {text + !has_carried, digits};
-    while (shown.size > 1 && shown.data[shown.size - 1] == '0') {
-        shown.size--;
+    uint64_t shown = shift_point(value, first_place - 1, digits);
+    if (shown == powers_of_five[digits] << digits) { // it was rounded up to a power of ten
+        first_place--;
+        shown = digits = 1;
     }
-    if (first_place <= 4) {
-        bytes_append(out, (struct str){"0.000", first_place ? first_place + 1 : 0});
-        bytes_append(out, shown);
-        return;
+    const bool has_exponent = first_place > 4;
+    size_t size = has_exponent ? 1 : first_place + (first_place > 0);
+    memcpy(out, "0.000", sizeof "0.000");
+    write_digits(out + size, shown, digits);
+    for (size += digits; out[size - 1] == '0';) {
+        size--;
     }
-    const char head[] = {shown.data[0], '.'};
+    if (!has_exponent) {
+        return size;
+    }
+    out[0] = out[1];
+    out[1] = '.';
+    size -= size == 2; // a single digit has no point
     const char exponent[] = {'e', '-', (char)('0' + first_place / 10), (char)('0' + first_place % 10)};
-    bytes_append(out, (struct str){head, shown.size > 1 ? 2 : 1});
-    bytes_append(out, (struct str){shown.data + 1, shown.size - 1});
-    bytes_append(out, (struct str){exponent, sizeof exponent});
+    memcpy(out + size, exponent, sizeof exponent);
+    return size + sizeof exponent;
 }
 
 void json_print_number(struct bytes *out, double value, int digits) {
     if (value >= decades[COUNT_OF(decades) - 1] && value < 1 && digits > 0 && digits <= QUICK_DIGITS) {
-        print_fraction(out, value, (size_t)digits);
+        if (bytes_reserve(out, NUMBER_ROOM)) {
+            bytes_commit(out, write_fraction(out->data + out->size, value, (size_t)digits));
+        }
         return;
     }
     char text[128];

@@ -4,6 +4,10 @@
 #include "base/bytes.h"
 #include "json/json.h"
 
+static inline bool json_needs_escape(uint8_t byte) {
+    return byte < 0x20 || byte == '"' || byte == '\\';
+}
+
 // Prints a quoted string. As in Python, only quotes, backslashes and control characters are escaped.
 void json_print_string(struct bytes *out, struct str text);
 

@@ -197,7 +197,9 @@ static size_t escaped_size(struct str text) {
     size_t size = text.size;
     for (size_t i = 0; i < text.size; i++) {
         const uint8_t byte = (uint8_t)text.data[i];
-        size += (byte < ' ') * strlen("u001f") + (byte == '"') + (byte == '\\');
+        if (json_needs_escape(byte)) {
+            size += byte < ' ' ? strlen("u001f") : 1;
+        }
     }
     return size;
 }

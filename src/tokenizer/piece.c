@@ -30,7 +30,7 @@ void rewriter_begin(struct rewriter *rewriter, struct piece source) {
 }
 
 // Returns room for the origins of the new bytes, or NULL if there are none to write.
-static struct token_range *append(struct rewriter *rewriter, struct str text) {
+static inline struct token_range *append(struct rewriter *rewriter, struct str text) {
     if (rewriter->text.size > PIECE_MAX_SIZE || text.size == 0) {
         return NULL;
     }
@@ -47,9 +47,14 @@ static struct token_range *append(struct rewriter *rewriter, struct str text) {
 void rewriter_drop(struct rewriter *rewriter, size_t start, size_t end) {
     const struct piece kept = piece_slice(rewriter->source, rewriter->done, start);
     struct token_range *origins = append(rewriter, kept.text);
-    for (uint32_t i = 0; origins && i < kept.text.size; i++) {
-        const bool is_whole = !kept.origins && (uint8_t)kept.text.data[i] < 0x80;
-        origins[i] = is_whole ? (struct token_range){kept.start + i, kept.start + i + 1} : piece_origin(kept, i, i + 1);
+    if (origins && kept.origins) {
+        memcpy(origins, kept.origins, kept.text.size * sizeof *origins);
+    } else if (origins) {
+        for (uint32_t i = 0; i < kept.text.size; i++) {
+            const bool is_whole = (uint8_t)kept.text.data[i] < 0x80;
+            origins[i] =
+                is_whole ? (struct token_range){kept.start + i, kept.start + i + 1} : piece_origin(kept, i, i + 1);
+        }
     }
     rewriter->done = end;
     rewriter->changed = true;
@@ -57,8 +62,11 @@ void rewriter_drop(struct rewriter *rewriter, size_t start, size_t end) {
 
 void rewriter_put(struct rewriter *rewriter, struct str text, size_t origin) {
     struct token_range *origins = append(rewriter, text);
-    for (size_t i = 0; origins && i < text.size; i++) {
-        origins[i] = i > 0 ? origins[0] : piece_origin(rewriter->source, origin, origin + 1);
+    if (origins) {
+        const struct token_range range = piece_origin(rewriter->source, origin, origin + 1);
+        for (size_t i = 0; i < text.size; i++) {
+            origins[i] = range;
+        }
     }
     rewriter->changed = true;
 }

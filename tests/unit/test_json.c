@@ -233,6 +233,15 @@ static void assert_printed_as_printf_does(double value) {
     }
 }
 
+static void assert_counted_as_printf_does(size_t count) {
+    char expected[32];
+    struct bytes out = {0};
+    snprintf(expected, sizeof expected, "%zu", count);
+    json_print_count(&out, count);
+    assert_string_equal(out.data, expected);
+    bytes_free(&out);
+}
+
 // Multiples of a power of two are ties at some count of digits.
 static void fractions_and_counts_are_printed_as_printf_does(void **state) {
     (void)state;
@@ -255,14 +264,15 @@ static void fractions_and_counts_are_printed_as_printf_does(void **state) {
         assert_printed_as_printf_does(i / 2048.0);
         assert_printed_as_printf_does(exp(-i / 50.0));
     }
-    struct bytes out = {0};
-    static const size_t counts[] = {0, 9, 10, 4096, SIZE_MAX};
-    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
-        json_print_count(&out, counts[i]);
-        bytes_append_char(&out, ' ');
+    for (uint64_t seed = 1; seed <= 5000; seed++) {
+        assert_printed_as_printf_does(ldexp((double)hash_mix(seed), -64 - (int)(seed % 52)));
+        assert_counted_as_printf_does(hash_mix(seed) >> seed % 64);
     }
-    assert_string_equal(out.data, "0 9 10 4096 18446744073709551615 ");
-    bytes_free(&out);
+    for (size_t power = 1; power < SIZE_MAX / 10; power *= 10) {
+        assert_counted_as_printf_does(power - 1);
+        assert_counted_as_printf_does(power);
+    }
+    assert_counted_as_printf_does(SIZE_MAX);
 }
 
 int main(void) {

@@ -107,7 +107,8 @@ static bool answer_span(struct answer *answer, const struct vela_run *run, const
         const size_t passes = item->pass_counts[word];
         double *logits = &item->logits[word * label_count];
         for (size_t label = 0; label < label_count; label++) {
-            logits[label] = (passes ? logits[label] / (double)passes : unread_word_logit) / temperature;
+            const double sum = passes > 0 ? logits[label] : unread_word_logit;
+            logits[label] = (passes > 1 ? sum / (double)passes : sum) / temperature;
             // The comparison keeps a NaN, which then fails the request.
             if (is_inside && !(logits[label] <= highest[label]) && !isnan(highest[label])) {
                 highest[label] = logits[label];
