@@ -1,10 +1,11 @@
-// Tests what the CPU's GEMM promises beyond the backend self-test, on every instruction set that this CPU has.
+// Tests what the CPU's GEMM and attention promise beyond the backend self-test, on every instruction set of this CPU.
 #include "unit.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "backends/cpu/cpu.h"
+#include "backends/cpu/jobs.h"
 #include "base/numbers.h"
 
 struct gemm {
@@ -336,6 +337,67 @@ static void a_nested_pass_leaves_the_paused_ones_results(void **state) {
     ops->close(backend);
 }
 
+enum { ATTENDED_TOKENS = 131, ATTENDED_HEAD = 64 };
+
+// The GEMM's fields hold the QKV buffer and the result.
+static void attend(const void *net, struct backend *backend, const struct pass *pass) {
+    (void)pass;
+    const struct gemm *buffers = net;
+    backend->ops->attention(backend, buffers->out, buffers->in,
+                            (struct attention_spec){ATTENDED_HEAD, ATTENTION_GLOBAL, false});
+}
+
+// One head over one segment. qkv is [3, ATTENDED_TOKENS, ATTENDED_HEAD], which is how the backend holds it.
+static void run_attention(float *out, const float *qkv, const char *isa) {
+    struct error error;
+    const struct batch_size size = {.tokens = ATTENDED_TOKENS, .segments = 1};
+    struct backend *backend =
+        cpu_backend_open(&(struct backend_options){.isa = isa, .threads = 1, .capacity = size}, &error);
+    assert_non_null(backend);
+    const struct backend_ops *ops = backend->ops;
+    const struct buffer_spec joined = {
+        .kind = BUFFER_QKV, .width = (size_t)3 * ATTENDED_HEAD, .head_size = ATTENDED_HEAD};
+    const struct gemm buffers = {.in = ops->create_buffer(backend, joined, &error),
+                                 .out =
+                                     ops->create_buffer(backend, (struct buffer_spec){.width = ATTENDED_HEAD}, &error)};
+    const struct batch batch = {.size = size, .segment_starts = (uint32_t[]){0, ATTENDED_TOKENS}};
+    assert_true(ops->write_buffer(backend, buffers.in, qkv, 0, &error)); // keeps the pass from releasing the buffer
+    memcpy(buffers.in->values, qkv, sizeof(float) * ATTENDED_TOKENS * joined.width);
+    assert_true(ops->start(backend, &(struct pass){.forward = attend, .net = &buffers, .batch = &batch}, &error));
+    assert_true(ops->finish(backend, NULL, &error));
+    assert_true(ops->read_buffer(backend, out, buffers.out, ATTENDED_TOKENS, &error));
+    ops->close(backend);
+}
+
+// Equal queries, keys and values take both of attention's GEMMs as near to the overflow bound as they can come.
+static void attention_takes_values_of_any_size(void **state) {
+    enum { PART = ATTENDED_TOKENS * ATTENDED_HEAD };
+    static float qkv[3 * PART];
+    static float out[PART];
+    const float sizes[] = {0, 1e-44F, 1e-20F, 0.7F, -300, 1e15F};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        for (size_t at = 0; at < COUNT_OF(qkv); at++) {
+            qkv[at] = sizes[i];
+        }
+        run_attention(out, qkv, *state);
+        for (size_t at = 0; at < PART; at++) {
+            assert_true(fabsf(out[at] - sizes[i]) <= 2e-4F * fabsf(sizes[i]) + 1e-18F);
+        }
+    }
+}
+
+static void attention_passes_on_a_single_nan(void **state) {
+    enum { PART = ATTENDED_TOKENS * ATTENDED_HEAD, PLACE = 77 * ATTENDED_HEAD + 5 };
+    static float out[PART];
+    for (size_t part = 0; part < 3; part++) {
+        float *qkv = scattered((size_t)3 * PART);
+        qkv[part * PART + PLACE] = NAN;
+        run_attention(out, qkv, *state);
+        assert_true(isnan(out[PLACE]));
+        free(qkv);
+    }
+}
+
 static void an_unavailable_isa_is_refused_with_the_choices(void **state) {
     struct error error;
     assert_null(cpu_backend_open(&(struct backend_options){.isa = "mmx"}, &error));
@@ -367,6 +429,8 @@ int main(int argc, char **argv) {
             cmocka_unit_test_prestate(rounded_rows_may_have_any_size, isa),
             cmocka_unit_test_prestate(rounded_weights_give_the_same_bits_by_every_method, isa),
             cmocka_unit_test_prestate(a_nested_pass_leaves_the_paused_ones_results, isa),
+            cmocka_unit_test_prestate(attention_takes_values_of_any_size, isa),
+            cmocka_unit_test_prestate(attention_passes_on_a_single_nan, isa),
             cmocka_unit_test_prestate(an_unavailable_isa_is_refused_with_the_choices, isa),
         };
         failures += cmocka_run_group_tests_name(cpu.isas[i], tests, NULL, NULL);

@@ -187,16 +187,23 @@ static void attention(struct backend *backend, struct buffer *out, const struct 
     struct cpu *cpu = cpu_of(backend);
     const size_t rows = count_rows(cpu->host.batch->size, out->spec.rows);
     const size_t heads = out->spec.width / spec.head_size;
-    struct attention_job job = {out, qkv, spec, cpu->host.batch, rows, .query_tiles = cpu->query_tiles};
+    struct attention_job job = {out,
+                                qkv,
+                                spec,
+                                cpu->host.batch,
+                                rows,
+                                .query_tiles = cpu->query_tiles,
+                                .in_int16 = cpu->attend_in_int16 != NULL};
+    kernel_function *attend = job.in_int16 ? cpu->attend_in_int16 : cpu->kernels->attend;
     for (size_t task = 0, task_count = 1; task < task_count && cpu_yield(cpu);) {
         job.query_tile_count = cut_query_tiles(cpu, rows);
         job.tiles_per_task = choose_tiles_per_task(cpu, job.query_tile_count, heads);
         task_count = heads * divide_up(job.query_tile_count, job.tiles_per_task);
         if (job.tiles_per_task > 1) { // this is quicker than one slab of a GEMM, so it need not pause
-            cpu_run(cpu, cpu->kernels->attend, &job, task_count);
+            cpu_run(cpu, attend, &job, task_count);
             return;
         }
-        task = cpu_run_part(cpu, cpu->kernels->attend, &job, task, task_count);
+        task = cpu_run_part(cpu, attend, &job, task, task_count);
     }
 }
 
@@ -264,6 +271,7 @@ static bool set_up(struct cpu *cpu, const struct backend_options *options, struc
     }
     cpu->kernels = isa.kernels;
     cpu->gemm = isa.gemm;
+    cpu->attend_in_int16 = options->precision == PRECISION_F32 ? NULL : isa.attend_in_int16;
     const size_t l2_size = os_l2_cache_size();
     cpu->l2_size = l2_size ? l2_size : ASSUMED_L2_SIZE;
     cpu->precision = options->precision;

@@ -22,6 +22,7 @@ struct cpu {
     struct host_backend host;
     const struct kernels *kernels;
     const struct gemm_kernels *gemm;
+    kernel_function *attend_in_int16; // NULL if encoders attend in FP32
     enum precision precision;
     unsigned threads;
     size_t l2_size; // bytes, for one core
@@ -76,6 +77,7 @@ struct isa {
     const char *name;
     const struct kernels *kernels;
     const struct gemm_kernels *gemm;
+    kernel_function *attend_in_int16; // NULL where FP32 is as fast
 };
 bool isa_choose(struct isa *isa, const char *name, enum precision precision, struct error *error);
 unsigned default_thread_count(void);

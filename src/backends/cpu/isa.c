@@ -24,10 +24,9 @@ static void append_word(char *text, size_t size, const char *separator, const ch
     snprintf(text + used, size - used, "%s%s", used ? separator : "", word);
 }
 
-static void add_isa(struct probe *probe, const char *name, const struct kernels *kernels,
-                    const struct gemm_kernels *gemm) {
-    probe->isas[probe->report.isa_count] = (struct isa){name, kernels, gemm};
-    probe->report.isas[probe->report.isa_count++] = name;
+static void add_isa(struct probe *probe, struct isa isa) {
+    probe->isas[probe->report.isa_count] = isa;
+    probe->report.isas[probe->report.isa_count++] = isa.name;
 }
 
 static inline bool note_feature(struct probe *probe, const char *feature, bool present) {
@@ -54,29 +53,31 @@ static void probe_architecture(struct probe *probe) {
     if (avx2 && avx512) {
         const struct gemm_kernels *best = vnni ? &vnni_gemm : &avx512_gemm;
         if (amx) {
-            add_isa(probe, "amx", &avx512_kernels, probe->precision == PRECISION_DEFAULT ? &amx_gemm : best);
+            add_isa(probe,
+                    (struct isa){"amx", &avx512_kernels, probe->precision == PRECISION_DEFAULT ? &amx_gemm : best,
+                                 vnni ? vnni_attend : NULL});
         }
         // The zen4 kernels run wherever there is VNNI, but are slower on Intel's cores.
         const bool is_amd = __builtin_cpu_is("amd");
         if (vnni && is_amd) {
-            add_isa(probe, "zen4", &avx512_kernels, &zen4_gemm);
+            add_isa(probe, (struct isa){"zen4", &avx512_kernels, &zen4_gemm, vnni_attend});
         }
         if (vnni) {
-            add_isa(probe, "avx512", &avx512_kernels, best);
+            add_isa(probe, (struct isa){"avx512", &avx512_kernels, best, vnni_attend});
         }
         if (vnni && !is_amd) {
-            add_isa(probe, "zen4", &avx512_kernels, &zen4_gemm);
+            add_isa(probe, (struct isa){"zen4", &avx512_kernels, &zen4_gemm, vnni_attend});
         }
-        add_isa(probe, "avx512bw", &avx512_kernels, &avx512_gemm);
+        add_isa(probe, (struct isa){"avx512bw", &avx512_kernels, &avx512_gemm, NULL});
     }
     if (avx2) {
-        add_isa(probe, "avx2", &avx2_kernels, &avx2_gemm);
+        add_isa(probe, (struct isa){"avx2", &avx2_kernels, &avx2_gemm, avx2_kernels.attend});
     }
 }
 #elif defined(__aarch64__)
 static void probe_architecture(struct probe *probe) {
     if (note_feature(probe, "neon", os_has_neon())) {
-        add_isa(probe, "neon", &neon_kernels, &neon_gemm);
+        add_isa(probe, (struct isa){"neon", &neon_kernels, &neon_gemm, NULL});
     }
 }
 #else
@@ -88,7 +89,7 @@ static void probe_architecture(struct probe *probe) {
 static struct probe probe_cpu(enum precision precision, bool asks_for_amx) {
     struct probe probe = {.precision = precision, .asks_for_amx = asks_for_amx};
     probe_architecture(&probe);
-    add_isa(&probe, "generic", &generic_kernels, &generic_gemm);
+    add_isa(&probe, (struct isa){"generic", &generic_kernels, &generic_gemm, NULL});
     return probe;
 }
 

@@ -192,11 +192,13 @@ struct attention_job {
     const struct query_tile *query_tiles;
     size_t query_tile_count;
     size_t tiles_per_task;
+    bool in_int16; // as integer_attention.h says
 };
 
+// A query tile's queries and sums, one block's scores, and one tile's keys and values in int16.
 static inline size_t attention_scratch_size(size_t head_size) {
-    return sizeof(float) *
-           (2 * head_stride(head_size) * QUERY_TILE + (size_t)(KEY_TILE + MAX_KEY_GROUP) * 2 * MAX_LANES);
+    const size_t stride = head_stride(head_size);
+    return sizeof(float) * (2 * stride * QUERY_TILE + (KEY_TILE + MAX_KEY_GROUP) * (2 * (size_t)MAX_LANES + stride));
 }
 
 enum { TAPS = CHUNK_HISTORY + 1 };
@@ -323,6 +325,7 @@ struct kernels {
 extern const struct kernels avx512_kernels, avx2_kernels, neon_kernels, generic_kernels;
 extern const struct gemm_kernels zen4_gemm, vnni_gemm, avx512_gemm, avx2_gemm, neon_gemm, generic_gemm;
 extern const struct gemm_kernels amx_gemm; // for int16 only
+kernel_function vnni_attend;
 
 // Asks Linux to let this process use AMX, and returns whether it can. Call this only on a CPU with AVX-512.
 bool amx_is_usable(void);

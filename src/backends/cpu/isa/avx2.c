@@ -29,6 +29,10 @@ INLINE unsigned lanes_over(floats values, floats limit) {
     return (unsigned)_mm256_movemask_ps((floats)(values > limit));
 }
 
+INLINE floats square_root(floats values) {
+    return _mm256_sqrt_ps(values);
+}
+
 INLINE floats swap_neighbours(floats values) {
     return _mm256_permute_ps(values, 0xB1);
 }

@@ -1,4 +1,4 @@
-// Compiles the kernels for AVX-512 F and BW. CPUs with VNNI or AMX use these too, except for the GEMM.
+// Compiles the kernels for AVX-512 F and BW. CPUs with VNNI or AMX use these too, except for what vnni.c has.
 #ifdef __x86_64__
 #define TILE_ROWS 12
 #define KEY_GROUP 8

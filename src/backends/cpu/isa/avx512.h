@@ -26,6 +26,10 @@ INLINE unsigned lanes_over(floats values, floats limit) {
     return _mm512_cmp_ps_mask(values, limit, _CMP_GT_OQ);
 }
 
+INLINE floats square_root(floats values) {
+    return _mm512_sqrt_ps(values);
+}
+
 INLINE floats swap_neighbours(floats values) {
     return _mm512_permute_ps(values, 0xB1);
 }

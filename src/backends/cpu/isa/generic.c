@@ -31,6 +31,10 @@ INLINE unsigned lanes_over(floats values, floats limit) {
     return (unsigned)(bits[0] | bits[1] | bits[2] | bits[3]);
 }
 
+INLINE floats square_root(floats values) {
+    return (floats){sqrtf(values[0]), sqrtf(values[1]), sqrtf(values[2]), sqrtf(values[3])};
+}
+
 INLINE floats swap_neighbours(floats values) {
     return (floats){values[1], values[0], values[3], values[2]};
 }

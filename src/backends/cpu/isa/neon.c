@@ -29,6 +29,10 @@ INLINE unsigned lanes_over(floats values, floats limit) {
     return vaddvq_u32((uint32x4_t)((values > limit) & (ints){1, 2, 4, 8}));
 }
 
+INLINE floats square_root(floats values) {
+    return (floats)vsqrtq_f32((float32x4_t)values);
+}
+
 INLINE floats swap_neighbours(floats values) {
     return (floats)vrev64q_f32((float32x4_t)values);
 }

@@ -1,6 +1,8 @@
-// Compiles the GEMM kernels for AVX-512 with VNNI, which multiplies and accumulates int16 or int8 in one instruction.
+// Compiles the GEMMs and an encoder's attention for AVX-512 with VNNI, which multiplies and accumulates int16 or int8
+// in one instruction.
 #ifdef __x86_64__
 #define TILE_ROWS 12
+#define KEY_GROUP 8
 #define STEP_BYTES 4
 #define STRASSEN_PAIRS 0 // with VNNI, forming Strassen's sums costs as much as the method saves
 #define HAS_WINOGRAD 1
@@ -31,8 +33,13 @@ INLINE words next_lanes(words values) {
     return (words)_mm512_alignr_epi32((__m512i)values, (__m512i)values, 1);
 }
 
+#include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/gemm.h"
 
 const struct gemm_kernels vnni_gemm = GEMM_KERNELS(false);
 const struct gemm_kernels zen4_gemm = GEMM_KERNELS(true);
+
+void vnni_attend(const void *job, size_t task, void *scratch) {
+    attend(job, task, scratch);
+}
 #endif

@@ -3,7 +3,7 @@
 // start, so a segment's place in the batch cannot change its result.
 #pragma once
 
-#include "backends/cpu/kernels/online_softmax.h"
+#include "backends/cpu/kernels/integer_attention.h"
 #include "backends/cpu/kernels/row_math.h"
 
 // One head of one segment. The keys and the values are each [length, head_stride(size)].
@@ -73,22 +73,32 @@ INLINE size_t end_of_visible(const struct head *head, const struct query_block *
     return min_size(block->first + block->count + head->reach, head->length);
 }
 
-// Adds one tile of keys, from `tile_start`, to a block of queries. `scores` is scratch.
-static void attend_tile(struct query_block *block, floats *scores, const struct head *head, size_t tile_start) {
+// Adds one tile of keys, from `tile_start`, to a block of queries. `scores` is scratch. `rounded` is NULL for FP32.
+static void attend_tile(struct query_block *block, floats *scores, const struct head *head, size_t tile_start,
+                        const struct rounded_tile *rounded) {
     const size_t size = head->size;
     const size_t stride = head_stride(size);
-    const size_t first = max_size(tile_start, first_visible(head, block->first));
+    const size_t step = rounded ? 2 : 1; // rounded values come in pairs
+    const size_t first = max_size(tile_start, first_visible(head, block->first) / step * step);
     const size_t end = min_size(tile_start + KEY_TILE, end_of_visible(head, block));
     if (first >= end) {
         return;
     }
-    score_keys(scores, block, head->keys + first * stride, stride, end - first, size);
+    if (rounded) {
+        score_rounded_keys(scores, block, rounded, first - tile_start, end - tile_start);
+    } else {
+        score_keys(scores, block, head->keys + first * stride, stride, end - first, size);
+    }
     if (head->spans) {
         mask_other_spans(scores, block, first, end, head);
     } else if (head->window < head->length) {
         mask_outside_window(scores, block, first, end, head->window);
     }
-    add_values(block, scores, head->values + first * stride, stride, MAX_LANES, end - first, size);
+    if (rounded) {
+        add_rounded_values(block, scores, rounded, first - tile_start, end - tile_start);
+    } else {
+        add_values(block, scores, head->values + first * stride, stride, MAX_LANES, end - first, size);
+    }
 }
 
 // Writes the block's output rows. If the head size is not a whole number of vectors, a direct store would overwrite the
@@ -131,17 +141,25 @@ static void attend_queries(const struct attention_job *job, struct query_tile qu
     const size_t block_count =
         min_size(QUERY_TILE_BLOCKS, divide_up(head.length - query_tile.first_query, BLOCK_QUERIES));
     floats *scores = (floats *)scratch + 4 * stride * QUERY_TILE_BLOCKS;
+    float *rounded_keys = (float *)(scores + 2 * (KEY_TILE + KEY_GROUP));
+    struct rounded_tile rounded = {rounded_keys, rounded_keys + (KEY_TILE + KEY_GROUP) * stride / 2, .stride = stride};
     size_t end = 0;
     for (size_t i = 0; i < block_count; i++) {
         place_block(&blocks[i], scratch, stride, query_tile.first_query, i, head.length);
         begin_block(&blocks[i], queries + blocks[i].first * stride, size, 1 / sqrt((double)size));
+        if (job->in_int16) {
+            round_queries(&blocks[i], stride);
+        }
         end = end_of_visible(&head, &blocks[i]);
     }
     for (size_t key = first_visible(&head, query_tile.first_query) / KEY_TILE * KEY_TILE; key < end; key += KEY_TILE) {
+        if (job->in_int16) {
+            round_tile(&rounded, head.keys + key * stride, head.values + key * stride, min_size(end - key, KEY_TILE));
+        }
         for (size_t i = 0; i < block_count; i++) {
             const size_t share = KEY_TILE / QUERY_TILE_BLOCKS; // of the next tile
             prefetch_keys(&head, key + KEY_TILE + i * share, key + KEY_TILE + (i + 1) * share);
-            attend_tile(&blocks[i], scores, &head, key);
+            attend_tile(&blocks[i], scores, &head, key, job->in_int16 ? &rounded : NULL);
         }
     }
     for (size_t i = 0; i < block_count; i++) {

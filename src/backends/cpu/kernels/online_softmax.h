@@ -1,4 +1,4 @@
-// The online softmax (as in FlashAttention) that both attention kernels use, in FP32 at every precision. It works on a
+// The online softmax (as in FlashAttention) that both attention kernels use, and their GEMMs in FP32. It works on a
 // block of 2 * LANES queries, held as two vectors ("sides"). Each query has one lane to itself, so its result does not
 // depend on the others, no sum crosses lanes, and keys and values are read in place.
 #pragma once
@@ -11,10 +11,11 @@
 enum { BLOCK_QUERIES = 2 * LANES, QUERY_TILE_BLOCKS = QUERY_TILE / BLOCK_QUERIES };
 
 struct query_block {
-    floats running_max[2]; // the largest score so far
-    floats running_sum[2]; // the sum of 2^(score - running_max) so far
-    floats *queries;       // [head_size, 2], transposed, and scaled so that scores are base-2 logarithms
-    floats *sums;          // [head_size, 2], the values summed with the same weights as running_sum
+    floats running_max[2];  // the largest score so far
+    floats running_sum[2];  // the sum of 2^(score - running_max) so far
+    floats query_scales[2]; // of queries that integer_attention.h has rounded
+    floats *queries;        // [head_size, 2], transposed, and scaled so that scores are base-2 logarithms
+    floats *sums;           // [head_size, 2], the values summed with the same weights as running_sum
     size_t first;
     size_t count;
 };

@@ -37,6 +37,7 @@ INLINE floats multiply_add(floats a, floats b, floats c);
 INLINE floats maximum(floats a, floats b);               // NaN if b is NaN
 INLINE floats minimum(floats a, floats b);               // NaN if b is NaN
 INLINE unsigned lanes_over(floats values, floats limit); // bit i is set if values[i] > limit[i]
+INLINE floats square_root(floats values);
 INLINE floats swap_neighbours(floats values);
 INLINE floats zip_low(floats a, floats b);  // a[0], b[0], a[1], b[1] and so on
 INLINE floats zip_high(floats a, floats b); // the same, from the upper halves of a and b
