@@ -51,6 +51,11 @@ def test_quantized_weights_give_the_same_bits_with_every_tiling(weights, isa, ch
         run_checks(CHECK_GPU, f"{isa}:{weights}", checkpoint("decider-4b"), pattern)
 
 
+def test_split_gemms_give_the_same_bits_in_every_batch(checkpoint):
+    """Only a real size has matrices deep enough for split-K."""
+    run_checks(CHECK_GPU, "portable:int4", checkpoint("decider-2b", "--real-size"), "bits_*")
+
+
 @pytest.mark.parametrize("recipe", ["laya --outliers", "modernbert-base --outliers", "decider-0.8b"])
 def test_real_shapes_give_the_same_bits_in_every_batch(recipe, isa, checkpoint):
     run_checks(CHECK_GPU, isa, checkpoint(*recipe.split(), "--real-size"), "bits_*")

@@ -116,7 +116,8 @@ struct gpu {
     struct scratch mixer_scratch;
     struct scratch lora_scratch;
     struct scratch fp8_scratch;
-    char *image_memory; // for pixels and resize tables; NULL until there is a feature pool
+    struct split_scratch split_scratch; // empty until a matrix has splits
+    char *image_memory;                 // for pixels and resize tables; NULL until there is a feature pool
 
     char *batch_memory;
     size_t batch_offsets[UPLOAD_PARTS + 1];
@@ -175,6 +176,7 @@ cudaError_t gpu_upload_image(struct device_image *out, struct gpu *gpu, const st
 void gpu_add_image_ops(struct backend_ops *ops);
 
 // linears.c, mixers.c
+size_t gpu_split_scratch_size(const struct gpu *gpu);
 void gpu_add_linear_ops(struct backend_ops *ops);
 void gpu_add_mixer_ops(struct backend_ops *ops);
 

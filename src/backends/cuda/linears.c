@@ -39,6 +39,14 @@ static size_t packed_outputs(const struct linear_spec *spec) {
     return round_up(output_columns(spec), spec->kind == LINEAR_GATED ? 2 * BLOCK_COLUMNS : BLOCK_COLUMNS);
 }
 
+// Each split costs a long prompt one trip of the sums through memory, which only a long split hides.
+static uint32_t count_splits(const struct gpu *gpu, const struct linear_spec *spec) {
+    enum { LEAST_SPLIT_INPUTS = 2048, MOST_SPLITS = 3 };
+    const size_t inputs = packed_inputs(gpu, spec);
+    const bool gains = !gpu->uses_hopper && spec->weight_format != WEIGHTS_DEFAULT && inputs >= packed_outputs(spec);
+    return gains ? (uint32_t)min_size(max_size(inputs / LEAST_SPLIT_INPUTS, 1), MOST_SPLITS) : 1;
+}
+
 static struct packed_linear linear_shape(const struct gpu *gpu, const struct linear_spec *spec) {
     return (struct packed_linear){
         .rotary = spec->rotary ? spec->rotary->view.data : NULL,
@@ -46,6 +54,7 @@ static struct packed_linear linear_shape(const struct gpu *gpu, const struct lin
         .outputs = (uint32_t)packed_outputs(spec),
         .padded_rows = (uint32_t)padded_weight_rows(spec),
         .inputs = (uint32_t)packed_inputs(gpu, spec),
+        .splits = count_splits(gpu, spec),
         .weight_format = spec->weight_format,
         .epilogue = spec->kind == LINEAR_GATED                        ? EPILOGUE_GATED
                     : spec->kind == LINEAR_QKV && !spec->over_patches ? EPILOGUE_QKV
@@ -142,6 +151,17 @@ static bool make_fp8(struct linear *linear, struct gpu *gpu, const struct linear
     return linear->view.scales != NULL;
 }
 
+size_t gpu_split_scratch_size(const struct gpu *gpu) {
+    return gpu->uses_hopper ? 0 : (size_t)gpu->multiprocessors * SPLIT_SUMS * sizeof(float);
+}
+
+static bool reserve_split_scratch(struct gpu *gpu, struct error *error) {
+    struct split_scratch *scratch = &gpu->split_scratch;
+    const size_t arrivals_size = (size_t)gpu->multiprocessors * SPLIT_ARRIVALS * sizeof(uint32_t);
+    return scratch->sums || ((scratch->arrivals = gpu_allocate(gpu, arrivals_size, false, error)) &&
+                             (scratch->sums = gpu_allocate(gpu, gpu_split_scratch_size(gpu), true, error)));
+}
+
 static struct linear *create_linear(struct backend *backend, const struct linear_spec *spec, struct error *error) {
     struct gpu *gpu = gpu_of(backend);
     struct linear *linear = gpu_new_object(gpu, sizeof *linear, error);
@@ -156,6 +176,7 @@ static struct linear *create_linear(struct backend *backend, const struct linear
     const bool ok =
         gpu_load_quantized_kernels(gpu, spec->weight_format, error) &&
         (packed->weights = gpu_allocate(gpu, packed_weights_size(*packed), false, error)) &&
+        (packed->splits == 1 || reserve_split_scratch(gpu, error)) &&
         (!is_fp8(gpu, spec) || make_fp8(linear, gpu, spec, error)) &&
         (!has_bias || (packed->bias = gpu_allocate(gpu, packed->padded_rows * sizeof(float), false, error))) &&
         gpu_upload_vector(&source.bias, gpu, spec->bias, error) &&

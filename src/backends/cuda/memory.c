@@ -109,7 +109,8 @@ void gpu_describe_memory(struct gpu *gpu, const struct cudaDeviceProp *propertie
     const size_t threads = (size_t)properties->multiProcessorCount * (size_t)properties->maxThreadsPerMultiProcessor;
     gpu->base.costs = (struct memory_costs){
         .context = CONTEXT_BYTES + threads * CONTEXT_BYTES_PER_THREAD,
-        .workspaces = WORKSPACE_BYTES + (gpu->tilings[OPERANDS_FP8].count > 0 ? RESERVED_FOR_FP8 : 0),
+        .workspaces = WORKSPACE_BYTES + gpu_footprint(gpu_split_scratch_size(gpu)) +
+                      (gpu->tilings[OPERANDS_FP8].count > 0 ? RESERVED_FOR_FP8 : 0),
         .each_operation = (size_t)BUCKET_COUNT * GRAPH_BYTES_PER_OPERATION,
         .page = PAGE_BYTES,
         .stages_weights = true,

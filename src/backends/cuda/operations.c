@@ -81,7 +81,8 @@ static void queue_gemm(struct gpu *gpu, struct gemm gemm, const struct linear *m
 
 static void linear(struct backend *backend, struct buffer *out, const struct buffer *in, const struct linear *matrix) {
     struct gpu *gpu = gpu_of(backend);
-    struct gemm gemm = {out->view, in->view, matrix->view, gpu->batch.positions, matrix->row_scales};
+    struct gemm gemm = {out->view,          in->view,          matrix->view, gpu->batch.positions,
+                        matrix->row_scales, gpu->split_scratch};
     if (gemm.linear.epilogue == EPILOGUE_RESIDUAL && out->spec.kind != BUFFER_RESIDUAL) {
         gemm.linear.epilogue = EPILOGUE_OPERAND;
     }

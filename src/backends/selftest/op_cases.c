@@ -143,6 +143,7 @@ static const struct op_case cases[] = {
          ROUNDED_INT8 | OF_DECODER | FROM_OPERAND | WITH_LORA),
     GEMM("int8 add, 9,216 inputs", ADD, NONE, SHORT, BF16, 9216, 33,
          ROUNDED_INT8 | OF_DECODER | FROM_OPERAND | ON_READS),
+    GEMM("int4 store, RMS, two splits", STORE, NONE, SHORT, BF16, 4160, 70, ROUNDED_INT4 | RMS_NORM | TO_OPERAND),
     GEMM("int4 gated SiLU, RMS, LoRA", GATED, SILU, SHORT, BF16, 200, 139,
          ROUNDED_INT4 | RMS_NORM | LORA_PARTS | TO_OPERAND),
     GEMM("int8 gated, unmerged LoRA", GATED, SILU, SHORT, BF16, 256, 72,

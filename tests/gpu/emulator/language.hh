@@ -111,6 +111,18 @@ inline void __syncthreads() {
     emulator::wait_for_block();
 }
 
+inline void __threadfence() {
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+}
+
+inline uint32_t atomicInc(uint32_t *counter, uint32_t last) {
+    uint32_t before = 0;
+    while (!__atomic_compare_exchange_n(counter, &before, before >= last ? 0 : before + 1, false, __ATOMIC_SEQ_CST,
+                                        __ATOMIC_SEQ_CST)) {
+    }
+    return before;
+}
+
 inline float __uint_as_float(uint32_t bits) {
     return emulator::same_bits<float>(bits);
 }

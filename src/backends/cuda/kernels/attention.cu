@@ -120,9 +120,10 @@ __device__ void attend_to_segment(const activations &out, const activations &qkv
 }
 
 template <bool ISOLATES>
-__global__ __launch_bounds__(THREADS, 3) void attend(const __grid_constant__ activations out,
-                                                     const __grid_constant__ activations qkv,
-                                                     const __grid_constant__ device_batch batch, head_shape shape) {
+__global__ __launch_bounds__(THREADS, ISOLATES ? 3 : 4) void attend(const __grid_constant__ activations out,
+                                                                    const __grid_constant__ activations qkv,
+                                                                    const __grid_constant__ device_batch batch,
+                                                                    head_shape shape) {
     let_next_kernel_start();
     const uint32_t count = __ldg(&batch.header->query_tiles);
     query_tile work = blockIdx.y < count ? batch.query_tiles[blockIdx.y] : query_tile{};

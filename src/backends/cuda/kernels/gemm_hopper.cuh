@@ -53,7 +53,7 @@ template <enum operand_type TYPE_, int ROWS_, int COLUMNS_, int STAGES_, teamwor
     static constexpr int MEASURING_LOADS = TYPE == OPERANDS_BF16 && REGISTERS > 128 ? 20 : 8; // under way at once
 
     // A cluster's tiles count as one.
-    static grid_size plan(unsigned tiles, const struct launch &launch) {
+    static grid_size plan(unsigned tiles, unsigned, const struct launch &launch) {
         return {min(tiles, launch.multiprocessors * RESIDENT / CLUSTER) * CLUSTER, SHARED_BYTES};
     }
 

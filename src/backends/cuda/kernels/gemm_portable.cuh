@@ -9,6 +9,7 @@
 
 #include "backends/cuda/kernels/epilogue.cuh"
 #include "backends/cuda/kernels/quantized.cuh"
+#include "backends/cuda/kernels/split_k.cuh"
 #include "backends/cuda/kernels/tiling.cuh"
 #include "backends/cuda/kernels/warp_mma.cuh"
 
@@ -65,13 +66,16 @@ struct shape {
     }
 
     // The GPU starts a block wherever there is room, and the previous kernel leaves room unevenly. So blocks that share
-    // a multiprocessor take one tile each, and the GPU evens out their work. Other blocks ask for so much shared memory
-    // that no two run side by side while a multiprocessor idles.
-    static grid_size plan(unsigned tiles, const struct launch &launch) {
-        if (RESIDENT > 1 && tiles > launch.multiprocessors) {
-            return {tiles, SHARED_BYTES};
+    // a multiprocessor take one tile each, as far as their splits have scratch memory, and the GPU evens out their
+    // work. Other blocks ask for so much shared memory that no two run side by side while a multiprocessor idles.
+    static grid_size plan(unsigned tiles, unsigned splits, const struct launch &launch) {
+        static_assert(RESIDENT * ROWS * COLUMNS <= SPLIT_SUMS && RESIDENT * MAX_SPLIT_WARPS <= SPLIT_ARRIVALS);
+        const unsigned room = RESIDENT * launch.multiprocessors;
+        const unsigned blocks = tiles * splits <= room ? tiles * splits : tiles;
+        if (RESIDENT > 1 && blocks > launch.multiprocessors) {
+            return {splits > 1 ? min(blocks, room) : blocks, SHARED_BYTES};
         }
-        return {min(tiles, launch.multiprocessors), max((unsigned)SHARED_BYTES, launch.lone_shared_bytes)};
+        return {min(blocks, launch.multiprocessors), max((unsigned)SHARED_BYTES, launch.lone_shared_bytes)};
     }
 
     // One quantized kernel has all the epilogues.
@@ -80,33 +84,60 @@ struct shape {
     }
 };
 
-// A block's tiles, by their numbers in tile_order. After a norm, and where the order goes along the rows, they are
-// neighbours, so that the block seldom has new rows to measure.
-template <typename Shape> struct block_tiles {
+// A block's tasks. A task is one split of one tile, and they are numbered split after split, in tile_order. After a
+// norm, and where that order goes along the rows, a block's tiles are neighbours, so that it seldom has new rows to
+// measure.
+template <typename Shape> struct block_tasks {
     uint32_t row_count;
     uint32_t first = blockIdx.x;
-    uint32_t step = gridDim.x;
+    uint32_t step = gridDim.x; // in tiles
     uint32_t end;
 
-    __device__ explicit block_tiles(const gemm &p) : row_count(uniform(__ldg(p.out.row_count))), end(order(p).count()) {
+    __device__ explicit block_tasks(const gemm &p) : row_count(uniform(__ldg(p.out.row_count))), end(order(p).count()) {
         if (p.linear.normalizes && order(p).band == 1 && end > gridDim.x) {
             first = blockIdx.x * end / gridDim.x;
             end = (blockIdx.x + 1) * end / gridDim.x;
             step = 1;
         }
+        if (Shape::IS_QUANTIZED && are_side_by_side(p)) {
+            end = min(end * splits(p), first + 1);
+        } else {
+            first *= splits(p);
+            end *= splits(p);
+        }
+    }
+
+    __device__ static uint32_t splits(const gemm &p) {
+        return Shape::IS_QUANTIZED ? p.linear.splits : 1;
+    }
+
+    // Whether each task has a block of its own.
+    __device__ bool are_side_by_side(const gemm &p) const {
+        return order(p).count() * splits(p) <= gridDim.x;
     }
 
     __device__ tile_order order(const gemm &p) const {
         return {p, row_count, Shape::ROWS, Shape::COLUMNS};
     }
 
-    __device__ slab_place place(const gemm &p, uint32_t tile) const {
-        const uint2 at = order(p).place(tile);
+    __device__ uint32_t after(const gemm &p, uint32_t task) const {
+        return task + 1 + ((task + 1) % splits(p) == 0 ? (step - 1) * splits(p) : 0);
+    }
+
+    __device__ slab_place place(const gemm &p, uint32_t task) const {
+        const uint2 at = order(p).place(task / splits(p));
         return {at.y * Shape::ROWS, min((at.y + 1) * Shape::ROWS, row_count), at.x * Shape::COLUMNS};
+    }
+
+    // The first of the task's blocks of 64 inputs (x), and their count (y).
+    __device__ static uint2 input_blocks(const gemm &p, uint32_t task) {
+        const auto start = [&](uint32_t split) { return split * (p.linear.inputs / BLOCK_COLUMNS) / splits(p); };
+        const uint32_t split = task % splits(p);
+        return {start(split), start(split + 1) - start(split)};
     }
 };
 
-// One thread's share of the copies into the ring, stage after stage through all of the block's tiles. Each warp has a
+// One thread's share of the copies into the ring, stage after stage through all of the block's tasks. Each warp has a
 // run of neighbouring rows of either operand, and copies four of them in a round.
 //
 // A copy reads its address registers long after it was issued, and whatever writes them meanwhile stalls the warp. So
@@ -135,9 +166,11 @@ template <typename Shape> struct stage_copier {
             return my_row() * LINE_BYTES + threadIdx.x % 8 * 16;
         }
 
-        // The sources start one stage of `stage_lines` before the tile.
-        __device__ void open(void *matrix, uint32_t stage_lines, uint32_t first_row, uint32_t row_count) {
-            const char *mine = line_at(matrix, 0, 0, first_row) + my_offset() - (size_t)stage_lines * LINE_BYTES;
+        // The sources start one stage of `stage_lines` before the task.
+        __device__ void open(void *matrix, uint32_t stage_lines, uint32_t block, uint32_t first_row,
+                             uint32_t row_count) {
+            const char *mine =
+                line_at(matrix, stage_lines, block, first_row) + my_offset() - (size_t)stage_lines * LINE_BYTES;
 #pragma unroll
             for (int i = 0; i < (int)count_steps(COUNT, REACH); i++) {
                 sources[i] = mine + (i * REACH + BELOW) * ROUND_BYTES;
@@ -163,36 +196,37 @@ template <typename Shape> struct stage_copier {
     };
 
     const gemm &p;
-    block_tiles<Shape> tiles;
-    uint32_t tile = tiles.first;
+    block_tasks<Shape> tasks;
+    uint32_t task = tasks.first;
     uint32_t stage = Shape::RING_BYTES - Shape::STAGE_BYTES;
-    uint32_t stages_left; // of the tile, after the current one
+    uint32_t stages_left; // of the task, after the current one
     bool prefetches;      // no other block is likely to have asked for the tile's weights
     operand<INPUT_ROUNDS> inputs;
     operand<WEIGHT_ROUNDS> weights;
     uint32_t factors_distance; // from the column factors to the tile's quantized weights, in bytes
 
-    __device__ stage_copier(const gemm &of, block_tiles<Shape> own) : p(of), tiles(own) {
+    __device__ stage_copier(const gemm &of, block_tasks<Shape> own) : p(of), tasks(own) {
         const uint32_t last_stage = shared_address(block_memory()) + stage;
         inputs.target = last_stage + inputs.my_offset();
         weights.target = last_stage + (Shape::ROWS + FACTOR_LINES<Shape::BITS>)*LINE_BYTES + weights.my_offset();
-        open_tile();
+        open_task();
     }
 
     __device__ uint32_t weight_stage_lines() const {
         return block_lines<Shape::BITS>(p.linear);
     }
 
-    // After the block's last tile there are no rows to copy.
-    __device__ void open_tile() {
-        const bool exists = tile < tiles.end;
-        const slab_place place = tiles.place(p, exists ? tile : 0);
-        inputs.open(p.in.halves, p.in.padded_rows, place.row, exists ? place.end_row - place.row : 0);
+    // After the block's last task there are no rows to copy.
+    __device__ void open_task() {
+        const bool exists = task < tasks.end;
+        const slab_place place = tasks.place(p, exists ? task : 0);
+        const uint2 blocks = tasks.input_blocks(p, task);
+        inputs.open(p.in.halves, p.in.padded_rows, blocks.x, place.row, exists ? place.end_row - place.row : 0);
         const uint32_t first_line = FACTOR_LINES<Shape::BITS> + weight_lines<Shape::BITS>(place.column);
-        weights.open(p.linear.weights, weight_stage_lines(), first_line, exists ? Shape::WEIGHT_LINES : 0);
+        weights.open(p.linear.weights, weight_stage_lines(), blocks.x, first_line, exists ? Shape::WEIGHT_LINES : 0);
         factors_distance = first_line * LINE_BYTES;
-        stages_left = p.linear.inputs / BLOCK_COLUMNS;
-        prefetches = exists && (place.row == 0 || (tiles.step == 1 && tile == tiles.first));
+        stages_left = blocks.y;
+        prefetches = exists && (place.row == 0 || (tasks.step == 1 && task == tasks.first));
     }
 
     // Asks L2 for the weights that lie some stages ahead in the tile. Each of a line's eight threads takes one round.
@@ -237,17 +271,17 @@ template <typename Shape> struct stage_copier {
         stages_left--;
     }
 
-    __device__ void next_tile_if_done() {
+    __device__ void next_task_if_done() {
         if (stages_left == 0) {
-            tile += tiles.step;
-            open_tile();
+            task = tasks.after(p, task);
+            open_task();
         }
     }
 
     __device__ void copy_next_stage(int first, int end) {
         next_stage();
         copy(first, end);
-        next_tile_if_done();
+        next_task_if_done();
     }
 
     // Starts the copies into all stages but one. Where kernels overlap, the weights do not wait for the previous
@@ -285,19 +319,19 @@ template <typename Shape> __device__ void await_stage() {
 
 // The whole work of a warp that only copies. Its addresses are ready before each barrier, since a short ring has no
 // time to spare.
-template <typename Shape> __device__ void copy_stages(const gemm &p, block_tiles<Shape> tiles) {
-    stage_copier<Shape> copier(p, tiles);
+template <typename Shape> __device__ void copy_stages(const gemm &p, block_tasks<Shape> tasks) {
+    stage_copier<Shape> copier(p, tasks);
     copier.fill_ring();
     copier.next_stage();
     await_stage<Shape>();
 #pragma unroll 1
-    for (uint32_t tile = tiles.first; tile < tiles.end; tile += tiles.step) {
+    for (uint32_t task = tasks.first; task < tasks.end; task = tasks.after(p, task)) {
 #pragma unroll 1
-        for (uint32_t left = p.linear.inputs / BLOCK_COLUMNS; left > 0; left--) {
+        for (uint32_t left = tasks.input_blocks(p, task).y; left > 0; left--) {
             copier.copy(0, copier.ROUNDS);
             copies_commit();
             copier.prefetch(PREFETCH_STAGES);
-            copier.next_tile_if_done();
+            copier.next_task_if_done();
             copier.next_stage();
             await_stage<Shape>();
         }
@@ -344,18 +378,33 @@ template <typename Shape, bool IS_QUANTIZED = Shape::IS_QUANTIZED> struct warp_o
     fragment outer[OUTER] = {};    // each is replaced as it is used
     fragment inner[2][INNER] = {}; // for even and odd steps
 
+    __device__ fragment load(bool is_outer, uint32_t stage, int step, int index) const {
+        return is_outer == IS_WIDE ? reader.weights(stage, step, index) : reader.inputs(stage, step, index);
+    }
+
+    __device__ void load_first_step(uint32_t stage) {
+#pragma unroll
+        for (int i = 0; i < OUTER; i++) {
+            outer[i] = load(true, stage, 0, i);
+        }
+#pragma unroll
+        for (int j = 0; j < INNER; j++) {
+            inner[0][j] = load(false, stage, 0, j);
+        }
+    }
+
     template <bool LOADS, typename Slab>
     __device__ void multiply(Slab (&slabs)[Shape::SLABS], uint32_t stage, int step) {
 #pragma unroll
         for (int i = 0; i < OUTER; i++) {
             const fragment held = outer[i];
             if (LOADS) {
-                outer[i] = IS_WIDE ? reader.weights(stage, step, i) : reader.inputs(stage, step, i);
+                outer[i] = load(true, stage, step, i);
             }
 #pragma unroll
             for (int j = 0; j < INNER; j++) {
                 if (LOADS && j * (OUTER - 1) / INNER == i) {
-                    inner[step % 2][j] = IS_WIDE ? reader.inputs(stage, step, j) : reader.weights(stage, step, j);
+                    inner[step % 2][j] = load(false, stage, step, j);
                 }
                 const fragment &other = inner[(step + 1) % 2][j];
                 warp_mma<Shape::TYPE>(slabs[IS_WIDE ? j : i].sums, IS_WIDE ? i : j, IS_WIDE ? other : held,
@@ -380,6 +429,14 @@ template <typename Shape> struct warp_operands<Shape, true> {
 #pragma unroll
         for (int part = 0; part < Shape::PARTS; part++) {
             packed[part] = packed_part::load(weights, reader.my_column / 16 + part, group);
+        }
+    }
+
+    __device__ void load_first_step(uint32_t stage) {
+        load_weights(stage, 0);
+#pragma unroll
+        for (int i = 0; i < Shape::SLABS; i++) {
+            left[i] = reader.inputs(stage, 0, i);
         }
     }
 
@@ -424,11 +481,14 @@ template <typename Shape, epilogue EPILOGUE> struct gemm_warp {
     static constexpr int FIRST_STEP = SLABS >= 4 || Shape::IS_QUANTIZED ? 1 : 0;
 
     const gemm &p;
+    block_tasks<Shape> tasks;
     stage_copier<Shape> copier;
     uint32_t warp = uniform(threadIdx.x / 32);
     uint32_t my_row = warp / Shape::WARPS_ACROSS * Shape::WARP_ROWS;
     uint32_t my_column = warp % Shape::WARPS_ACROSS * COLUMNS;
     uint32_t stage = 0;
+    uint32_t measured_row = UINT32_MAX; // the first of the tile whose norm's scales are in shared memory
+    uint32_t parity = 0;                // of those scales, which other warps may still read while the next are written
 
     __device__ void enter_stage() const {
         if (COPIES) {
@@ -461,18 +521,17 @@ template <typename Shape, epilogue EPILOGUE> struct gemm_warp {
         }
     }
 
-    // The same over all of a tile's stages. No fragments are kept for the next tile, since the epilogue needs their
+    // The same over all of a task's stages. No fragments are kept for the next task, since the epilogue needs their
     // registers.
-    template <typename Slab> __device__ void multiply_tile(Slab (&slabs)[SLABS], bool is_first) {
-        if (is_first) {
+    template <typename Slab> __device__ void multiply_task(Slab (&slabs)[SLABS], uint32_t task) {
+        if (task == tasks.first) {
             enter_stage();
         }
         warp_operands<Shape> operands = {{my_row, my_column}};
         if (FIRST_STEP > 0) {
-            bare_slab<COLUMNS> unused[SLABS];
-            operands.template multiply<true>(unused, stage, 0);
+            operands.load_first_step(stage);
         }
-        uint32_t stages_left = p.linear.inputs / BLOCK_COLUMNS;
+        uint32_t stages_left = tasks.input_blocks(p, task).y;
 #pragma unroll 1
         do {
             uint32_t run = COPIES ? min(stages_left, copier.stages_left) : stages_left;
@@ -482,7 +541,7 @@ template <typename Shape, epilogue EPILOGUE> struct gemm_warp {
                 multiply_stage(slabs, operands);
             } while (--run > 0);
             if (COPIES) {
-                copier.next_tile_if_done();
+                copier.next_task_if_done();
             }
         } while (stages_left > 0);
         if (FIRST_STEP == 0) {
@@ -490,9 +549,33 @@ template <typename Shape, epilogue EPILOGUE> struct gemm_warp {
         }
     }
 
+    __device__ float2 *norm_scales() const {
+        return (float2 *)(block_memory() + Shape::RING_BYTES) + parity * Shape::ROWS / 2;
+    }
+
+    // Waits for the previous kernel, and works out any norm's scales unless the tile before had the same rows.
+    __device__ void await_inputs(slab_place tile) {
+        constexpr int LOADS_AT_ONCE = Shape::TYPE == OPERANDS_BF16 ? 20 : 8;
+        await_previous_kernel();
+        if (p.linear.normalizes && tile.row != measured_row) {
+            measured_row = tile.row;
+            parity ^= 1;
+            share_norm_scales<LOADS_AT_ONCE, Shape::WARPS>(p, norm_scales(), warp, tile.row, tile.end_row);
+        }
+    }
+
     // A quantized kernel's epilogue. The slabs move up in the registers, so that all of them run the same code.
     template <int WIDTH>
-    __device__ void finish_in_turn(bare_slab<WIDTH> (&slabs)[SLABS], slab_place place, const float2 *scales) const {
+    __device__ void finish_in_turn(bare_slab<WIDTH> (&slabs)[SLABS], uint32_t task, slab_place place) const {
+        constexpr int SUMS = SLABS * WIDTH / 2;
+        constexpr int WARPS_JOINED = WIDTH / COLUMNS;
+        static_assert(Shape::WARPS / WARPS_JOINED <= MAX_SPLIT_WARPS);
+        const partial_sums<Shape::ROWS * Shape::COLUMNS, SUMS> partials = {p.split_scratch, warp / WARPS_JOINED};
+        const uint32_t splits = p.linear.splits;
+        if (splits > 1 && !partials.join((float(&)[SUMS])slabs, task % splits, splits, tasks.are_side_by_side(p))) {
+            return;
+        }
+        const float2 *scales = norm_scales() + my_row / 2;
         place.end_row = min(place.end_row, place.row + Shape::WARP_ROWS);
 #pragma unroll 1
         for (; place.has_rows(); place.row += 16, scales += 8) {
@@ -505,7 +588,7 @@ template <typename Shape, epilogue EPILOGUE> struct gemm_warp {
     }
 
     // The same where two warps share a group of columns.
-    __device__ void finish_in_pairs(bare_slab<COLUMNS> (&slabs)[SLABS], slab_place place, const float2 *scales) const {
+    __device__ void finish_in_pairs(bare_slab<COLUMNS> (&slabs)[SLABS], uint32_t task, slab_place place) const {
         constexpr int SUMS = COLUMNS / 2; // of a slab
         float *passed = (float *)(block_memory() + Shape::RING_BYTES + Shape::SCALES_BYTES) +
                         warp / 2 * SLABS * SUMS * 32 + threadIdx.x % 32;
@@ -523,22 +606,22 @@ template <typename Shape, epilogue EPILOGUE> struct gemm_warp {
                 joined[i / SUMS].sums[i % SUMS] = slabs[i / SUMS].sums[i % SUMS];
                 joined[i / SUMS].sums[SUMS + i % SUMS] = passed[32 * i];
             }
-            finish_in_turn(joined, place, scales);
+            finish_in_turn(joined, task, place);
         }
     }
 
-    // Multiplies and finishes the warp's share of a tile, which starts at `place`. `prepare()` waits for the previous
-    // kernel, and works out any norm's scales.
-    template <typename Prepare>
-    __device__ void run_tile(slab_place place, const float2 *scales, bool is_first, Prepare prepare) {
+    // Multiplies and finishes the warp's share of a task.
+    __device__ void run_task(uint32_t task) {
+        const slab_place tile = tasks.place(p, task);
+        const slab_place place = {tile.row + my_row, tile.end_row, tile.column + my_column};
         if constexpr (Shape::IS_QUANTIZED) {
             bare_slab<COLUMNS> slabs[SLABS];
-            prepare();
-            multiply_tile(slabs, is_first);
+            await_inputs(tile);
+            multiply_task(slabs, task);
             if constexpr (Shape::PAIRS_WARPS) {
-                finish_in_pairs(slabs, place, scales);
+                finish_in_pairs(slabs, task, place);
             } else {
-                finish_in_turn(slabs, place, scales);
+                finish_in_turn(slabs, task, place);
             }
         } else {
             // A small tile has registers for all that its epilogue fetches. A large one has some once it has
@@ -556,43 +639,29 @@ template <typename Shape, epilogue EPILOGUE> struct gemm_warp {
             if (IS_SMALL && EPILOGUE != EPILOGUE_RESIDUAL) {
                 fetch_slabs<16, FETCHED>(p, slabs, place);
             }
-            prepare();
+            await_inputs(tile);
             if (IS_SMALL && EPILOGUE == EPILOGUE_RESIDUAL) {
                 fetch_slabs<16, FETCHED>(p, slabs, place);
             }
-            multiply_tile(slabs, is_first);
+            multiply_task(slabs, task);
             if (!IS_SMALL) {
                 fetch_slabs<16, FETCHED>(p, slabs, place);
             }
 #pragma unroll
             for (int i = 0; i < SLABS && p.linear.normalizes; i++) {
-                slabs[i].scales = scales[8 * i + threadIdx.x % 32 / 4];
+                slabs[i].scales = norm_scales()[my_row / 2 + 8 * i + threadIdx.x % 32 / 4];
             }
             finish_slabs<16, FETCHED>(p, slabs, place);
         }
     }
 
-    __device__ void run(block_tiles<Shape> tiles) {
-        constexpr int LOADS_AT_ONCE = Shape::TYPE == OPERANDS_BF16 ? 20 : 8;
+    __device__ void run() {
         if (COPIES) {
             copier.fill_ring();
         }
-        uint32_t measured_row = UINT32_MAX;
-        uint32_t parity = 0; // of the scales, which other warps may still read while the next are written
 #pragma unroll 1
-        for (uint32_t tile = tiles.first; tile < tiles.end; tile += tiles.step) {
-            const slab_place place = tiles.place(p, tile);
-            const bool measures = p.linear.normalizes && place.row != measured_row;
-            measured_row = place.row;
-            parity ^= measures;
-            float2 *scales = (float2 *)(block_memory() + Shape::RING_BYTES) + parity * Shape::ROWS / 2;
-            run_tile({place.row + my_row, place.end_row, place.column + my_column}, scales + my_row / 2,
-                     tile == tiles.first, [&] {
-                         await_previous_kernel();
-                         if (measures) {
-                             share_norm_scales<LOADS_AT_ONCE, Shape::WARPS>(p, scales, warp, place.row, place.end_row);
-                         }
-                     });
+        for (uint32_t task = tasks.first; task < tasks.end; task = tasks.after(p, task)) {
+            run_task(task);
         }
     }
 };
@@ -600,13 +669,13 @@ template <typename Shape, epilogue EPILOGUE> struct gemm_warp {
 template <typename Shape, enum epilogue EPILOGUE>
 __global__ __launch_bounds__(Shape::THREADS, Shape::RESIDENT) void gemm_kernel(const __grid_constant__ gemm p) {
     let_next_kernel_start();
-    const block_tiles<Shape> tiles(p);
-    if (tiles.first >= tiles.end) {
+    const block_tasks<Shape> tasks(p);
+    if (tasks.first >= tasks.end) {
         await_previous_kernel();
     } else if (Shape::COPY_WARPS > 0 && uniform(threadIdx.x / 32) >= Shape::WARPS) {
-        copy_stages(p, tiles);
+        copy_stages(p, tasks);
     } else {
-        gemm_warp<Shape, EPILOGUE>{p, {p, tiles}}.run(tiles);
+        gemm_warp<Shape, EPILOGUE>{p, tasks, {p, tasks}}.run();
     }
 }
 

@@ -41,9 +41,9 @@ template <int BITS_, int ROWS_, int COLUMNS_, int WARPGROUPS_, int RESIDENT_> st
     static constexpr int STAGE_BYTES = ROWS_BYTES + WEIGHTS_BYTES + 2 * 8;
     static constexpr int STAGES = ((228 / RESIDENT - 1) * 1024 - OTHER_BYTES) / STAGE_BYTES;
     static constexpr int SHARED_BYTES = STAGES * STAGE_BYTES + OTHER_BYTES;
-    static_assert(STAGES >= 3 && COLUMNS <= ROW_PADDING + BLOCK_COLUMNS);
+    static_assert(STAGES >= 3);
 
-    static grid_size plan(unsigned tiles, const struct launch &launch) {
+    static grid_size plan(unsigned tiles, unsigned, const struct launch &launch) {
         return {min(tiles, launch.multiprocessors * RESIDENT), SHARED_BYTES};
     }
 

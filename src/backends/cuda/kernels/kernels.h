@@ -285,6 +285,7 @@ struct packed_linear {
     uint32_t outputs;    // the packed rows that matter: a multiple of 64
     uint32_t padded_rows;
     uint32_t inputs; // a multiple of 64
+    uint32_t splits; // of the inputs, as split_k.cuh says. Only the portable kernels' quantized matrices have several
     enum weight_format weight_format;
     enum operand_type operands;
     enum epilogue epilogue;
@@ -335,12 +336,21 @@ cudaError_t launch_import_rows(struct activations out, const float *plain, uint3
                                cudaStream_t stream);
 cudaError_t launch_export_rows(float *plain, struct activations in, uint32_t rows, uint32_t width, cudaStream_t stream);
 
+// The memory of split_k.cuh, of which each multiprocessor needs SPLIT_SUMS sums and SPLIT_ARRIVALS counters.
+enum { SPLIT_SUMS = 128 * 256, MAX_SPLIT_WARPS = 16, SPLIT_ARRIVALS = 2 * MAX_SPLIT_WARPS };
+
+struct split_scratch {
+    float *sums;
+    uint32_t *arrivals; // zeros between two GEMMs
+};
+
 struct gemm {
     struct activations out;
     struct activations in;
     struct packed_linear linear;
     const int32_t *positions;
     float *row_scales; // of an input in FP8
+    struct split_scratch split_scratch;
 };
 
 // fp8.cu. Quantizes `in` to the FP8 GEMM's input, with the norm's division folded into the row scales.
@@ -351,7 +361,7 @@ cudaError_t launch_quantize(const struct gemm *gemm, struct activations in, stru
 cudaError_t lora_init(void);
 cudaError_t launch_lora(const struct gemm *gemm, const struct device_lora *lora, struct launch launch);
 
-// One way to cut a GEMM into tiles. Every tiling of a set adds each output's terms in the same order, first to last, so
+// One way to cut a GEMM into tiles. Every tiling of a set adds each output's terms in the same order, so
 // the choice changes the time and never a bit.
 struct tiling {
     const char *name;

@@ -203,7 +203,7 @@ __device__ void store_dot_run(float *out, const copied_buffers &copied, pick cho
     const piece_source left(copied, run.piece);
     const piece_source right(copied, run.other_piece);
 #pragma unroll 1
-    for (uint32_t i = threadIdx.x % 32 / 4; i < PIECE_VALUES; i += 8) {
+    for (uint32_t i = 8 * blockIdx.y + threadIdx.x % 32 / 4; i < PIECE_VALUES; i += 8 * gridDim.y) {
         octet sums = {};
         if (i < run.count) {
 #pragma unroll
@@ -225,7 +225,8 @@ __device__ void store_dot_run(float *out, const copied_buffers &copied, pick cho
     }
 }
 
-// Writes [picks, PIECE_VALUES] from the residual buffers to host memory.
+// Writes [picks, PIECE_VALUES] from the residual buffers to host memory. The grid's rows of blocks share each dot
+// run, whose loads would keep one warp waiting for long.
 __global__ void copy_out(const __grid_constant__ copied_buffers copied, const __grid_constant__ device_batch batch) {
     float *pieces = batch.header->logits;
     for_my_rows(&batch.header->picks, [&](uint32_t index) {
@@ -234,7 +235,7 @@ __global__ void copy_out(const __grid_constant__ copied_buffers copied, const __
         float *piece = pieces + (size_t)index * PIECE_VALUES;
         if (run.count > 0) {
             store_dot_run(piece, copied, chosen, run);
-        } else {
+        } else if (blockIdx.y == 0) {
             store_floats(piece + my_first_column(),
                          piece_source(copied, chosen.table_row).load(chosen.read, my_first_column()));
         }
@@ -310,5 +311,6 @@ cudaError_t launch_log_sum(activations out, activations in, uint32_t count, bool
 }
 
 cudaError_t launch_copy_out(const copied_buffers *copied, device_batch batch, struct launch launch) {
-    return launch_rows(copy_out, launch, *copied, batch);
+    const dim3 grid(count_row_blocks(launch), min(count_steps(launch.rows, 256), 8U));
+    return launch_kernel(copy_out, grid, ROW_WARPS * 32, 0, 1, launch, *copied, batch);
 }

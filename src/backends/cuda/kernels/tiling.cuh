@@ -47,6 +47,9 @@ struct grid_size {
 template <typename Shape> struct tiling_of {
     using kernel_function = void (*)(gemm);
 
+    // The last tile starts at least one group before the outputs' end, and all of its weights are read.
+    static_assert(Shape::COLUMNS <= ROW_PADDING + (Shape::COLUMNS % BLOCK_COLUMNS ? GROUP_COLUMNS : BLOCK_COLUMNS));
+
     // Returns NULL if the shape has no kernel with that epilogue.
     static kernel_function kernel(enum epilogue epilogue) {
         kernel_function kernels[EPILOGUE_COUNT] = {Shape::template kernel<EPILOGUE_RESIDUAL>(),
@@ -74,7 +77,7 @@ template <typename Shape> struct tiling_of {
         }
         const unsigned tiles =
             count_steps(launch.rows, Shape::ROWS * Shape::CLUSTER) * count_steps(p->linear.outputs, Shape::COLUMNS);
-        const grid_size grid = Shape::plan(tiles, launch);
+        const grid_size grid = Shape::plan(tiles, p->linear.splits, launch);
         return launch_kernel(kernel(p->linear.epilogue), dim3(grid.blocks), Shape::THREADS, grid.shared_bytes,
                              Shape::CLUSTER, launch, *p);
     }

@@ -98,10 +98,13 @@ __device__ inline void store_floats(float *to, const octet &x) {
     store_if(true, (float4 *)to + 1, x.at + 4);
 }
 
+inline unsigned count_row_blocks(const struct launch &launch) {
+    return min(count_steps(launch.rows, ROW_WARPS), 8 * launch.multiprocessors);
+}
+
 template <typename... Parameters, typename... Arguments>
 cudaError_t launch_rows(void (*kernel)(Parameters...), const struct launch &launch, Arguments... arguments) {
-    const unsigned blocks = min(count_steps(launch.rows, ROW_WARPS), 8 * launch.multiprocessors);
-    return launch_kernel(kernel, dim3(blocks), ROW_WARPS * 32, 0, 1, launch, arguments...);
+    return launch_kernel(kernel, dim3(count_row_blocks(launch)), ROW_WARPS * 32, 0, 1, launch, arguments...);
 }
 
 template <typename... Kernels> cudaError_t load_row_kernels(Kernels... kernels) {
