@@ -1,4 +1,4 @@
-// An encoder's attention with both of its GEMMs in int16, which VNNI runs twice as fast as FP32. The softmax and the
+// An encoder's attention with both of its GEMMs in int16, which VNNI and AVX2 run faster than FP32. The softmax and the
 // sums over tiles stay in FP32. Each query, key and value has a scale of its own, and so do each query's weights in one
 // tile, so no token changes another's rounding. The rounding errors are smaller than FP16's.
 //

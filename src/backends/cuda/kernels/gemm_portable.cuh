@@ -4,7 +4,8 @@
 // cp.async streams both operands through a ring of stages. If a block has several tiles, the ring runs on from one into
 // the next, so that a tile's first operands arrive during the epilogue of the tile before. Each warp loads its
 // fragments one step of 16 inputs ahead of the tensor cores, across the stages' barriers too. Quantized weights stay
-// packed in the ring, and a warp unpacks them in its registers.
+// packed in the ring, and a warp unpacks them in its registers. Their inputs may be cut into splits, as split_k.cuh
+// says.
 #pragma once
 
 #include "backends/cuda/kernels/epilogue.cuh"
@@ -84,9 +85,8 @@ struct shape {
     }
 };
 
-// A block's tasks. A task is one split of one tile, and they are numbered split after split, in tile_order. After a
-// norm, and where that order goes along the rows, a block's tiles are neighbours, so that it seldom has new rows to
-// measure.
+// A block's tasks. Task number tile * splits + split is one split of one tile of the tile_order. After a norm, and
+// where that order goes along the rows, a block's tiles are neighbours, so that it seldom has new rows to measure.
 template <typename Shape> struct block_tasks {
     uint32_t row_count;
     uint32_t first = blockIdx.x;

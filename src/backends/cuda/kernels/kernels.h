@@ -361,8 +361,8 @@ cudaError_t launch_quantize(const struct gemm *gemm, struct activations in, stru
 cudaError_t lora_init(void);
 cudaError_t launch_lora(const struct gemm *gemm, const struct device_lora *lora, struct launch launch);
 
-// One way to cut a GEMM into tiles. Every tiling of a set adds each output's terms in the same order, so
-// the choice changes the time and never a bit.
+// One way to cut a GEMM into tiles. Every tiling of a set adds each output's terms in the same order, so the choice
+// changes the time and never a bit.
 struct tiling {
     const char *name;
     unsigned rows;
