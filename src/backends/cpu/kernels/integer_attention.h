@@ -1,6 +1,6 @@
 // An encoder's attention with both of its GEMMs in int16, which VNNI and AVX2 run faster than FP32. The softmax and the
 // sums over tiles stay in FP32. Each query, key and value has a scale of its own, and so do each query's weights in one
-// tile, so no token changes another's rounding. The rounding errors are smaller than FP16's.
+// tile, so no token changes another's rounding.
 //
 // No int32 sum can overflow, by Cauchy-Schwarz. Queries, keys and weights are scaled to an L2 norm of NORM_LEVEL. A
 // value is scaled to a peak of VALUE_LEVEL, so a tile's column of values has a norm of at most 8 * VALUE_LEVEL.
