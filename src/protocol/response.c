@@ -80,7 +80,7 @@ static void print_spans(struct bytes *out, const struct question *question, cons
     bytes_append_char(out, '[');
     for (const struct span *span = answer->spans; !out->failed && span < answer->spans + answer->span_count; span++) {
         const size_t first = bounds[span->label] + (span == answer->spans ? strlen("},") : 0);
-        bytes_append(out, (struct str){openings.data + first, bounds[span->label + 1] - first});
+        bytes_append(out, (struct str){bytes_str(&openings).data + first, bounds[span->label + 1] - first});
         json_print_count(out, span->start);
         bytes_append(out, STR(",\"end\":"));
         json_print_count(out, span->end);
