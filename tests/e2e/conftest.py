@@ -24,14 +24,32 @@ def pytest_addoption(parser):
 
 
 @functools.cache
-def why_no_gpu():
-    lines = run("doctor", "--device", "cuda").stdout.splitlines()
+def examine_gpus(config):
+    """The outcome of `onepass doctor`. It checks every kernel, which is slow, so xdist's workers share one run."""
+    examine = functools.partial(run, "doctor", "--device", "cuda")
+    if not hasattr(config, "workerinput"):
+        return examine()
+    path = Path(config.option.basetemp).parent / "doctor.json"
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            path.write_text(json.dumps(vars(examine()), default=str))
+        return subprocess.CompletedProcess(**json.loads(path.read_text()))
+
+
+def why_no_gpu(config):
+    lines = examine_gpus(config).stdout.splitlines()
     return next((line.partition("none: ")[2] for line in lines if "none: " in line), None)
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not EMULATED and why_no_gpu():
-        pytest.skip(f"needs a GPU: {why_no_gpu()}")
+    if item.get_closest_marker("gpu") and not EMULATED and why_no_gpu(item.config):
+        pytest.skip(f"needs a GPU: {why_no_gpu(item.config)}")
+
+
+@pytest.fixture
+def doctor(pytestconfig):
+    """doctor() is the outcome of `onepass doctor --device cuda`."""
+    return functools.partial(examine_gpus, pytestconfig)
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from comparisons import assert_decisive, difference_from, probabilities_by
 from family_tools import first_plans, one_question, text
-from harness import BINARY, EMULATED, TORCH_GPU, run, serve
+from harness import BINARY, EMULATED, TORCH_GPU, serve
 from image_tools import QUESTIONS
 from references.decoder_samples import decoder_requests
 from references.samples import largest_difference, probabilities_of, varied_requests, without_nouls
@@ -17,19 +17,14 @@ pytestmark = pytest.mark.gpu
 CHECK_GPU = BINARY.parent / "tests" / "check_gpu"
 
 
-@functools.cache
-def doctor():
-    return run("doctor", "--device", "cuda")
-
-
 @pytest.fixture(params=["hopper", "portable"])
-def isa(request):
+def isa(request, doctor):
     if not EMULATED and f", {request.param})" not in doctor().stdout:
         pytest.skip(f"this GPU cannot run the {request.param} kernels")
     return request.param
 
 
-def test_every_operation_matches_its_reference(isa):
+def test_every_operation_matches_its_reference(isa, doctor):
     assert doctor().returncode == 0, doctor().stdout
     assert f"{isa}): all " in doctor().stdout
 
@@ -145,7 +140,7 @@ def test_decoders_match_pytorch(recipe, isa, checkpoint):
         assert difference <= 2 * largest_difference(expected, decoder_in_pytorch(name, folder, "bfloat16")[1])
 
 
-def test_fp8_is_near_bf16_and_the_same_in_company(checkpoint):
+def test_fp8_is_near_bf16_and_the_same_in_company(checkpoint, doctor):
     if not EMULATED and ", hopper)" not in doctor().stdout:
         pytest.skip("only the hopper kernels have FP8")
     folder, request = checkpoint("decider-2b"), {"state": text(90), "questions": QUESTIONS}
