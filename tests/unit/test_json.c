@@ -272,7 +272,14 @@ static void fractions_and_counts_are_printed_as_printf_does(void **state) {
         assert_counted_as_printf_does(power - 1);
         assert_counted_as_printf_does(power);
     }
-    assert_counted_as_printf_does(SIZE_MAX);
+    struct bytes out = {0};
+    static const size_t counts[] = {0, 9, 10, 4096, SIZE_MAX};
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
+        json_print_count(&out, counts[i]);
+        bytes_append_char(&out, ' ');
+    }
+    assert_string_equal(out.data, "0 9 10 4096 18446744073709551615 ");
+    bytes_free(&out);
 }
 
 int main(void) {
