@@ -36,8 +36,8 @@ static bool check(const struct cuda_module *cuda, struct backend_options options
 
     struct test_run test_run = {.verbose = verbose};
     const struct selftest_reporter reporter = {note_case, &test_run};
-    const bool passed =
-        cuda ? backend_selftest(cuda->open, options, reporter, &error) : cpu_selftest(options, reporter, &error);
+    const bool passed = cuda ? backend_selftest(cuda->open, options, SELFTEST_ALL, reporter, &error)
+                             : cpu_selftest(options, reporter, &error);
     if (passed) {
         printf("Kernels   %s: all %zu checks passed\n", description, test_run.cases);
     } else {

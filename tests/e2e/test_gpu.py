@@ -5,6 +5,8 @@ import shutil
 import subprocess
 
 import pytest
+from checkpoints import qwen35, qwen_tunings
+from checkpoints.recipe import Recipe
 from comparisons import assert_decisive, difference_from, probabilities_by
 from family_tools import first_plans, one_question, text
 from harness import BINARY, EMULATED, TORCH_GPU, serve
@@ -56,17 +58,31 @@ def test_real_shapes_give_the_same_bits_in_every_batch(recipe, isa, checkpoint):
     run_checks(CHECK_GPU, isa, checkpoint(*recipe.split(), "--real-size"), "bits_*")
 
 
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck", "initcheck"])
+@pytest.fixture(params=["memcheck", "racecheck", "synccheck", "initcheck"])
+def sanitizer(request):
+    if EMULATED or not shutil.which("compute-sanitizer"):
+        pytest.skip("needs a real GPU, and compute-sanitizer on the PATH")
+    return request.param
+
+
+def assert_clean(sanitizer, kernels, folder):
+    command = ["compute-sanitizer", "--tool", sanitizer, "--error-exitcode", "9"]
+    # Under racecheck, timing the tiles and warming up a graph for every bucket would take many minutes.
+    output = run_checks(*command, CHECK_GPU, kernels, folder, "a_short_batch_*", "--no-graphs")
+    assert "ERROR SUMMARY: 0 errors" in output or "0 hazards displayed (0 errors, 0 warnings)" in output
+
+
 @pytest.mark.parametrize(
     ("model", "weights"), [("laya", ""), ("decider-4b", ""), ("decider-4b", ":int8"), ("decider-4b", ":int4")]
 )
-def test_compute_sanitizer_is_clean(model, weights, tool, isa, checkpoint):
-    if EMULATED or not shutil.which("compute-sanitizer"):
-        pytest.skip("needs a real GPU, and compute-sanitizer on the PATH")
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9"]
-    # Under racecheck, timing the tiles and warming up a graph for every bucket would take many minutes.
-    output = run_checks(*command, CHECK_GPU, isa + weights, checkpoint(model), "a_short_batch_*", "--no-graphs")
-    assert "ERROR SUMMARY: 0 errors" in output or "0 hazards displayed (0 errors, 0 warnings)" in output
+def test_compute_sanitizer_is_clean(model, weights, sanitizer, isa, checkpoint):
+    assert_clean(sanitizer, isa + weights, checkpoint(model))
+
+
+def test_compute_sanitizer_is_clean_with_split_gemms(sanitizer, tmp_path, monkeypatch):
+    monkeypatch.setattr(qwen35, "SMALL_MLP_WIDTH", 6144)  # the least that makes three splits
+    qwen_tunings.write_decider("0.8b", tmp_path, Recipe())
+    assert_clean(sanitizer, "portable:int4", tmp_path)
 
 
 def requests_up_to(tokens):
@@ -92,7 +108,7 @@ def modernbert_in_fp32(folder):
     from references.modernbert import ZeroShotModernBert
 
     requests = without_nouls(requests_up_to(1000)[::4])
-    reference = ZeroShotModernBert(folder)
+    reference = ZeroShotModernBert(folder, TORCH_GPU)
     return requests, probabilities_by(reference, requests)
 
 

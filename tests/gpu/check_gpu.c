@@ -70,15 +70,20 @@ static void show_fault(void *context, const struct selftest_result *result) {
     }
 }
 
-static void every_tiling_matches_the_reference(void **state) {
-    const struct loaded_model *loaded = *state;
-    const struct tiling_set set = loaded_model_tilings(loaded);
+// No tiling changes a mixer, so one run of the mixers on two multiprocessors is enough.
+static void assert_tilings_match(struct tiling_set set, struct backend_options options) {
     bool passed = true;
     for (forced_tiling = 0; forced_tiling < set.count; forced_tiling++) {
         const struct selftest_reporter reporter = {show_fault, (void *)set.tilings[forced_tiling].name};
-        passed &= backend_selftest(open_forced, loaded->options, reporter, &error);
+        const enum selftest_scope scope = forced_tiling == 0 ? SELFTEST_ALL : SELFTEST_WITHOUT_MIXERS;
+        passed &= backend_selftest(open_forced, options, scope, reporter, &error);
     }
     assert_ok(passed);
+}
+
+static void every_tiling_matches_the_reference(void **state) {
+    const struct loaded_model *loaded = *state;
+    assert_tilings_match(loaded_model_tilings(loaded), loaded->options);
 }
 
 static void every_fp8_tiling_matches_the_reference(void **state) {
@@ -87,12 +92,7 @@ static void every_fp8_tiling_matches_the_reference(void **state) {
         print_message("only the hopper kernels have FP8, and not with quantized weights\n");
         skip();
     }
-    const struct tiling_set set = hopper_fp8_tilings();
-    for (forced_tiling = 0; forced_tiling < set.count; forced_tiling++) {
-        const struct selftest_reporter reporter = {show_fault, (void *)set.tilings[forced_tiling].name};
-        assert_ok(backend_selftest(open_forced, (struct backend_options){.isa = kernels, .precision = PRECISION_FP8},
-                                   reporter, &error));
-    }
+    assert_tilings_match(hopper_fp8_tilings(), (struct backend_options){.isa = kernels, .precision = PRECISION_FP8});
 }
 
 static void forward_plainly(const void *net, struct backend *backend, const struct pass *pass) {

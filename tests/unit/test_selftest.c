@@ -108,7 +108,7 @@ static void each_fault_is_named(void **state) {
     (void)state;
     unsigned seen = 0;
     struct error error;
-    assert_false(backend_selftest(open_faulty, (struct backend_options){.threads = 1},
+    assert_false(backend_selftest(open_faulty, (struct backend_options){.threads = 1}, SELFTEST_ALL,
                                   (struct selftest_reporter){expect_its_fault, &seen}, &error));
     assert_int_equal(seen, 0x1FF);
     assert_contains(error.message, "kernel checks failed, first \"embed");

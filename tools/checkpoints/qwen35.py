@@ -18,6 +18,7 @@ LANGUAGE = "model.language_model."
 ATTENTION_HEAD = 256
 DELTA_HEAD = 128
 LOGIT_DEVIATION = 2.0
+SMALL_MLP_WIDTH = 384
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def write_vocabulary(folder: Path, size: str, recipe: Recipe, resaved: bool = Fa
     shape = SHAPES[size]
     if not recipe.real_size:
         attention, delta = shape.small_heads
-        shape = Shape(128, 384, 4, attention, delta, shape.tied, min(shape.shards, 3), vocabulary=0)
+        shape = Shape(128, SMALL_MLP_WIDTH, 4, attention, delta, shape.tied, min(shape.shards, 3), vocabulary=0)
     return replace(shape, vocabulary=max(shape.vocabulary, embedding_rows(vocabulary.size))), vocabulary
 
 

@@ -86,14 +86,15 @@ static size_t end_of_opening(size_t first) {
     return first < op_case_count() ? min_size(first + CASES_PER_OPENING, op_case_count()) : first + 1;
 }
 
-static bool run_cases(backend_open_function *open, struct backend_options options, bool with_mixers,
+bool backend_selftest(backend_open_function *open, struct backend_options options, enum selftest_scope scope,
                       struct selftest_reporter reporter, struct error *error) {
     options.capacity = SELFTEST_CAPACITY;
     struct selftest_result first_failed = {0};
     size_t failures = 0;
     const size_t count = op_case_count() + mixer_case_count() + vision_case_count();
     for (size_t first = 0; first < count; first = end_of_opening(first)) {
-        if (!with_mixers && first >= op_case_count() && first < op_case_count() + mixer_case_count()) {
+        const bool is_mixer = first >= op_case_count() && first < op_case_count() + mixer_case_count();
+        if (is_mixer && scope == SELFTEST_WITHOUT_MIXERS) {
             continue;
         }
         struct backend *backend = open(&options, error);
@@ -119,11 +120,7 @@ static bool run_cases(backend_open_function *open, struct backend_options option
                                  count, first_failed.name, first_failed.fault);
 }
 
-bool backend_selftest(backend_open_function *open, struct backend_options options, struct selftest_reporter reporter,
-                      struct error *error) {
-    return run_cases(open, options, true, reporter, error);
-}
-
 bool cpu_selftest(struct backend_options options, struct selftest_reporter reporter, struct error *error) {
-    return run_cases(cpu_backend_open, options, options.precision == PRECISION_F32, reporter, error);
+    const enum selftest_scope scope = options.precision == PRECISION_F32 ? SELFTEST_ALL : SELFTEST_WITHOUT_MIXERS;
+    return backend_selftest(cpu_backend_open, options, scope, reporter, error);
 }

@@ -22,9 +22,12 @@ struct selftest_reporter {
     void *context;
 };
 
-// Runs all cases, and fails if any does, naming the first. The options' capacity is ignored.
-bool backend_selftest(backend_open_function *open, struct backend_options options, struct selftest_reporter reporter,
-                      struct error *error);
+// The mixers' cases take most of the time, and use no GEMM.
+enum selftest_scope { SELFTEST_ALL, SELFTEST_WITHOUT_MIXERS };
 
-// Tests the CPU backend. Its mixers are FP32 at every precision and slow to test, so they run only at PRECISION_F32.
+// Runs the cases, and fails if any does, naming the first. The options' capacity is ignored.
+bool backend_selftest(backend_open_function *open, struct backend_options options, enum selftest_scope scope,
+                      struct selftest_reporter reporter, struct error *error);
+
+// Tests the CPU backend. Its mixers are FP32 at every precision, so they run only at PRECISION_F32.
 bool cpu_selftest(struct backend_options options, struct selftest_reporter reporter, struct error *error);
