@@ -65,6 +65,11 @@ typedef size_t character_rule(uint32_t *out, uint32_t code_point);
 // Applies a rule to each character of the source.
 void rewriter_map(struct rewriter *rewriter, character_rule *rule);
 
+// Replaces each `old`, an ASCII character, in a source that is as yet unchanged. This is the fast path for
+// SentencePiece models, which replace every space.
+enum { SHORT_TEXT_MAX_SIZE = 4 };
+void rewriter_replace_ascii(struct rewriter *rewriter, char old, struct str short_text);
+
 // Keeps the rest of the source. The result lasts until the next rewriter_begin.
 bool rewriter_finish(struct piece *out, struct rewriter *rewriter, struct error *error);
 

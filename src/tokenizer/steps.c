@@ -282,6 +282,10 @@ struct run {
 static bool run_from(const struct run *run, size_t index, struct piece piece);
 
 static bool replace(const struct run *run, const struct step *step, struct rewriter *rewriter) {
+    if (step->pattern.literal.size == 1 && step->text.size <= SHORT_TEXT_MAX_SIZE) {
+        rewriter_replace_ascii(rewriter, step->pattern.literal.data[0], step->text);
+        return true;
+    }
     const struct str text = rewriter->source.text;
     struct match match = {0, 0};
     while (pattern_find(&match, &step->pattern, text, match.end, &run->memory->matcher, run->error)) {

@@ -202,6 +202,7 @@ BYTE_LEVEL_VARIANTS = {
         for invert in (False, True)
     },
 }
+SUBSTITUTES = ["a", "ee", "😀", "😀e"]  # of 1, 2, 4 and 5 bytes
 METASPACE_VARIANTS = {
     **{
         f"{scheme} {splits=}": {"pre_tokenizer": metaspace(scheme, splits), "normalizer": None}
@@ -213,6 +214,7 @@ METASPACE_VARIANTS = {
     "first after a removal": {"pre_tokenizer": metaspace("first"), "normalizer": replace(" ", "")},
     "gemma": {"pre_tokenizer": split(" ", "MergedWithPrevious", kind="String")},
     "llama2": {"pre_tokenizer": None, "normalizer": sequence("normalizers", PREPEND, replace(" ", "▁"))},
+    **{f"e becomes {text}": {"normalizer": sequence("normalizers", NFC, replace("e", text))} for text in SUBSTITUTES},
     "regex replace": {"normalizer": sequence("normalizers", replace(r"\s{2,}", " e", "Regex"), NFC)},
     "flagged tokens": {"added_tokens": FLAGGED_TOKENS, "normalizer": sequence("normalizers", NFC, replace(" ", "▁"))},
     "fused unknowns": {"model": {"byte_fallback": False}},
