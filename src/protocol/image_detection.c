@@ -193,8 +193,20 @@ static const char *find_marked(struct str text, struct str mark, bool is_url) {
     return NULL;
 }
 
+// Prose has no room for a file between its spaces. Finding that out is far quicker than searching for each mark.
+static bool has_room_for_file(struct str text) {
+    while (text.size >= LEAST_IN_TEXT) {
+        const char *space = memrchr(text.data, ' ', LEAST_IN_TEXT);
+        if (!space) {
+            return true;
+        }
+        text = from(text, space + 1);
+    }
+    return false;
+}
+
 const char *detect_image_in_text(struct str text) {
-    if (text.size < LEAST_IN_TEXT) {
+    if (!has_room_for_file(text)) {
         return NULL;
     }
     const char *found = find_marked(text, STR("data:image/"), true);

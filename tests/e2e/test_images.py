@@ -190,6 +190,13 @@ def test_a_fault_names_its_place_and_cause(server, unfetched_url):
         assert status == 422 and b"part" in body
 
 
+def test_the_shortest_image_in_prose_is_found_wherever_it_starts(server):
+    for offset in range(90):
+        prose = "a few words " * 8 + " " * offset
+        _, message = fault_of(server, asking(state=f"{prose}{BARE[:88]} and more"))
+        assert f"as base64, from byte {len(prose) + 1} on" in message
+
+
 def test_text_that_mentions_images_stays_text(server):
     for state in [
         "data:image/png;base64, is how such a URL starts, and iVBORw0KGgo or /9j/ follows. " * 2,
