@@ -22,7 +22,7 @@ struct selftest_reporter {
     void *context;
 };
 
-// The mixers' cases take most of the time, and use no GEMM.
+// The mixers' cases are slow, and use no GEMM.
 enum selftest_scope { SELFTEST_ALL, SELFTEST_WITHOUT_MIXERS };
 
 // Runs the cases, and fails if any does, naming the first. The options' capacity is ignored.
