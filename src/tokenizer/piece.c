@@ -69,7 +69,7 @@ void rewriter_drop(struct rewriter *rewriter, size_t start, size_t end) {
 void rewriter_put(struct rewriter *rewriter, struct str text, size_t origin) {
     struct token_range *origins = append(rewriter, text);
     if (origins) {
-        const struct token_range range = piece_origin(rewriter->source, origin, origin + 1);
+        const struct token_range range = origin_of_byte(rewriter->source, origin);
         for (size_t i = 0; i < text.size; i++) {
             origins[i] = range;
         }
